@@ -13,7 +13,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from scripts.toolsets import TOOLS, Toolset, toolsets
+from scripts.toolsets import ROOT, TOOLS, Toolset, toolsets
 
 
 def run(*command: str | Path, env: dict[str, str] | None = None) -> None:
@@ -51,6 +51,21 @@ def install_pypi(folder: Path, requirements: list[str]) -> None:
     uv = [sys.executable, "-m", "uv"]
     run(*uv, "venv", "--allow-existing", "--python", sys.executable, folder)
     run(*uv, "pip", "install", "--compile-bytecode", "--python", folder, *requirements)
+
+
+def install_release(folder: Path, commit: str) -> None:
+    """Its source goes to source/ and its programs to venv/bin/, where they shadow no other toolset's."""
+    git = ["git", "-C", ROOT]
+    if subprocess.run([*git, "cat-file", "-e", f"{commit}^{{commit}}"], capture_output=True).returncode:
+        sys.exit(
+            f"The upgrade tests run the released commit {commit}, which this checkout's history lacks. "
+            "Use a full git clone, or run `git fetch --unshallow`."
+        )
+    source, archive = folder / "source", folder / "source.zip"
+    run(*git, "archive", "--output", archive, commit)
+    shutil.unpack_archive(archive, source)
+    archive.unlink()
+    install_pypi(folder / "venv", ["--constraint", str(source / "requirements.lock"), f"{source}[postgresql]"])
 
 
 def install_debian(folder: Path, programs: dict[str, str]) -> None:
@@ -91,6 +106,8 @@ def install(toolset: Toolset) -> None:
             install_pypi(folder, toolset.pypi)
         if toolset.debian:
             install_debian(folder, toolset.debian)
+        if toolset.release:
+            install_release(folder, toolset.release)
         toolset.marker.touch()
 
 

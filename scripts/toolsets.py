@@ -24,6 +24,8 @@ class Toolset:
     pypi: list[str] = field(default_factory=list)
     # Only for what conda-forge lacks. Maps each package to the path of its program, such as "usr/sbin/nats-server".
     debian: dict[str, str] = field(default_factory=dict)
+    # A released commit of this project, installed with the dependencies that it locked. Its table is named for it.
+    release: str = ""
     # Left out of `make tools`, and installed by name by the target that needs it.
     on_demand: bool = False
 
