@@ -31,7 +31,7 @@ def status(control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
     records = [record_of(sidecar) | {"current": sidecar.version == reply.version} for sidecar in reply.sidecars]
     show(records, ("agent", "name", "version", "current"), as_json, empty="No sidecar is connected.")
     disabled = {f"{name} is disabled: {why}" for sidecar in reply.sidecars for name, why in sidecar.disabled.items()}
-    for note in (*sorted(disabled), *reply.notes):
+    for note in (*sorted(disabled), *reply.notes, *(f"PROBLEM: {problem}" for problem in reply.problems)):
         typer.echo(plain(note), err=as_json)
 
 
@@ -100,3 +100,5 @@ def _stop(agent: str, connector: str, capability: str, actions: bool) -> registr
 
 def _show_pauses(reply: registry_pb2.Stops) -> None:
     show(map(record_of, reply.stops), ("scope", "name", "author", "reason"), False, empty="Nothing is paused.")
+    for warning in reply.warnings:
+        typer.echo(f"Warning: {warning}", err=True)

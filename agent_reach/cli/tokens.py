@@ -63,4 +63,7 @@ def revoke_token(
     if len(given) != 1:
         raise ValueError("Give exactly one of a token, --agent and --name.")
     with control(control_plane, TokensStub) as tokens:
-        typer.echo(tokens.Revoke(RevokeRequest(**given)).summary)
+        revoked = tokens.Revoke(RevokeRequest(**given))
+    typer.echo(revoked.summary)
+    for warning in revoked.warnings:
+        typer.echo(f"Warning: {warning}", err=True)

@@ -25,6 +25,8 @@ def check_control_plane(channel: grpc.Channel) -> Iterator[Finding]:
         yield Finding("FAIL", "control plane", "No catalog was applied yet. Run `reach apply`.")
     else:
         yield Finding("ok", "control plane", f"It has catalog version {status.version}.")
+    for problem in status.problems:
+        yield Finding("FAIL", "control plane", problem)
     for note in status.notes:
         yield Finding("note", "control plane", note)
     for state in credentials:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61gent_reach/v1/fleet.proto\x12\x0e\x61gent_reach.v1\"\xab\x01\n\x0cSidecarState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12<\n\x08\x64isabled\x18\x03 \x03(\x0b\x32*.agent_reach.v1.SidecarState.DisabledEntry\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x1a/\n\rDisabledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"2\n\x04Push\x12\r\n\x05topic\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\"\x12\n\x10GetStatusRequest\"]\n\x0b\x46leetStatus\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12.\n\x08sidecars\x18\x02 \x03(\x0b\x32\x1c.agent_reach.v1.SidecarState\x12\r\n\x05notes\x18\x03 \x03(\t2\x94\x01\n\x05\x46leet\x12?\n\x05Watch\x12\x1c.agent_reach.v1.SidecarState\x1a\x14.agent_reach.v1.Push(\x01\x30\x01\x12J\n\tGetStatus\x12 .agent_reach.v1.GetStatusRequest\x1a\x1b.agent_reach.v1.FleetStatusb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61gent_reach/v1/fleet.proto\x12\x0e\x61gent_reach.v1\"\xab\x01\n\x0cSidecarState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12<\n\x08\x64isabled\x18\x03 \x03(\x0b\x32*.agent_reach.v1.SidecarState.DisabledEntry\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x1a/\n\rDisabledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"2\n\x04Push\x12\r\n\x05topic\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\"\x12\n\x10GetStatusRequest\"o\n\x0b\x46leetStatus\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12.\n\x08sidecars\x18\x02 \x03(\x0b\x32\x1c.agent_reach.v1.SidecarState\x12\r\n\x05notes\x18\x03 \x03(\t\x12\x10\n\x08problems\x18\x04 \x03(\t2\x94\x01\n\x05\x46leet\x12?\n\x05Watch\x12\x1c.agent_reach.v1.SidecarState\x1a\x14.agent_reach.v1.Push(\x01\x30\x01\x12J\n\tGetStatus\x12 .agent_reach.v1.GetStatusRequest\x1a\x1b.agent_reach.v1.FleetStatusb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,7 +42,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETSTATUSREQUEST']._serialized_start=272
   _globals['_GETSTATUSREQUEST']._serialized_end=290
   _globals['_FLEETSTATUS']._serialized_start=292
-  _globals['_FLEETSTATUS']._serialized_end=385
-  _globals['_FLEET']._serialized_start=388
-  _globals['_FLEET']._serialized_end=536
+  _globals['_FLEETSTATUS']._serialized_end=403
+  _globals['_FLEET']._serialized_start=406
+  _globals['_FLEET']._serialized_end=554
 # @@protoc_insertion_point(module_scope)

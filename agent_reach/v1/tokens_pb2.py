@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/tokens.proto\x12\x0e\x61gent_reach.v1\"L\n\rRevokeRequest\x12\x0f\n\x05token\x18\x01 \x01(\tH\x00\x12\x0f\n\x05\x61gent\x18\x02 \x01(\tH\x00\x12\x0f\n\x05\x61\x64min\x18\x03 \x01(\tH\x00\x42\x08\n\x06tokens\"\x1a\n\x07Revoked\x12\x0f\n\x07summary\x18\x01 \x01(\t2J\n\x06Tokens\x12@\n\x06Revoke\x12\x1d.agent_reach.v1.RevokeRequest\x1a\x17.agent_reach.v1.Revokedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/tokens.proto\x12\x0e\x61gent_reach.v1\"L\n\rRevokeRequest\x12\x0f\n\x05token\x18\x01 \x01(\tH\x00\x12\x0f\n\x05\x61gent\x18\x02 \x01(\tH\x00\x12\x0f\n\x05\x61\x64min\x18\x03 \x01(\tH\x00\x42\x08\n\x06tokens\",\n\x07Revoked\x12\x0f\n\x07summary\x18\x01 \x01(\t\x12\x10\n\x08warnings\x18\x02 \x03(\t2J\n\x06Tokens\x12@\n\x06Revoke\x12\x1d.agent_reach.v1.RevokeRequest\x1a\x17.agent_reach.v1.Revokedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,7 +34,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REVOKEREQUEST']._serialized_start=47
   _globals['_REVOKEREQUEST']._serialized_end=123
   _globals['_REVOKED']._serialized_start=125
-  _globals['_REVOKED']._serialized_end=151
-  _globals['_TOKENS']._serialized_start=153
-  _globals['_TOKENS']._serialized_end=227
+  _globals['_REVOKED']._serialized_end=169
+  _globals['_TOKENS']._serialized_start=171
+  _globals['_TOKENS']._serialized_end=245
 # @@protoc_insertion_point(module_scope)

@@ -63,6 +63,7 @@ class FleetService:
             version=self._core.registry.current.number,
             sidecars=await self._roster.sidecars(),
             notes=[line for notes in self._fleet.status_notes for line in notes()],
+            problems=[line for problems in self._fleet.status_problems for line in problems()],
         )
 
 
