@@ -7,6 +7,7 @@ from redis.exceptions import RedisError
 
 from agent_reach.hosting.process import StartupError
 from agent_reach.tokens import MasterKey
+from control_plane import migration
 from control_plane.access import service as tokens
 from control_plane.actions import service as actions
 from control_plane.audit import service as audit
@@ -35,6 +36,7 @@ STOP_GRACE = 5.0
 
 # Topics are pushed in the order of installing, so pauses and credentials reach a sidecar before what they apply to.
 FEATURES: list[Callable[[Core], Awaitable[None]]] = [
+    migration.install,
     tokens.install,
     fleet.install,
     inbox.install,

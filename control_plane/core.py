@@ -44,6 +44,6 @@ class Core:
         self.fleet = Fleet()
         self.audit = AuditLog(settings, cleanup)
         self.inbox = Inbox(redis)
-        self.queues = Queues(redis, replicas, self.background)
         self.vault = Vault(settings, master_key, redis, self.bus, self.registry, self.inbox)
+        self.queues = Queues(redis, replicas, self.background, lambda: self.vault.seal("events"))
         self.resolver = Resolver(self)

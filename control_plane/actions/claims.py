@@ -8,7 +8,6 @@ import msgspec
 from redis.asyncio import Redis
 
 from control_plane.actions import keyspace
-from control_plane.actions.entries import Entry
 from control_plane.state.redis import load_script, server_time
 
 RETENTION = 24 * 3600
@@ -60,7 +59,7 @@ class Held:
     age: float  # seconds in that state
     token: str
     terms: Terms
-    entry: Entry | None  # until it is done
+    sealed_entry: bytes  # until it is done
     sealed_outcome: bytes
 
     def settlement(self, effect: Effect, entry: bytes = b"", sealed_outcome: bytes = b"") -> Write:
@@ -137,6 +136,6 @@ def _held(action_id: str, fields: dict[bytes, bytes], now: float) -> Held:
         max(0.0, now - since),
         fields[b"token"].decode(),
         msgspec.json.decode(fields[b"terms"], type=Terms),
-        Entry.decode(fields[b"entry"]) if fields[b"entry"] else None,
+        fields[b"entry"],
         fields.get(b"outcome", b""),
     )

@@ -4,6 +4,7 @@ import grpc
 
 from control_plane.access.rpc import Refusal
 from control_plane.actions.claims import Claims, Effect, Held
+from control_plane.actions.entries import Entry
 from control_plane.actions.seal import Seal
 
 MAX_NOTE_LENGTH = 1000
@@ -31,12 +32,13 @@ class ActionDesk:
 
     async def settle(self, held: Held, *, applied: bool, by: str, note: str = "", outcome: bytes = b"") -> None:
         """Settles an unknown outcome. Raises `Refusal` if it is not, or no longer, unknown."""
-        if held.state != "unknown" or held.entry is None:
+        if held.state != "unknown":
             message = f"The action {held.id} is {held.state}, and only an unknown outcome can be settled."
             raise Refusal(message, grpc.StatusCode.FAILED_PRECONDITION)
         status, code = ("STATUS_OK", "") if applied else ("STATUS_ERROR", NOT_APPLIED)
-        entry = held.entry.sequel(status, code, settled_by=by, note=note[:MAX_NOTE_LENGTH])
+        call, note = Entry.decode(held.sealed_entry, self._seal), note[:MAX_NOTE_LENGTH]
+        entry = call.sequel(status, code, settled_by=by, note=note).encode(self._seal) if call else b""
         effect: Effect = "applied" if applied else "none"
-        written = await self._claims.write([held.settlement(effect, entry.encode(), self._seal.close(outcome))])
+        written = await self._claims.write([held.settlement(effect, entry, self._seal.close(outcome))])
         if not written.verdicts[0][0]:
             raise Refusal(f"The action {held.id} has just been settled.", grpc.StatusCode.FAILED_PRECONDITION)

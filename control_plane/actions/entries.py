@@ -1,4 +1,4 @@
-"""An audit record while it is kept in Redis."""
+"""An audit record while it is kept in Redis, encrypted."""
 
 import time
 from types import SimpleNamespace
@@ -10,6 +10,7 @@ from agent_reach import exact_json
 from agent_reach.audit.record import SEQUEL, Record
 from agent_reach.exact_json import Json, JsonObject
 from control_plane.access.rpc import Refusal
+from control_plane.actions.seal import Seal
 from control_plane.audit.readable import readable
 
 _record_decoder = msgspec.json.Decoder(Record)
@@ -27,11 +28,18 @@ class Entry(msgspec.Struct, array_like=True):
             raise Refusal(f"The record is malformed: {error}") from None
 
     @classmethod
-    def decode(cls, stored: bytes) -> Self:
-        return msgspec.json.decode(stored, type=cls)
+    def decode(cls, stored: bytes, seal: Seal) -> Self | None:
+        """None if nothing is stored, or its key is lost."""
+        encoded = seal.open_marked(stored)
+        return msgspec.json.decode(encoded, type=cls) if encoded else None
 
-    def encode(self) -> bytes:
-        return msgspec.json.encode(self)
+    @classmethod
+    def blank(cls, agent: str) -> Self:
+        """Stands for one whose key is lost."""
+        return cls(agent, Record(0, "", "", "", "", 0, 0, "", "{}", "", ""))
+
+    def encode(self, seal: Seal) -> bytes:
+        return seal.close_marked(msgspec.json.encode(self))
 
     def readable(self) -> JsonObject:
         row: Any = SimpleNamespace(agent=self.agent, **msgspec.structs.asdict(self.record))

@@ -9,6 +9,7 @@ from agent_reach import exact_json
 from agent_reach.audit.record import SEQUEL, Record
 from control_plane.actions import keyspace
 from control_plane.actions.entries import Entry
+from control_plane.actions.seal import Seal
 from control_plane.audit.log import AuditLog
 from control_plane.inbox.inbox import Inbox, notice_id
 from control_plane.state.redis import load_script
@@ -18,8 +19,8 @@ NOTICE_KIND = "unknown_outcome"
 
 
 class Journal:
-    def __init__(self, redis: Redis, audit: AuditLog, inbox: Inbox) -> None:
-        self._audit, self._inbox = audit, inbox
+    def __init__(self, redis: Redis, audit: AuditLog, inbox: Inbox, seal: Seal) -> None:
+        self._audit, self._inbox, self._seal = audit, inbox, seal
         self._page = load_script(redis, __file__, "page.lua")
 
     async def drain(self) -> None:
@@ -35,7 +36,7 @@ class Journal:
         records: dict[str, list[Record]] = defaultdict(list)
         for line in lines:
             event, action_id, stored = line.split(b" ", 2)
-            entry = Entry.decode(stored) if stored else None
+            entry = Entry.decode(stored, self._seal)
             if event != b"prompt":
                 await self._follow_up(event, action_id.decode(), entry)
             if entry:

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 NAME_LENGTH = 24
 _NONCE_BYTES = 12
+_MARK = b"\xc1AR1"  # neither UTF-8 nor MessagePack starts like this
 
 
 class Seal:
@@ -30,3 +31,14 @@ class Seal:
             return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None) if sealed else b""
         except InvalidTag:
             return b""
+
+    def close_marked(self, content: bytes) -> bytes:
+        """For a place where Redis's format 1 kept content in the clear, so that the two can be told apart."""
+        return _MARK + self.close(content) if content else b""
+
+    def open_marked(self, stored: bytes) -> bytes:
+        return self.open(stored.removeprefix(_MARK)) if is_marked(stored) else stored
+
+
+def is_marked(stored: bytes) -> bool:
+    return stored.startswith(_MARK)

@@ -33,9 +33,9 @@ log = logging.getLogger(__name__)
 
 
 async def install(core: Core) -> None:
-    claims, seal = Claims(core.redis, core.replicas), Seal(await core.vault.data_key("actions"))
+    claims, seal = Claims(core.redis, core.replicas), await core.vault.seal("actions")
     witness = Witness(claims, core.inbox, core.settings.state_dir / "redis-position")
-    journal = Journal(core.redis, core.audit, core.inbox)
+    journal = Journal(core.redis, core.audit, core.inbox, seal)
     approvals = ApprovalDesk(core.redis, seal, core.inbox)
     core.services.add(pb, "Actions", ActionsService(claims, seal))
     core.services.add(approvals_pb2, "Approvals", ApprovalsService(approvals))
@@ -81,13 +81,13 @@ class ActionsService:
             if claim.probe:
                 return Write("probe", write.number, action_id, "", fingerprint, (), (0, int(claim.repeat), "", ""))
             terms = Terms(claim.keyless, agent, fingerprint, approvals, seal.close(claim.idempotency_key.encode()))
-            entry = Entry.sent_by(agent, claim.record).encode() if action_id else b""
+            entry = Entry.sent_by(agent, claim.record).encode(seal) if action_id else b""
             arguments = (claim.due_ms, int(claim.repeat), entry, msgspec.json.encode(terms))
             return Write("claim", write.number, action_id, write.token, fingerprint, approvals, arguments)
         settle = write.settle
         effect = _EFFECTS.get(settle.effect, "unknown")
         timing: Timing = "late" if settle.late else "prompt"
-        entry = Entry.sent_by(agent, settle.record).encode() if settle.record or effect == "unknown" else b""
+        entry = Entry.sent_by(agent, settle.record).encode(seal) if settle.record or effect == "unknown" else b""
         own = (effect, timing, entry, seal.close(settle.outcome))
         return Write("settle", write.number, action_id, write.token, fingerprint, approvals, own)
 
@@ -121,7 +121,8 @@ class ActionsService:
     async def list(self, request: pb.ListActionsRequest, caller: Identity) -> pb.HeldActions:
         reply = pb.HeldActions(writes_lost=await self._desk.writes_lost())
         for held in await self._desk.unsettled():
-            call_json = exact_json.dumps(held.entry.readable() if held.entry else {})
+            entry = Entry.decode(held.sealed_entry, self._seal) or Entry.blank(held.terms.agent)
+            call_json = exact_json.dumps(entry.readable())
             reply.actions.add(id=held.id, state=held.state, age_ms=int(held.age * 1000), call_json=call_json)
         return reply
 

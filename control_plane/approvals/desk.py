@@ -53,7 +53,8 @@ class ApprovalDesk:
         """The standing request for this subject, which may be new. None if the agent has too many pending."""
         agent, record = request.call.agent, request.call.record
         slot = self._seal.name(agent, subject)
-        terms = [slot, slot + secrets.token_hex(4), msgspec.json.encode(request), request.lifetime_ms, MAX_PENDING]
+        sealed = self._seal.close_marked(msgspec.json.encode(request))
+        terms = [slot, slot + secrets.token_hex(4), sealed, request.lifetime_ms, MAX_PENDING]
         if not await self._ask(_keys(slot, agent), terms):
             return None
         approval = await self._in_slot(slot)
@@ -87,7 +88,8 @@ class ApprovalDesk:
         # Never STATUS_OK, which in the audit log means that the call was made.
         entry = request.call.sequel("STATUS_DENIED", code, approval=approval_id, decision=state, by=by, note=note)
         keys = [*_keys(slot, entry.agent), keyspace.JOURNAL]
-        if not await self._decide(keys, [slot, approval_id, state, by, note, request.lifetime_ms, entry.encode()]):
+        decision = [state, by, self._seal.close_marked(note.encode()), request.lifetime_ms, entry.encode(self._seal)]
+        if not await self._decide(keys, [slot, approval_id, *decision]):
             raise Refusal(f"The request {approval_id} has been decided already.", grpc.StatusCode.FAILED_PRECONDITION)
         await self._inbox.dismiss(notice_id(NOTICE_KIND, approval_id))
         return await self.find(approval_id)
@@ -101,15 +103,16 @@ class ApprovalDesk:
 
     async def _in_slot(self, slot: str) -> Approval | None:
         fields: Any = await self._redis.hgetall(keyspace.approval(slot))
-        if not fields:
+        request = self._seal.open_marked(fields.get(b"request", b""))
+        if not request:
             return None
         return Approval(
             fields[b"id"].decode(),
             fields[b"state"].decode(),
-            msgspec.json.decode(fields[b"request"], type=Request),
+            msgspec.json.decode(request, type=Request),
             int(fields[b"expires"]) / 1000,
             fields.get(b"decided_by", b"").decode(),
-            fields.get(b"note", b"").decode(),
+            self._seal.open_marked(fields.get(b"note", b"")).decode(),
         )
 
 

@@ -82,16 +82,16 @@ def _id(key: str) -> str:
 def _message(name: str, letter: DeadLetter, screen: Screen | None, secrets: SecretParams) -> pb.DeadLetter:
     try:
         data_json = exact_json.dumps(secrets.masked(screen.result(exact_json.loads(letter.data)))) if screen else ""
-    except Failure:
+    except (Failure, ValueError):  # the second, if its key is lost
         data_json = ""
     return pb.DeadLetter(
         id=_id(letter.key),
         time=rfc3339(letter.time),
         capability=name,
-        agent=letter.about["agent"],
-        consumer=letter.about["consumer"],
-        context_json=exact_json.dumps(secrets.masked(letter.about["context"])),
-        params_json=exact_json.dumps(secrets.masked(letter.about["params"])),
+        agent=letter.about.get("agent", ""),
+        consumer=letter.about.get("consumer", ""),
+        context_json=exact_json.dumps(secrets.masked(letter.about.get("context", {}))),
+        params_json=exact_json.dumps(secrets.masked(letter.about.get("params", {}))),
         reason=letter.reason,
         data_json=data_json,
     )

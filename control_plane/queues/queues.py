@@ -6,8 +6,10 @@
 - After `MAX_FAILURES` failed deliveries a message becomes a dead letter, for a person to retry or discard.
 - Whatever a group misses is told by `gap` on its next delivery.
 - Every call may be repeated after a lost reply, on any replica.
+- Redis sees only ids and labels, as digests. Messages, positions, groups' descriptions and faults are encrypted.
 """
 
+import base64
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
@@ -17,6 +19,7 @@ from redis.asyncio import Redis
 
 from agent_reach import exact_json
 from agent_reach.hosting.background import Background, wait_for_event
+from control_plane.actions.seal import Seal
 from control_plane.queues.messages import DeadLetter, Delivery, Fault, Member, Message, Retention
 from control_plane.queues.wakeups import Wakeups
 from control_plane.state.redis import load_script, server_time
@@ -26,15 +29,19 @@ MAX_FAILURES = 5
 MAX_DEAD_LETTERS = 1000
 MAX_REASON_LENGTH = 500
 MIN_IDS_KEPT = 100_000
+_SEALED_LINE = b"sealed:"
+_KEY_LOST = "It is encrypted under a key that was lost."
 
 _is_cursor = re.compile(r"\d{1,15}-\d{1,15}", re.ASCII).fullmatch
 
 
 class Queues:
-    def __init__(self, redis: Redis, replicas: int, background: Background) -> None:
+    def __init__(
+        self, redis: Redis, replicas: int, background: Background, seal: Callable[[], Awaitable[Seal]]
+    ) -> None:
         # Given the queue, the member, and whether its group is held up for lack of room among the dead letters.
         self.on_dead_letter: list[Callable[[str, Member, bool], Awaitable[None]]] = []
-        self._redis = redis
+        self._redis, self._seal = redis, seal
         self._wakeups = Wakeups(redis, background)
         self._append = load_script(redis, __file__, "append.lua", replicas)
         self._consume = load_script(redis, __file__, "consume.lua")
@@ -45,7 +52,9 @@ class Queues:
     ) -> int:
         """How many were new. `position` is the writer's own, stored with them. `gap` says that it missed some."""
         limits = [keep.max_count, keep.max_bytes, max(int(keep.seconds * 1000), 1), max(keep.max_count, MIN_IDS_KEPT)]
-        fields = [field for each in messages for field in (each.id and _word(each.id), _words(each.labels), each.data)]
+        close = (await self._seal()).close_marked
+        fields = [field for data, id, labels in messages for field in (id and _word(id), _words(labels), close(data))]
+        position = close(position)
         added: int = await self._append(_keys(queue, "stream", "meta", "seen"), [*limits, position, int(gap), *fields])
         if added:
             await self._wakeups.signal(queue)
@@ -53,18 +62,18 @@ class Queues:
 
     async def position(self, queue: str) -> bytes:
         stored: Any = await self._redis.hget(_keys(queue, "meta")[0], "position")
-        return stored or b""
+        return (await self._seal()).open_marked(stored or b"")
 
     async def settle(
         self, queue: str, member: Member, acks: Collection[str] = (), faults: Sequence[Fault] = (), leave: bool = False
     ) -> None:
         """Any member may acknowledge what its group was given. `leave` gives back the rest, with no failure counted."""
-        fields = [
-            field
-            for cursor, reason, final in faults
-            for field in (cursor, " ".join(reason[:MAX_REASON_LENGTH].split()), MAX_FAILURES if final else 1)
-        ]
-        about, cursors = exact_json.encode(member.about), " ".join(filter(_is_cursor, acks))
+        seal = await self._seal()
+        fields: list[object] = []
+        for cursor, reason, final in faults:
+            told = " ".join(reason[:MAX_REASON_LENGTH].split()).encode()
+            fields += cursor, line_of(seal, told), MAX_FAILURES if final else 1
+        about, cursors = line_of(seal, exact_json.encode(member.about)), " ".join(filter(_is_cursor, acks))
         await self._run("settle", queue, member, about, member.start, int(leave), cursors, *fields)
 
     async def take(self, queue: str, member: Member, turn: int, count: int, wait: float = 0.0) -> list[Delivery]:
@@ -74,7 +83,7 @@ class Queues:
             while True:
                 unfinished, taken = await self._run("take", queue, member, turn, count, *map(_words, member.wanted))
                 if taken or not (unfinished or time.monotonic() < give_up):
-                    return [Delivery(cursor.decode(), data, failed, bool(gap)) for cursor, data, failed, gap in taken]
+                    return await self._opened(queue, member, taken)
                 if not unfinished:
                     await wait_for_event(woken, give_up - time.monotonic())
 
@@ -84,12 +93,13 @@ class Queues:
         """Messages past a cursor that have the labels, and the cursor to go on from. No group is involved."""
         choices, give_up = [set(_words(labels).encode().split()) for labels in wanted], time.monotonic() + wait
         found: list[Delivery] = []
+        seal = await self._seal()
         with self._wakeups.watching(queue) as woken:
             while not found and time.monotonic() < give_up:
                 entries: Any = await self._redis.xrange(_keys(queue, "stream")[0], f"({after}", count=32)
                 for cursor, fields in entries:
                     after, (labels, _, data) = cursor.decode(), fields[b"m"].partition(b"\n")
-                    if all(each.intersection(labels.split()) for each in choices):
+                    if all(each.intersection(labels.split()) for each in choices) and (data := seal.open_marked(data)):
                         found.append(Delivery(after, data, 0, False))
                 if not entries:
                     await wait_for_event(woken, give_up - time.monotonic())
@@ -104,11 +114,13 @@ class Queues:
         return sorted((key.decode() for key in keys), key=lambda key: int(key.rpartition("-")[2]))
 
     async def dead_letters(self, queue: str) -> AsyncIterator[DeadLetter]:
+        seal = await self._seal()
         for key in await self.dead_letter_keys(queue):
             stored: Any = await self._redis.hget(_keys(queue, "dead")[0], key)
             if stored:
                 milliseconds, about, reason, data = stored.split(b"\n", 3)
-                yield DeadLetter(key, int(milliseconds) / 1000, exact_json.loads(about), reason.decode(), data)
+                about, reason = exact_json.loads(_text_of(seal, about) or "{}"), _text_of(seal, reason)
+                yield DeadLetter(key, int(milliseconds) / 1000, about, reason, seal.open_marked(data))
 
     async def decide(self, queue: str, key: str, *, retry: bool) -> bool:
         """Discards a dead letter, or delivers it again to its own group. False if it is gone already."""
@@ -117,6 +129,13 @@ class Queues:
         found = await self._decide(keys, [key, cursor, int(retry)])
         await self._wakeups.signal(queue)
         return bool(found)
+
+    async def _opened(self, queue: str, member: Member, taken: list[Any]) -> list[Delivery]:
+        seal = await self._seal()
+        opened = [Delivery(at.decode(), seal.open_marked(data), failed, bool(gap)) for at, data, failed, gap in taken]
+        if unreadable := [Fault(each.cursor, _KEY_LOST, final=True) for each in opened if not each.data]:
+            await self.settle(queue, member, faults=unreadable)
+        return [each for each in opened if each.data]
 
     async def _run(self, operation: str, queue: str, member: Member, *arguments: object) -> tuple[bool, list[Any]]:
         own = (f"{part}:{member.group}" for part in ("group", "held", "ready", "members"))
@@ -129,6 +148,18 @@ class Queues:
         for tell in self.on_dead_letter if buried or stalled else ():
             await tell(queue, member, bool(stalled))
         return bool(unfinished), deliveries
+
+
+def line_of(seal: Seal, content: bytes) -> bytes:
+    """Encrypted, and with no line break, since those part the fields of a dead letter."""
+    return _SEALED_LINE + base64.b64encode(seal.close(content))
+
+
+def _text_of(seal: Seal, line: bytes) -> str:
+    """The scripts write their own reasons, in the clear."""
+    if line.startswith(_SEALED_LINE):
+        line = seal.open(base64.b64decode(line.removeprefix(_SEALED_LINE)))
+    return line.decode()
 
 
 def _keys(queue: str, *parts: str) -> list[str]:

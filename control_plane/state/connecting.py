@@ -21,7 +21,7 @@ from redis.exceptions import TimeoutError as RedisTimeoutError
 from control_plane.state.redis import SOCKET_TIMEOUT
 
 STARTUP_PATIENCE = 30.0
-FORMAT = 1  # of everything in Redis. A release that changes it migrates what is stored.
+FORMAT = 2  # of everything in Redis. `control_plane.migration` brings an earlier one up to it.
 FORMAT_KEY = "reach:{meta}:format"
 _SENTINEL_TIMEOUT = 1.0
 
@@ -120,7 +120,7 @@ async def _check_eviction(redis: Redis) -> None:
 async def _check_format(redis: Redis) -> None:
     await redis.set(FORMAT_KEY, FORMAT, nx=True)
     stored = int(await redis.get(FORMAT_KEY) or FORMAT)
-    if stored != FORMAT:
+    if stored > FORMAT:
         raise ValueError(
             f"Redis holds format {stored}, and this release reads {FORMAT}. Run the release that wrote it."
         )

@@ -8,6 +8,7 @@ from agent_reach.connectors.base import Credential
 from agent_reach.credentials import Delivery, fingerprint
 from agent_reach.hosting.background import Background
 from agent_reach.tokens import MasterKey
+from control_plane.actions.seal import Seal
 from control_plane.inbox.inbox import Inbox
 from control_plane.registry.registry import Registry
 from control_plane.settings import Settings
@@ -37,6 +38,7 @@ class Vault:
         replacements = Sealed(redis, bus, self.cipher, "reach:{vault}:secrets", Replacement)
         tokens = Sealed(redis, bus, self.cipher, "reach:{vault}:tokens", Token)
         self._data_keys = Sealed(redis, bus, self.cipher, "reach:{vault}:keys", bytes)
+        self._seals: dict[str, Seal] = {}
         self.stores = (replacements, tokens)
         self.keyring = Keyring(self._sources, replacements)
         self.renewals = Renewals(redis, tokens, self.keyring, self._web, inbox)
@@ -54,6 +56,12 @@ class Vault:
         while (key := self._data_keys.get(purpose)) is None:
             await self._data_keys.store_instead_of(purpose, None, self._master_key.derive(purpose))
         return key
+
+    async def seal(self, purpose: str) -> Seal:
+        """Encrypts under the purpose's data key. Cheap to call."""
+        if purpose not in self._seals:
+            self._seals[purpose] = Seal(await self.data_key(purpose))
+        return self._seals[purpose]
 
     async def credential(self, name: str, rejected: str = "") -> Credential:
         """The catalog's credential of that name. `rejected` is the `fingerprint` of a secret that was turned away."""

@@ -181,7 +181,7 @@ def test_redis_is_reached_over_tls_and_refused_if_it_evicts_or_is_of_another_for
             command = stack.control_plane.command
             return subprocess.run(command, env=stack.env, capture_output=True, text=True, timeout=PATIENCE).stderr
 
-        redis.set("reach:{meta}:format", 2)
-        assert "format 2" in refusal()
+        redis.set("reach:{meta}:format", 99)
+        assert "format 99" in refusal()
         redis.config_set("maxmemory-policy", "allkeys-lru")
         assert "noeviction" in refusal()

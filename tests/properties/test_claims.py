@@ -11,10 +11,12 @@ from agent_reach.v1.actions_pb2 import Verdict
 from control_plane.actions import keyspace
 from control_plane.actions.claims import UNTOLD_FOR, Claims, Sender, Terms, Write
 from control_plane.actions.entries import Entry
+from control_plane.actions.seal import Seal
 from tests.properties.clocked import on_empty_redis
 from tests.properties.effort import trying
 
-ENTRY = Entry("support", Record(1, "", "refund", "STATUS_OK", "", 5, 1, "trace", "{}", "", "")).encode()
+SEAL = Seal(b"a key")
+ENTRY = Entry("support", Record(1, "", "refund", "STATUS_OK", "", 5, 1, "trace", "{}", "", "")).encode(SEAL)
 DUE_MS = 2000
 KEYS = {"a": "refund", "b": "refund", "keyless": "refund", "c": "other"}  # each with its action's fingerprint
 

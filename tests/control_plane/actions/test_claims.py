@@ -10,12 +10,14 @@ from control_plane.actions import keyspace
 from control_plane.actions.claims import Claims, Sender, Terms, Write
 from control_plane.actions.entries import Entry
 from control_plane.actions.journal import Journal
+from control_plane.actions.seal import Seal
 from control_plane.actions.witness import Witness
 from control_plane.inbox.inbox import Inbox
 from tests.support.processes import eventually, free_port
 from tests.support.stack import RedisServer
 
-ENTRY = Entry("support", Record(1, "", "refund", "STATUS_OK", "", 5, 1, "trace", "{}", "", "")).encode()
+SEAL = Seal(b"a key")
+ENTRY = Entry("support", Record(1, "", "refund", "STATUS_OK", "", 5, 1, "trace", "{}", "", "")).encode(SEAL)
 
 
 @pytest.fixture(scope="module", params=["redis", "redis+cluster"])
@@ -95,10 +97,10 @@ async def test_a_silent_claim_becomes_one_record_and_one_notice_although_the_dra
     for _ in range(2):
         await claims.lapse_overdue()
     with pytest.raises(OSError):
-        await Journal(redis, audit, inbox).drain()
+        await Journal(redis, audit, inbox, SEAL).drain()
     await claims.write([claim(2, "next"), settle(3, "applied", "next")], Sender("sidecar"))
     for _ in range(2):
-        await Journal(redis, audit, inbox).drain()
+        await Journal(redis, audit, inbox, SEAL).drain()
     assert [len(records) for records in audit.batches.values()] == [1, 1]
     assert [(notice.kind, notice.subject) for notice in await inbox.notices()] == [("unknown_outcome", "key")]
 
@@ -108,7 +110,7 @@ async def test_an_effect_that_was_ruled_out_and_then_shows_is_reported(redis):
     await verdict(claims, claim(1, due_ms=-1000))
     await claims.write([held.settlement("none") for held in await claims.read("key")])
     await verdict(claims, settle(2, "applied"))
-    await Journal(redis, Audit(), inbox).drain()
+    await Journal(redis, Audit(), inbox, SEAL).drain()
     assert [notice.kind for notice in await inbox.notices()] == ["late_effect"]
 
 

@@ -7,6 +7,7 @@ import pytest
 from fakeredis import FakeAsyncRedis
 
 from agent_reach.hosting.background import Background
+from control_plane.actions.seal import Seal
 from control_plane.queues import queues as module
 from control_plane.queues.messages import Fault, Member, Message, Retention
 from control_plane.queues.queues import Queues
@@ -23,10 +24,14 @@ async def redis(request, redis_url):
     await client.aclose()
 
 
+async def seal():
+    return Seal(b"a key")
+
+
 @pytest.fixture
 async def queues(redis):
     background = Background()
-    yield Queues(redis, 0, background)
+    yield Queues(redis, 0, background, seal)
     await background.close()
 
 
@@ -107,7 +112,7 @@ async def test_labels_choose_messages_however_far_apart(queues):
     assert await (await Reader(queues, "none", wanted=[["parity=1"], []]).settle()).take() == []
 
 
-@pytest.mark.parametrize("keep", [KEEP._replace(max_count=2), KEEP._replace(max_bytes=2 * 33)])
+@pytest.mark.parametrize("keep", [KEEP._replace(max_count=2), KEEP._replace(max_bytes=2 * 65)])
 async def test_what_retention_dropped_is_a_gap_until_it_is_acknowledged(queues, keep):
     reader = await Reader(queues).settle()
     await put(queues, 1, 2, 3, 4, keep=keep)
@@ -163,7 +168,17 @@ async def test_with_no_room_for_a_dead_letter_the_group_waits(queues, monkeypatc
 
 async def test_a_waiting_reader_is_woken_from_another_replica(queues, redis):
     waiting = asyncio.create_task((await Reader(queues).settle()).take(wait=3600))
-    other = Queues(redis, 0, Background())
+    other = Queues(redis, 0, Background(), seal)
     while not (await asyncio.wait([waiting], timeout=0.05))[0]:
         await other.append("q", [Message(b"1")], KEEP)
     assert numbers(waiting.result())[0] == 1
+
+
+async def test_a_message_whose_key_is_lost_becomes_a_dead_letter_and_holds_up_no_other(queues, redis):
+    async def lost():
+        return Seal(b"another key")
+
+    await put(Queues(redis, 0, Background(), lost), 1)
+    await put(queues, 2)
+    assert [each.data for each in await (await Reader(queues).settle()).take()] == [b"2"]
+    assert ["key that was lost" in letter.reason async for letter in queues.dead_letters("q")] == [True]

@@ -1,0 +1,71 @@
+"""Format 1, spelled out as it was stored."""
+
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from agent_reach.audit.record import Record
+from agent_reach.hosting.background import Background
+from agent_reach.tokens import MasterKey
+from control_plane import migration
+from control_plane.actions import keyspace
+from control_plane.actions.entries import Entry
+from control_plane.actions.seal import Seal
+from control_plane.approvals.desk import ApprovalDesk
+from control_plane.inbox.inbox import Inbox
+from control_plane.queues.messages import Member
+from control_plane.queues.queues import Queues
+from control_plane.state.connecting import FORMAT, FORMAT_KEY
+from control_plane.vault.cipher import Cipher
+
+SEAL, SLOT = Seal(b"a key"), "s" * 24
+CALL = Entry("agent", Record(1, "", "pay", "STATUS_DENIED", "", 0, 1, "trace", '{"to":"private"}', "", ""))
+LETTER = b'1000\n{"context":{"user":"private"}}\nA private reason.\n{"text":\n"private"}'
+
+
+async def seal(purpose=""):
+    return SEAL
+
+
+@pytest.fixture
+async def migrated(redis):
+    request = msgspec.json.encode({"call": CALL, "scope": "", "reason": "Large.", "lifetime_ms": 1000})
+    approval = {"id": SLOT + "1", "state": "denied", "request": request, "expires": 1, "note": "private note"}
+    await redis.hset(keyspace.approval(SLOT), mapping=approval)
+    await redis.expire(keyspace.approval(SLOT), 1000)
+    await redis.hset(keyspace.claim("id"), "entry", msgspec.json.encode(CALL))
+    await redis.hset("reach:{queue:q}:dead", "g 1-1", LETTER)
+    await redis.hset("reach:{queue:q}:group:g", mapping={"after": "1-1", "about": '{"user":"private"}'})
+    await redis.hset("reach:{queue:q}:meta", mapping={"dead": len(LETTER), "position": '["private"]'})
+    await redis.xadd("reach:{queue:q}:stream", {"m": b"\n2"}, "1-2")
+    core = SimpleNamespace(redis=redis, vault=SimpleNamespace(seal=seal, cipher=Cipher(MasterKey("k" * 32), redis)))
+    for _ in range(2):  # as after a crash just before its end
+        await redis.set(FORMAT_KEY, 1)
+        await migration.install(core)
+
+
+async def test_what_waits_for_a_person_is_encrypted_and_keeps_its_expiry(redis, migrated):
+    hashes = [await redis.hgetall(key) async for key in redis.scan_iter(_type="hash")]
+    assert len(hashes) == 5
+    assert "private" not in repr(hashes)
+    assert 0 < await redis.ttl(keyspace.approval(SLOT)) <= 1000
+    assert int(await redis.get(FORMAT_KEY)) == FORMAT
+
+
+async def test_an_approval_and_an_unknown_action_open_whole(redis, migrated):
+    approval = await ApprovalDesk(redis, SEAL, Inbox(redis)).find(SLOT + "1")
+    assert (approval.request.call, approval.note) == (CALL, "private note")
+    assert Entry.decode(await redis.hget(keyspace.claim("id"), "entry"), SEAL) == CALL
+
+
+async def test_a_queue_opens_whole(redis, migrated):
+    queues, member = Queues(redis, 0, background := Background(), seal), Member("g", "reader", {})
+    [letter] = [letter async for letter in queues.dead_letters("q")]
+    assert letter[2:] == ({"context": {"user": "private"}}, "A private reason.", b'{"text":\n"private"}')
+    assert await queues.position("q") == b'["private"]'
+    assert await queues.decide("q", letter.key, retry=True)
+    assert await redis.hget("reach:{queue:q}:meta", "dead") == b"0"
+    await queues.settle("q", member)
+    assert [each.data for each in await queues.take("q", member, 0, 10)] == [letter.data, b"2"]
+    await background.close()
