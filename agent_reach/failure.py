@@ -29,6 +29,7 @@ class Code(StrEnum):
     UNAVAILABLE = "UNAVAILABLE"
     OVERLOADED = "OVERLOADED"
     TOO_LARGE = "TOO_LARGE"
+    CALLER_GONE = "CALLER_GONE"
 
 
 _DENIALS = frozenset(

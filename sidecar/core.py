@@ -8,6 +8,7 @@ from sidecar.audit.recorder import Recorder
 from sidecar.limits.ledger import Ledger
 from sidecar.link.link import Link
 from sidecar.link.notices import Notices
+from sidecar.pipeline.caller import Stalls
 from sidecar.pipeline.runner import Runner
 from sidecar.resolve.resolver import Resolver
 from sidecar.settings import Settings
@@ -22,6 +23,7 @@ class Core:
         self.background = Background()  # cancelled at shutdown
         self.work = Background()  # calls, and what must follow them: waited for at shutdown
         self.on_invalidating_event: list[Callable[[], None]] = []  # called before the agent is given one
+        self.stalls = Stalls()
         self.link = Link(settings, self.background)
         self.notices = Notices(self.link, self.background)
         self.ledger = Ledger(self.link, self.background)

@@ -12,7 +12,7 @@ from benchmarks.audit.history import AGENTS, CAPABILITIES, CATALOG, TICKET
 from control_plane.audit.database import open_database
 from control_plane.audit.store import AuditStore
 from sidecar.audit.records import record_of
-from sidecar.pipeline.call import AttemptNote, Call, Result
+from sidecar.pipeline.call import AttemptNote, Call, Request, Result
 from sidecar.snapshots.drafts import Drafts
 
 BATCH, BATCHES = 1000, 100
@@ -24,7 +24,7 @@ class NoUpstreams:
 
 
 def finished(plan, number):
-    call = Call(plan.name, {"id": number}, plan=plan, cost=2000, admitted=True, catalog_version=1)
+    call = Call(Request(plan.name, {"id": number}), plan=plan, cost=2000, admitted=True, catalog_version=1)
     call.attempts.append(AttemptNote(plan.name, "ok", 0.001, call.started))
     return call
 

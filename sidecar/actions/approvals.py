@@ -61,7 +61,7 @@ class Approvals:
 
         async def handle(call: Call) -> Result:
             needs: dict[str, _Need] = {}
-            if due := [rule for rule in rules if applies(rule, call.params, call.context)]:
+            if due := [rule for rule in rules if applies(rule, call.params, call.request.context)]:
                 reason = " ".join(dict.fromkeys(map(reason_of, due)))
                 needs[_subject(call)] = _Need(reason, min(rule.expires.seconds for rule in due))
             try:
@@ -69,7 +69,9 @@ class Approvals:
             except RunBudgetExceeded as failure:
                 if not may_overspend or call.over_run_budget or failure.effect is not Effect.NONE:
                     raise
-                needs[digest([_subject(call), call.run_id])] = _Need(failure.message, ApprovalSpec().expires.seconds)
+                needs[digest([_subject(call), call.request.run_id])] = _Need(
+                    failure.message, ApprovalSpec().expires.seconds
+                )
             call.over_run_budget = True
             try:
                 return await self._approved(call, needs, inner)
@@ -98,7 +100,7 @@ class Approvals:
         approval = await self._link.call(self._stub.Ask, request)
         if not approval.id:
             raise unavailable("This call needs a person's approval, and too many of this agent's are waiting for one.")
-        call.details["approval"] = approval.id
+        call.notes["approval"], call.asked_approval = approval.id, True
         if approval.state == "denied":
             message = f"A person refused this call. {approval.note}".rstrip()
             raise Failure(Code.NOT_ALLOWED, message, "Do not try another way to do the same thing.")
@@ -120,8 +122,8 @@ class Approvals:
 
 
 def _subject(call: Call) -> str:
-    return fingerprint(call.capability, call.params, call.context)
+    return fingerprint(call.request.capability, call.params, call.request.context)
 
 
 def _scope(call: Call) -> str:
-    return digest(dict(call.context))
+    return digest(dict(call.request.context))

@@ -1,7 +1,7 @@
 """The stage that keeps an action from happening twice.
 
 - Nothing inside this stage runs without a claim, and the claim uses up the call's approvals in the same step.
-- A failure frees the claim only if its effect is `NONE` and `call.sent` is false. Any doubt is `OUTCOME_UNKNOWN`.
+- A failure frees the claim only if its effect is `NONE` and the action's state agrees. Any doubt is `OUTCOME_UNKNOWN`.
 - A call that finds a claim in its way sends nothing. It gets that claim's outcome, or a refusal.
 """
 
@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from agent_reach.actions.approvals import rules_of
 from agent_reach.actions.keys import Keys, fingerprint
+from agent_reach.actions.states import Move
 from agent_reach.failure import Code, Effect, Failure, outcome_unknown
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions import stored
@@ -34,6 +35,7 @@ class Claims:
         self.core = core
         self.writer = Writer(core.link, core.background)
         self.receipts = Receipts(self.writer, core.background)
+        self._watching = False
         core.cleanup.push_async_callback(self.writer.close)
         core.cleanup.callback(self.receipts.close)
 
@@ -42,6 +44,9 @@ class Claims:
         return _Action(self, plan, inner).recall if _is_claimed(plan) else inner
 
     def stage(self, plan: Plan, inner: Handler) -> Handler:
+        if plan.capability.is_action and not self._watching:
+            self._watching = True
+            self.core.background.repeat(self.core.stalls.watch)
         if _is_claimed(plan):
             return _Action(self, plan, inner).handle
 
@@ -53,7 +58,7 @@ class Claims:
             try:
                 return await inner(call)
             except BaseException:
-                if not (call.sent and plan.capability.is_action):
+                if not call.action.may_have_happened:
                     hold.submit(Effect.NONE)
                 raise
 
@@ -65,17 +70,17 @@ class _Action:
         self._link, self._writer, self._receipts = claims.core.link, claims.writer, claims.receipts
         self._name, self._cost, self._inner = plan.name, plan.capability.cost.micros, inner
         self._keys = Keys(plan.name, plan.capability.idempotency_key)
-        self._terms = terms_of(plan)
+        self._terms, self._stalls = terms_of(plan), claims.core.stalls
         verify = plan.capability.verify
         self._verifier = Verifier(claims.core, claims.writer, plan, verify) if verify else None
 
     async def handle(self, call: Call) -> Result:
-        key = self._keys.of(call.params, call.context, call.idempotency_key)
-        identity = fingerprint(self._name, call.params, call.context)
+        key = self._keys.of(call.params, call.request.context, call.request.idempotency_key)
+        identity = fingerprint(self._name, call.params, call.request.context)
         while True:
             self._receipts.hurry(identity)
             hold = Hold(self._writer, call, key, identity)
-            verdict = await hold.take(repeat=call.repeat, cost=self._cost)
+            verdict = await hold.take(repeat=call.request.repeat, cost=self._cost)
             if verdict.kind == pb.Verdict.KIND_GRANTED:
                 return _delivered(await self._carry_out(hold, key.upstream))
             check_permitted(verdict)
@@ -86,11 +91,11 @@ class _Action:
         try:
             return await self._inner(call)
         except Failure as failure:
-            if call.claimed or failure.code not in _GUARDS:
+            if call.action.claimed or failure.code not in _GUARDS:
                 raise
             refusal = failure
-        key = self._keys.of(call.params, call.context, call.idempotency_key)
-        identity = fingerprint(self._name, call.params, call.context)
+        key = self._keys.of(call.params, call.request.context, call.request.idempotency_key)
+        identity = fingerprint(self._name, call.params, call.request.context)
         while True:
             self._receipts.hurry(identity)
             hold = Hold(self._writer, call, key, identity)
@@ -100,20 +105,21 @@ class _Action:
 
     async def _carry_out(self, hold: Hold, key: str) -> Result | Failure:
         call = hold.call
-        call.claimed = True
+        call.action.claimed = True
         try:
+            await self._stalls.catch_up(call.caller)
             answer = await self._answer(call, key)
         except BaseException:
-            if call.sent:
+            if call.action.may_have_happened:
                 hold.submit(Effect.UNKNOWN, outcome_unknown("The call was cut short inside the sidecar."))
             else:
                 hold.submit(Effect.NONE)
             raise
         effect = answer.effect if isinstance(answer, Failure) else Effect.APPLIED
         # What has had no effect is left to the recorder, unless the runner has passed it over at its deadline.
-        call.sent = effect is not Effect.NONE
+        call.action.move(effect)
         outcome = stored.pack(answer, self._terms) if effect is Effect.APPLIED else b""
-        await hold.settle(effect, answer if call.sent or call.answered else None, outcome)
+        await hold.settle(effect, answer if effect is not Effect.NONE or call.answered else None, outcome)
         if effect is Effect.APPLIED:
             self._receipts.owe(call, hold.fingerprint, hold.id, hold.token)
         elif effect is Effect.UNKNOWN and self._verifier:
@@ -121,21 +127,23 @@ class _Action:
         return answer
 
     async def _answer(self, call: Call, key: str) -> Result | Failure:
-        given, call.idempotency_key = call.idempotency_key, key
+        call.upstream_key = key
         try:
             return await self._inner(call)
         except Failure as failure:
-            if failure.effect is Effect.APPLIED or (failure.effect is Effect.NONE and not call.sent):
+            if failure.effect is Effect.APPLIED or (
+                failure.effect is Effect.NONE and not call.action.may_have_happened
+            ):
                 return failure
             unknown = failure if failure.code == Code.OUTCOME_UNKNOWN else outcome_unknown(failure.message)
             unknown = replace(unknown, data=failure.data)
         finally:
-            call.idempotency_key = given  # the call may be started over
-        call.sent = True
+            call.upstream_key = call.request.idempotency_key  # the call may be started over
+        call.action.move(Effect.UNKNOWN)
         if self._verifier and call.remaining > _TIME_TO_ANSWER:
             found = await self._verifier.look(call, key, 0, call.remaining * TURN)
             if isinstance(found, Result):
-                call.details["settled_by"] = "verify"
+                call.notes["settled_by"] = "verify"
                 return found
         return unknown
 
@@ -148,7 +156,7 @@ class _Action:
             return None
         if not held.identical:
             return key_reused()
-        call.details["action"] = held.id
+        call.notes["action"] = held.id
         if held.state == "unknown":
             if self._verifier and await self._verifier.conclude(call, held, call.remaining * TURN):
                 return None
@@ -175,7 +183,7 @@ class _Action:
                 self._receipts.owe(call, hold.fingerprint, hold.id, hold.token)
             if isinstance(answer, Result):
                 answer.degraded, answer.summary = True, f"{answer.summary} {stored.UNTOLD}"
-        call.details["replayed"] = True
+        call.action.move(Move.REPLAY)
         self._receipts.owe(call, hold.fingerprint, held.id, held.token)
         return answer
 

@@ -64,7 +64,7 @@ class Hold:
         """The verdict that `take` would get, if a claim is known to be in the way."""
         self._writer.check_room()
         write = self._write()
-        write.claim.probe, write.claim.repeat = True, self.call.repeat
+        write.claim.probe, write.claim.repeat = True, self.call.request.repeat
         verdict = await self._writer.submit(write)
         self.id = verdict.id if verdict else ""
         return verdict if self.id else None

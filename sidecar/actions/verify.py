@@ -39,12 +39,17 @@ class Verifier:
         """The action's result if it took effect, and otherwise `NONE` or `UNKNOWN`. It has been unknown for `age`."""
         spec = self._spec
         try:
-            query = call.child(spec.capability, self._params(scope_of(call.params, call.context, idempotency_key=key)))
-            query.timeout, query.fresh = max(timeout, 0.001), True
+            params = self._params(scope_of(call.params, call.request.context, idempotency_key=key))
+            query = call.child(spec.capability, params, timeout=max(timeout, 0.001), fresh=True)
             seen = await self._core.runner.nested(query)
         except Failure:
             return Effect.UNKNOWN
-        facts = {"params": call.params, "context": dict(call.context), "idempotency_key": key, "result": seen.data}
+        facts = {
+            "params": call.params,
+            "context": dict(call.request.context),
+            "idempotency_key": key,
+            "result": seen.data,
+        }
         if _proves(spec.applied_when, facts):
             summary = f"No reply came, but {spec.capability} shows that the action took effect."
             result = Result(None, summary=summary, source=source_now(spec.capability))

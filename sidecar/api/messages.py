@@ -3,30 +3,31 @@
 import time
 
 from agent_reach import exact_json
+from agent_reach.exact_json import JsonObject
 from agent_reach.failure import Code, Effect, Failure
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.wire import STATUSES, error_of
-from sidecar.pipeline.call import Call, Result
+from sidecar.pipeline.call import Call, Request, Result
+from sidecar.pipeline.caller import Caller
 from sidecar.results.sources import source_of_failure
 
 
-def call_from(message: pb.Call) -> Call:
-    """The call without its parameters, which may not parse."""
-    return Call(
+def call_from(message: pb.Call, params: JsonObject, caller: Caller, started: float) -> Call:
+    request = Request(
         message.capability,
-        {},
+        params,
         message.run_id,
         dict(message.context) if message.context else {},
         message.timeout_ms / 1000,
         message.idempotency_key,
         message.repeat,
-        message.traceparent,
         message.max_tokens,
         message.full,
         message.user_token,
         message.only_if_query,
         message.lineage if message.HasField("lineage") else None,
     )
+    return Call(request, message.traceparent, caller, started=started)
 
 
 def outcome_of(call_id: int, call: Call, answer: Result | Failure, max_bytes: int) -> pb.Outcome:

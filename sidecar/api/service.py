@@ -20,7 +20,7 @@ from sidecar.api.messages import call_from, outcome_of
 from sidecar.api.stream import AnsweringStream
 from sidecar.core import Core
 from sidecar.events.service import Subscriptions
-from sidecar.pipeline.call import Call
+from sidecar.pipeline.caller import Caller
 from sidecar.pipeline.runner import crashed
 from sidecar.resolve.by_intent import answer_by_intent
 from sidecar.resolve.messages import answer_request
@@ -41,20 +41,20 @@ class SidecarService(SidecarServicer):
 
     async def Reach(self, requests: AsyncIterator[pb.ReachRequest], context: Any) -> None:  # type: ignore[override]
         max_bytes, rpc, delays, awaited = _max_data_bytes(context), asyncio.current_task(), Delays(), Awaited()
+        stream: AnsweringStream[pb.Outcome] = self._new_stream()
 
         def calls_in(batch: pb.ReachRequest) -> Iterator[Coroutine[Any, Any, pb.Outcome]]:
-            delay = delays.of(batch.sent_ms / 1000, time.monotonic())
+            now = time.monotonic()
+            started = now - delays.of(batch.sent_ms / 1000, now)
             awaited.abandon(batch.abandoned)
             for message in batch.calls:
-                call = awaited.add(message.id, call_from(message))
-                call.started -= delay
-                yield self._call(message, call, max_bytes, rpc, awaited)
+                yield self._call(message, awaited.add(message.id, Caller(rpc, stream)), started, max_bytes, awaited)
 
         async def write(outcomes: list[pb.Outcome]) -> None:
             for batch in _batches(outcomes):
                 await context.write(pb.ReachResponse(outcomes=batch))
 
-        await self._serve(requests, context, calls_in, write)
+        await self._serve(stream, requests, context, calls_in, write)
 
     async def ReachOnce(self, request: pb.Call, context: Any) -> pb.Outcome:
         return await self.answer(request, _max_data_bytes(context))
@@ -67,14 +67,15 @@ class SidecarService(SidecarServicer):
             for response in responses:
                 await context.write(response)
 
-        await self._serve(requests, context, lambda request: [answer_request(self._core.resolver, request)], write)
+        resolver, stream = self._core.resolver, self._new_stream()
+        await self._serve(stream, requests, context, lambda request: [answer_request(resolver, request)], write)
 
     async def Subscribe(self, requests: AsyncIterator[pb.SubscribeRequest], context: Any) -> None:  # type: ignore[override]
         await self._subscriptions.serve(requests, context)
 
     async def answer(self, message: pb.Call, max_bytes: int) -> pb.Outcome:
         # A client that gives up cancels its handler, which must not cut the call or its record short.
-        calling = self._call(message, call_from(message), max_bytes, asyncio.current_task())
+        calling = self._call(message, Caller(asyncio.current_task()), time.monotonic(), max_bytes)
         return await asyncio.shield(self._core.work.spawn(calling))
 
     def end_streams(self) -> None:
@@ -84,38 +85,37 @@ class SidecarService(SidecarServicer):
             stream.end()
 
     async def _call(
-        self,
-        message: pb.Call,
-        call: Call,
-        max_bytes: int,
-        rpc: asyncio.Task[Any] | None,
-        awaited: Awaited | None = None,
+        self, message: pb.Call, caller: Caller, started: float, max_bytes: int, awaited: Awaited | None = None
     ) -> pb.Outcome:
+        runner, call = self._core.runner, None
         try:
-            call.given = call.params = parse_params(message.params_json)
-            if not call.capability and message.intent:
+            call = call_from(message, parse_params(message.params_json), caller, started)
+            if not message.capability and message.intent:
                 answer = await answer_by_intent(self._core, call, message.intent)
             else:
-                answer = await self._core.runner.answer(call)
-            call.unheard |= rpc is not None and rpc.done()
-            return outcome_of(message.id, call, answer, max_bytes)
-        except Failure as failure:
-            return outcome_of(message.id, call, self._core.runner.refuse(call, failure), max_bytes)
-        except Exception:  # or the caller would wait for ever
-            return outcome_of(message.id, call, crashed(call), max_bytes)
-        finally:
-            if awaited:
-                awaited.answered(message.id, call)
+                answer = await runner.answer(call)
+            outcome = outcome_of(message.id, call, answer, max_bytes)
+        except Exception as error:  # or the caller would wait for ever
+            call = call or call_from(message, {}, caller, started)
+            answer = runner.refuse(call, error) if isinstance(error, Failure) else crashed(call)
+            outcome = outcome_of(message.id, call, answer, max_bytes)
+        caller.answered()
+        if awaited:
+            awaited.answered(message.id, outcome.kind)
+        return outcome
+
+    def _new_stream(self) -> AnsweringStream[Any]:
+        # Twice the calls in flight, so that a client sees OVERLOADED before it is held back.
+        return AnsweringStream(self._core.work, 2 * self._core.settings.max_in_flight)
 
     async def _serve(
         self,
+        stream: AnsweringStream[AnswerT],
         requests: AsyncIterator[RequestT],
         context: Any,
         jobs_in: Callable[[RequestT], Iterable[Coroutine[Any, Any, AnswerT]]],
         write: Callable[[list[AnswerT]], Awaitable[None]],
     ) -> None:
-        # Twice the calls in flight, so that a client sees OVERLOADED before it is held back.
-        stream: AnsweringStream[AnswerT] = AnsweringStream(self._core.work, 2 * self._core.settings.max_in_flight)
         self._streams.add(stream)
         try:
             async with aclosing(stream.answers(requests, jobs_in)) as answers:

@@ -18,6 +18,7 @@ class AnsweringStream(Generic[AnswerT]):
     def __init__(self, work: Background, max_backlog: int) -> None:
         self.ended_early = False
         self.answered_all = True
+        self.requests_read = 0
         self._work = work
         self._max_backlog = max_backlog
         self._ready: list[AnswerT] = []
@@ -46,6 +47,10 @@ class AnsweringStream(Generic[AnswerT]):
         finally:
             reader.cancel()
 
+    @property
+    def is_held_back(self) -> bool:
+        return self._unwritten > self._max_backlog
+
     def end(self) -> None:
         """Takes no more requests."""
         if self._reader and not self._reader.done():
@@ -56,6 +61,7 @@ class AnsweringStream(Generic[AnswerT]):
         self, requests: AsyncIterator[RequestT], jobs_in: Callable[[RequestT], Iterable[Coroutine[Any, Any, AnswerT]]]
     ) -> None:
         async for request in requests:
+            self.requests_read += 1
             for job in jobs_in(request):
                 self._unwritten += 1
                 self._work.spawn(self._answer(job))

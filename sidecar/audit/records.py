@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from itertools import islice
+from typing import cast
 
 from agent_reach import exact_json
 from agent_reach.audit.keeping import Keeping
@@ -25,25 +26,25 @@ _NO_ECHOES = Echoes(())
 
 
 def record_of(call: Call, answer: Result | Failure) -> Record:
-    seconds, plan = time.monotonic() - call.started, call.plan
+    seconds, plan, request = time.monotonic() - call.started, call.plan, call.request
     if isinstance(answer, Failure) and answer.code == Code.IN_PROGRESS and answer.effect is Effect.APPLIED:
         answer = Result(answer.data, summary=answer.message, degraded=True)  # a handle, which only travels as a failure
     masked = _secrets(call).masked(call.params)
-    params, changed = _bounded(masked), call.given != call.params
+    params, changed = _bounded(masked), request.params != call.params
     echoes = echoes_of(call) if call.parent or call.secrets or changed or MASK in params or CUT in params else None
     if echoes and call.parent:
         params = _bounded(echoes.hide_in(masked))
     record = Record(
         int((time.time() - seconds) * 1e6),
-        call.run_id[:MAX_NAME_LENGTH],
-        call.capability[:MAX_NAME_LENGTH],
+        request.run_id[:MAX_NAME_LENGTH],
+        request.capability[:MAX_NAME_LENGTH],
         answer.status,
         answer.code[:MAX_CODE_LENGTH] if isinstance(answer, Failure) else "",
         call.cost,
         int(seconds * 1e6),
         call.trace_id,
         params,
-        _bounded(_BY_NAME_ONLY.masked(dict(call.context))) if call.context else "",
+        _bounded(_BY_NAME_ONLY.masked(dict(request.context))) if request.context else "",
         "",
         call.id,
         call.parent_id,
@@ -55,15 +56,17 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
         _note_result(record, call, plan, answer, echoes)
     said = _said(answer) if isinstance(answer, Failure) or answer.summary or answer.ref or answer.next_steps else {}
     _note_attempts(record, call, said)
-    if call.full or call.max_tokens or call.approvals:
-        asked = {"full": call.full, "max_tokens": call.max_tokens, "approved": bool(call.approvals)}
+    if request.full or request.max_tokens or call.approvals:
+        asked = {"full": request.full, "max_tokens": request.max_tokens, "approved": bool(call.approvals)}
         said |= {key: value for key, value in asked.items() if value}
     if changed:
-        said["given"] = _secrets(call).masked(call.given)
+        said["given"] = _secrets(call).masked(request.params)
     if said:
         said = _tidied(said, echoes or _NO_ECHOES)
-    if said or call.details:
-        record.details = exact_json.dumps(call.details | said)
+    if call.action.is_replayed:
+        said["replayed"] = True
+    if said or call.notes:
+        record.details = exact_json.dumps(cast(JsonObject, call.notes) | said)
     if call.replies:
         record.replies = exact_json.dumps(call.replies)
     record.nested_micros = call.nested_cost
@@ -81,7 +84,9 @@ def secrets_of(call: Call) -> list[str]:
     values: list[str] = []
     each: Call | None = call
     while each:
-        values += _secrets(each).values_in(each.given if each.given is each.params else [each.given, each.params])
+        values += _secrets(each).values_in(
+            each.request.params if each.request.params is each.params else [each.request.params, each.params]
+        )
         values += each.secrets
         each = each.parent
     return values
@@ -108,17 +113,17 @@ def _note_result(record: Record, call: Call, plan: Plan, answer: Result | Failur
     if call.admitted:
         record.grants = keeping.grants
     # A query for code was shown to no model, and can be large.
-    if answer.data is None or (call.full and not call.parent and not keeping.even_for_code):
+    if answer.data is None or (call.request.full and not call.parent and not keeping.even_for_code):
         return
     result = exact_json.encode(answer.data) if isinstance(answer, Failure) else answer.delivered()
-    for_model = bool(call.run_id) and not (call.full or call.parent)
+    for_model = bool(call.request.run_id) and not (call.request.full or call.parent)
     record.shown, record.shown_bytes = keeping.shown(result, echoes, for_model), len(result)
 
 
 def _note_attempts(record: Record, call: Call, said: JsonObject) -> None:
     own = call.attempts
-    if len(own) != 1 or own[0].capability != call.capability:  # a nested call's are in its own record
-        own = [note for note in own if note.capability == call.capability]
+    if len(own) != 1 or own[0].capability != call.request.capability:  # a nested call's are in its own record
+        own = [note for note in own if note.capability == call.request.capability]
         if not own:
             return
     first = own[0]

@@ -33,11 +33,11 @@ class CachedReads:
         self._watch.start()
 
         async def handle(call: Call) -> Result:
-            if call.fresh or not await self._watch.is_current(call.remaining):
+            if call.request.fresh or not await self._watch.is_current(call.remaining):
                 return await inner(call)
             key, scopes = key_of(call), scopes_read(connector, tags.render(call.scope()))
             if (kept := self._store.get(key)) and marks.is_fresh(scopes, kept.mark):
-                call.details["cache"] = "hit"
+                call.notes["cache"] = "hit"
                 return kept.result("This is a cached result")
             while (flight := self._flights.get(key)) and marks.is_fresh(scopes, flight.mark):
                 if joined := await _join(call, flight):
@@ -70,7 +70,7 @@ async def _join(call: Call, flight: _Flight) -> Result | None:
     answer = await asyncio.shield(flight.answer)
     if answer is None:
         return None
-    call.details["cache"] = "joined"
+    call.notes["cache"] = "joined"
     if isinstance(answer, Failure):
         raise dataclasses.replace(answer)
     return answer.result("This result is shared with an identical call")

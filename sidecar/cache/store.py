@@ -57,7 +57,7 @@ def key_of(call: Call) -> Hashable:
     """The same for the same parameters and end user, until the catalog changes anything that bears on the result."""
     assert call.plan is not None
     credential_terms = call.plan.upstream and call.plan.upstream.delivered.terms
-    question = exact_json.canonical([call.params, call.context, call.user_token, credential_terms])
+    question = exact_json.canonical([call.params, call.request.context, call.request.user_token, credential_terms])
     # A standing is never used again once its plan is replaced, even if the catalog is rolled back.
     return call.plan.standing, hashlib.sha256(question).digest()
 

@@ -62,7 +62,9 @@ class Writes:
             await self._link.call(self._stub.Announce, pb.Announcement(write=write, open_for_ms=int(open_for * 1000)))
             return await inner(call)
         except BaseException as error:
-            known = error.effect is not Effect.UNKNOWN if isinstance(error, Failure) else not call.sent
+            known = (
+                error.effect is not Effect.UNKNOWN if isinstance(error, Failure) else not call.action.may_have_happened
+            )
             raise
         finally:
             if known:

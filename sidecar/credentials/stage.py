@@ -24,7 +24,6 @@ from sidecar.snapshots.upstreams import Upstream
 EXCHANGED_BYTES = 8 * 2**20
 OBTAIN_TIMEOUT = 30.0
 _OVERHEAD = 600  # bytes that Python spends on an entry
-_REFRESHED = "credential_refreshed"  # in the audit record's details
 
 
 class Credentials:
@@ -50,12 +49,12 @@ class Credentials:
             try:
                 return await inner(call)
             except Failure as failure:
-                if failure.cause is not Cause.CREDENTIAL or _REFRESHED in call.details:
+                if failure.cause is not Cause.CREDENTIAL or call.refreshed_credential:
                     raise
                 call.credential = await self._successor(upstream, call, used, failure)
                 if call.credential == used or not _may_send_again(plan, failure):
                     raise
-            call.details[_REFRESHED] = True
+            call.notes["credential_refreshed"] = call.refreshed_credential = True
             return await inner(call)
 
         return handle
@@ -88,18 +87,18 @@ class Credentials:
 
     async def _for_user(self, upstream: Upstream, call: Call, rejected: Credential | None) -> Delivery:
         # Refs, keys and approvals are told apart by context, so two users must not share one.
-        if not (call.user_token and call.context.get("user")):
+        if not (call.request.user_token and call.request.context.get("user")):
             message = f"{upstream.name} acts for an end user, so a call needs both `user_token` and `context.user`."
             raise Failure(Code.NOT_ALLOWED, message, "Nothing was sent. The agent's code must pass them.")
-        if len(call.user_token) > MAX_SECRET_LENGTH:
+        if len(call.request.user_token) > MAX_SECRET_LENGTH:
             raise Failure(Code.TOO_LARGE, f"A user token is at most {MAX_SECRET_LENGTH:,} characters.")
-        key = digest([upstream.digest, upstream.delivered.terms, dict(call.context), call.user_token])
+        key = digest([upstream.digest, upstream.delivered.terms, dict(call.request.context), call.request.user_token])
         if (kept := self._exchanged.get(key)) and kept.credential != rejected:
             return kept
         self._exchanged.pop(key, None)
 
         async def exchange() -> Delivery:
-            delivery = await self._ask(upstream, user_token=call.user_token)
+            delivery = await self._ask(upstream, user_token=call.request.user_token)
             if delivery.credential:
                 self._exchanged[key] = delivery
             return delivery

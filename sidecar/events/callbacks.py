@@ -21,12 +21,14 @@ async def callbacks(core: Core, call: Call, since: float) -> AsyncGenerator[Resu
 
     They are only looked at, so one that came before the waiting began is found, and so is one that was found before.
     """
-    stub, after, give_up = EventsStub(core.link.channel), "", time.monotonic() + call.timeout
+    stub, after, give_up = EventsStub(core.link.channel), "", time.monotonic() + call.request.timeout
     while (left := give_up - time.monotonic()) > 0 and not core.runner.draining:
         try:
             terms = await admitted(core, call)
             lookback = int(max(time.time() - since + CLOCK_MARGIN, 0) * 1000)
-            search = pb.EventSearch(capability=call.capability, wanted=terms.wanted, after=after, lookback_ms=lookback)
+            search = pb.EventSearch(
+                capability=call.request.capability, wanted=terms.wanted, after=after, lookback_ms=lookback
+            )
             found = await core.link.call(stub.Search, search, min(left, 5))
         except Failure as failure:
             if not failure.retryable:

@@ -118,7 +118,7 @@ class Feed:
                 self.reader.fail(stored.cursor, drift.message, final=True)
                 continue
             events.append(pb.Event(cursor=stored.cursor, data_json=data, gap=stored.gap, failures=stored.failures))
-            if self._call.max_tokens:
+            if self._call.request.max_tokens:
                 await self._gate(events[-1], terms)
         return events
 

@@ -25,11 +25,14 @@ class Reader:
     def __init__(self, link: Link, call: Call, terms: Terms, consumer: str, from_now: bool) -> None:
         self._link, self._stub = link, EventsStub(link.channel)
         # Streams that want different events must not share a place, or each would pass over the other's.
-        place = exact_json.digest([consumer, dict(call.context), terms.labels])
-        self._reader = pb.Reader(capability=call.capability, consumer=place, name=secrets.token_hex(8))
+        place = exact_json.digest([consumer, dict(call.request.context), terms.labels])
+        self._reader = pb.Reader(capability=call.request.capability, consumer=place, name=secrets.token_hex(8))
         self._filtering = pb.Reader(wanted=terms.wanted)
         self._filtering.MergeFrom(self._reader)
-        params, context = terms.plan.parameters.secrets.masked(call.params), SecretParams().masked(dict(call.context))
+        params, context = (
+            terms.plan.parameters.secrets.masked(call.params),
+            SecretParams().masked(dict(call.request.context)),
+        )
         self._about = exact_json.dumps({"consumer": consumer, "params": params, "context": context})
         self._start = "now" if from_now else "oldest"
         self._turn = 0

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
+from msgspec.structs import replace
 
 from agent_reach.channels import ERROR_TRAILER, SUBSCRIBED_HEADER
 from agent_reach.failure import Code, Failure, invalid_params, shutting_down
@@ -13,7 +14,7 @@ from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.wire import failed
 from sidecar.core import Core
 from sidecar.events.feed import DEFAULT_CONSUMER, Feed, admitted
-from sidecar.pipeline.call import Call, Result
+from sidecar.pipeline.call import Call, Request, Result
 from sidecar.pipeline.runner import MAX_ID_LENGTH
 from sidecar.results.gating import Gating
 from sidecar.results.refs import Refs
@@ -39,8 +40,8 @@ class Subscriptions:
     async def serve(self, requests: AsyncIterator[pb.SubscribeRequest], context: Any) -> None:
         requests = aiter(requests)
         opening = await anext(requests, pb.SubscribeRequest())
-        call = Call(opening.capability, {}, context=dict(opening.context), max_tokens=opening.max_tokens)
-        call.details["consumer"] = opening.consumer[:MAX_ID_LENGTH] or DEFAULT_CONSUMER
+        call = Call(Request(opening.capability, {}, context=dict(opening.context), max_tokens=opening.max_tokens))
+        call.notes["consumer"] = opening.consumer[:MAX_ID_LENGTH] or DEFAULT_CONSUMER
         answer: Result | Failure = Result(None)
         self._open += 1
         try:
@@ -67,7 +68,8 @@ class Subscriptions:
             )
         if len(opening.consumer) > MAX_ID_LENGTH:
             raise invalid_params(f"A consumer's name is at most {MAX_ID_LENGTH} characters.")
-        call.given = call.params = parse_params(opening.params_json)
+        call.params = parse_params(opening.params_json)
+        call.request = replace(call.request, params=call.params)
         feed = Feed(self._core, self._gating, call, await admitted(self._core, call), opening)
         await feed.reader.join()
         try:
@@ -76,5 +78,5 @@ class Subscriptions:
             await context.send_initial_metadata(((SUBSCRIBED_HEADER, "true"),))
             await feed.run(requests, context.write, self.stopping)
         finally:
-            call.details = {**call.details, "events": feed.delivered}
+            call.notes["events"] = feed.delivered
             await asyncio.shield(self._core.background.spawn(feed.reader.leave()))

@@ -19,18 +19,18 @@ class Terms:
     """They hold until the plan is superseded. Raises `Failure` if `call` would not be allowed."""
 
     def __init__(self, core: Core, call: Call) -> None:
-        check_sizes(call)
+        check_sizes(call.request)
         if core.link.trouble:
             raise core.link.trouble()
-        self.plan = call.plan = core.table.look_up(call.capability, direct=call.parent is None)
+        self.plan = call.plan = core.table.look_up(call.request.capability, direct=call.parent is None)
         if self.plan.capability.kind != "subscription":
             raise invalid_params(f"{self.plan.name} is not a subscription: call it.")
         if pause := self.plan.standing.pause:
             raise Failure(Code.NOT_ALLOWED, pause.refusal().message, "Its events are kept meanwhile.", retryable=True)
-        call.params = admitted_params(self.plan, call.given, call.context)
+        call.params = admitted_params(self.plan, call.request.params, call.request.context)
         call.admitted, call.catalog_version = True, core.table.version
         # Under a context, an agent sees only the messages that were sent for that end user.
-        scope = {"context": dict(call.context)} if self.plan.name == MESSAGES and call.context else {}
+        scope = {"context": dict(call.request.context)} if self.plan.name == MESSAGES and call.request.context else {}
         self.labels = wanted_by(call.params | scope)
         if sum(map(len, self.labels)) > MAX_FILTER_VALUES:
             raise Failure(Code.TOO_LARGE, f"A subscription filters by at most {MAX_FILTER_VALUES:,} values.")

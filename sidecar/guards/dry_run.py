@@ -16,7 +16,7 @@ from sidecar.guards.quotas import needs_of
 from sidecar.limits.ledger import Ledger, Need
 from sidecar.limits.permits import check_cost
 from sidecar.pipeline.admission import admitted_params
-from sidecar.pipeline.call import Call, Result
+from sidecar.pipeline.call import Call, Request, Result
 from sidecar.pipeline.plan import BuiltIn
 from sidecar.snapshots.table import Table
 from sidecar.workflows.survey import Survey
@@ -54,13 +54,15 @@ class DryRun:
         with suppress(Failure):  # the calls are then held against whole budgets and quotas
             spent.update(await self._ledger.spent((each["capability"] for each in asking.params["calls"]), asking))
         for each in asking.params["calls"]:
-            call = Call(each["capability"], each.get("params", {}), asking.run_id, asking.context)
+            call = Call(
+                Request(each["capability"], each.get("params", {}), asking.request.run_id, asking.request.context)
+            )
             try:
                 verdict = self._verdict(call, spent)
             except Failure as failure:
                 error = {"code": failure.code, "message": failure.message, "suggestion": failure.suggestion}
                 verdict = {"allowed": False, "error": error}
-            verdicts.append({"capability": call.capability, **verdict})
+            verdicts.append({"capability": call.request.capability, **verdict})
             cost += call.cost
         allowed = sum(verdict["allowed"] for verdict in verdicts)
         summary = f"No call was made. {allowed} of {len(verdicts)} would be allowed, at a cost of {money(cost)}."
@@ -68,15 +70,15 @@ class DryRun:
 
     def _verdict(self, call: Call, spent: Counter[str]) -> JsonObject:
         """Raises the `Failure` that the call would get. Otherwise adds to `spent` what it would use."""
-        plan = call.plan = self._table.look_up(call.capability)
+        plan = call.plan = self._table.look_up(call.request.capability)
         if plan.handler is None:
             raise invalid_params(f"{plan.name} is a subscription: use Subscribe.")
-        call.params = admitted_params(plan, call.given, call.context)
+        call.params = admitted_params(plan, call.request.params, call.request.context)
         for limit in plan.limits:
-            limit.key(call.run_id, call.context)
+            limit.key(call.request.run_id, call.request.context)
         rules = approvals.rules_of(plan.capability, plan.grants)
         pending = {
-            "approval": any(approvals.applies(rule, call.params, call.context) for rule in rules),
+            "approval": any(approvals.applies(rule, call.params, call.request.context) for rule in rules),
             "limits": bool(plan.limits),
             "quotas": bool(needs_of(plan, call)),
             "preconditions": any(applies(spec, call) for spec in plan.capability.preconditions),
@@ -86,7 +88,7 @@ class DryRun:
         check_cost(call, cost)
         needs = needs_of(plan, call)
         for limit in budgets_of(self._table.agent, plan.agent) if cost else ():
-            if key := limit.key(call.run_id, call.context):
+            if key := limit.key(call.request.run_id, call.request.context):
                 needs.append(Need(limit, key, cost))
         for limit, key, amount in needs:
             if spent[key] + amount > limit.size:

@@ -22,23 +22,27 @@ class LoopGuard:
         guarded = plan.capability.loop_guard and not (plan.built_in or plan.capability.idempotency_key)
 
         async def watch(call: Call) -> Result:
-            question = hash((plan.name, call.user_token, canonical([call.params, call.context])))
-            if guarded and not call.repeat and (wait := history.wait(call.run_id, question, call.started)):
+            question = hash((plan.name, call.request.user_token, canonical([call.params, call.request.context])))
+            if (
+                guarded
+                and not call.request.repeat
+                and (wait := history.wait(call.request.run_id, question, call.started))
+            ):
                 raise _looping(plan, wait)
             try:
                 result = await inner(call)
             except Failure as failure:
                 if is_action and failure.effect is not Effect.NONE:
-                    history.changed(call.run_id)
+                    history.changed(call.request.run_id)
                 if not (failure.retry_after or failure.code in _NOT_COUNTED):
-                    history.add(call.run_id, Seen(question, hash(failure.code), time.monotonic(), False))
+                    history.add(call.request.run_id, Seen(question, hash(failure.code), time.monotonic(), False))
                 raise
             if is_action:
-                history.changed(call.run_id)
-            history.add(call.run_id, Seen(question, hash(result.encoded()), time.monotonic(), is_action))
+                history.changed(call.request.run_id)
+            history.add(call.request.run_id, Seen(question, hash(result.encoded()), time.monotonic(), is_action))
             return result
 
-        return lambda call: watch(call) if call.run_id and call.parent is None else inner(call)
+        return lambda call: watch(call) if call.request.run_id and call.parent is None else inner(call)
 
 
 def _looping(plan: Plan, wait: float) -> Failure:

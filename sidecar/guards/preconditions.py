@@ -30,8 +30,7 @@ class Preconditions:
         return handle if checks else inner
 
     async def _ask(self, spec: Precondition, params: Callable[[Scope], Json], call: Call) -> Json:
-        query = call.child(spec.capability, params(call.scope()))
-        query.fresh = True
+        query = call.child(spec.capability, params(call.scope()), fresh=True)
         try:
             result = await self._runner.nested(query)
         except Failure as failure:
@@ -49,7 +48,7 @@ def applies(spec: Precondition, call: Call) -> bool:
 
 
 def _facts(call: Call) -> dict[str, Json]:
-    return {"params": call.params, "context": dict(call.context)}
+    return {"params": call.params, "context": dict(call.request.context)}
 
 
 def _judge(spec: Precondition, facts: Json) -> None:

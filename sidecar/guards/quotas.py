@@ -26,7 +26,7 @@ class Quotas:
                 used = plan.capability.is_action and failure.effect is not Effect.NONE
                 raise
             finally:
-                self._ledger.release(lease_id, needs, used=used or (call.sent and plan.capability.is_action))
+                self._ledger.release(lease_id, needs, used=used or call.action.may_have_happened)
 
         return handle if plan.quotas else inner
 
@@ -37,5 +37,6 @@ def needs_of(plan: Plan, call: Call) -> list[Need]:
     return [
         Need(quota.limit, key, amount)
         for quota in plan.quotas
-        if (key := quota.limit.key(call.run_id, call.context)) and (amount := quota.amount(scope, parts))
+        if (key := quota.limit.key(call.request.run_id, call.request.context))
+        and (amount := quota.amount(scope, parts))
     ]

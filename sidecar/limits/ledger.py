@@ -75,7 +75,9 @@ class Ledger:
 
     async def spent(self, capabilities: Iterable[str], call: Call) -> Mapping[str, int]:
         """Of the agent's budgets and these capabilities' quotas, by key. Raises `Failure` if that cannot be learnt."""
-        request = pb.GetSpentRequest(capabilities=capabilities, run_id=call.run_id, context=call.context)
+        request = pb.GetSpentRequest(
+            capabilities=capabilities, run_id=call.request.run_id, context=call.request.context
+        )
         return (await self._link.call(self._stub.GetSpent, request, call.remaining / 2)).micros
 
     def new_lease_id(self) -> str:
@@ -86,7 +88,9 @@ class Ledger:
         for _ in range(MAX_RENEWALS):
             wants = [pb.Want(key=need.key, amount=need.amount) for need in needs]
             reply = await self._send(
-                pb.LeaseRequest(lease_id=lease_id, wants=wants, capability=call.capability, context=call.context)
+                pb.LeaseRequest(
+                    lease_id=lease_id, wants=wants, capability=call.request.capability, context=call.request.context
+                )
             )
             if reply.granted:
                 return
@@ -125,9 +129,9 @@ class Ledger:
             lease_id=next(self._lease_ids),
             wants=[pb.Want(key=need.key, amount=need.amount, demand=account.demand) for need, account in short],
             calls=min(account.waiting for _, account in short),
-            capability=call.capability,
-            run_id=call.run_id,
-            context=call.context,
+            capability=call.request.capability,
+            run_id=call.request.run_id,
+            context=call.request.context,
             life_ms=int(life * 1000),
         )
         asked_at = time.monotonic()

@@ -26,7 +26,7 @@ class Permits:
             if cost:
                 check_cost(call, cost)
             needs = [*shared, *_own_needs(call, keyed)] if keyed else shared
-            if cost and call.lineage:
+            if cost and call.request.lineage:
                 needs = [*needs, *_inherited(call, cost, needs)]
             leases = ledger.take(needs)
             if leases is None:
@@ -52,13 +52,17 @@ class Permits:
 def _own_needs(call: Call, amounts: list[tuple[Limit, int]]) -> Iterator[Need]:
     """Of the limits that are kept for each run or end user."""
     for limit, amount in amounts:
-        if not (limit.by_run and call.over_run_budget) and (key := limit.key(call.run_id, call.context)):
+        if not (limit.by_run and call.over_run_budget) and (
+            key := limit.key(call.request.run_id, call.request.context)
+        ):
             yield Need(limit, key, amount)
 
 
 def _inherited(call: Call, cost: int, own: list[Need]) -> list[Need]:
     """What a call owes to the runs of the agents that it serves."""
-    limits = {limit.key(call.run_id, call.context): limit for limit in budgets_along(call.lineage)}
+    limits = {
+        limit.key(call.request.run_id, call.request.context): limit for limit in budgets_along(call.request.lineage)
+    }
     return [Need(limit, key, cost) for key, limit in limits.items() if key and all(key != need.key for need in own)]
 
 

@@ -17,7 +17,7 @@ def admitted_params(plan: Plan, given: JsonObject, context: Mapping[str, str]) -
 
 def admit(plan: Plan, inner: Handler) -> Handler:
     def handle(call: Call) -> Awaitable[Result]:
-        call.params = admitted_params(plan, call.given, call.context)
+        call.params = admitted_params(plan, call.request.params, call.request.context)
         call.admitted = True
         return inner(call)
 

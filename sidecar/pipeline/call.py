@@ -4,15 +4,21 @@ import random
 import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
+
+from agent_reach.actions.states import Action, Move
 from agent_reach.channels import ANSWER_MARGIN
 from agent_reach.connectors.base import Credential
 from agent_reach.exact_json import Json, JsonObject, encode
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Scope, scope_of
 from agent_reach.v1.sidecar_pb2 import Lineage
+from sidecar.pipeline.caller import Caller, caller_has_gone
 
 if TYPE_CHECKING:
     from agent_reach.workflows.records import Deed
@@ -28,25 +34,51 @@ class AttemptNote(NamedTuple):
     started: float
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Call:
-    # As the caller gave them. See `Call` in sidecar.proto.
+class Request(msgspec.Struct, frozen=True):
+    """What the caller asked for. See `Call` in sidecar.proto."""
+
     capability: str
-    given: JsonObject
+    params: JsonObject
     run_id: str = ""
-    context: Mapping[str, str] = field(default_factory=dict)
+    context: Mapping[str, str] = {}
     timeout: float = 0.0
     idempotency_key: str = ""
     repeat: bool = False
-    traceparent: str = ""
     max_tokens: int = 0
     full: bool = False
     user_token: str = ""
     only_if_query: bool = False
     lineage: Lineage | None = None
-    parent: "Call | None" = None  # for a fallback, precondition, step or undo
     fresh: bool = False  # only the upstream's own answer will do: no cached result and no fallback
-    deeds: "list[Deed] | None" = None  # a step's, which gathers how to undo what it does
+
+    def __repr__(self) -> str:  # the fields hold secrets
+        return f"Request({self.capability!r})"
+
+
+class Notes(Protocol):
+    """The details of a call's audit record. Stages cannot read them, so no decision can depend on one."""
+
+    def __setitem__(self, key: str, value: Json, /) -> None: ...
+
+
+@dataclass(slots=True)
+class HandOff:
+    """How a task is handed to another agent. None of it makes the task a different one."""
+
+    confirm: str = ""
+    background: bool = False
+    replaced: bool = False  # the receiver is not the instance that had the run's earlier tasks
+
+
+class Call(msgspec.Struct, eq=False):
+    """A request on its way through the pipeline."""
+
+    request: Request
+    traceparent: str = ""
+    caller: Caller | None = None  # None for work that goes on whether or not anybody waits
+    parent: "Call | None" = None  # for a fallback, precondition, step or undo
+    action: Action = field(default_factory=Action)
+    notes: Notes = field(default_factory=dict[str, Json])
 
     # Set on the way in
     started: float = field(default_factory=time.monotonic)
@@ -55,34 +87,39 @@ class Call:
     id: str = ""  # 16 hex digits, like a span's
     parent_id: str = ""  # the call that this one serves, which another agent may have made
     plan: "Plan | None" = None
-    params: JsonObject = field(default_factory=dict)  # as they will be sent; replaced, never changed in place
+    params: JsonObject = {}  # as they will be sent; replaced, never changed in place
+    upstream_key: str = ""  # the idempotency key, as it will be sent
     credential: Credential | None = None  # instead of the connector's own
     attempt_timeout: float = 0.0  # zero leaves an attempt all the time that there is
     approvals: tuple[str, ...] = ()  # the subjects of those that its claim must use
     over_run_budget: bool = False  # one of which lets it go over its run's budget
     link: str = ""  # the next page's URL
+    deeds: "list[Deed] | None" = None  # a step's, which gathers how to undo what it does
+    hand_off: HandOff | None = None
 
     # Gathered on the way
     catalog_version: int = 0
     sequel: bool = False  # it has a record already, to which the next one adds
     admitted: bool = False  # policy has allowed it
-    claimed: bool = False  # once it is also sent, its claim carries its audit record
     answered: bool = False  # an action can run on after this
-    unheard: bool = False  # set by its interface: the caller had gone by then
-    sent: bool = False  # a request has left that may have had, or may yet have, an effect
+    follows_resolve: bool = False  # it is tied to the Resolve that offered its capability
+    asked_approval: bool = False
+    refreshed_credential: bool = False
+    fell_back: bool = False
+    workflow_ended: bool = False  # its answer is that of a workflow which is over
     progress: Json = None  # what an action has done so far, for a caller whose deadline comes first
     cost: int = 0
     nested_cost: int = 0  # the part of `cost` that its nested calls ran up
     shown_as: "Plan | None" = None  # whose result this is, if a built-in has only waited for it
     next_steps: Sequence[str] = ()  # those that the gate found room for beside a failure
     tokens_saved: int = 0  # by the gate, as an estimate
-    attempts: list[AttemptNote] = field(default_factory=list)
-    details: JsonObject = field(default_factory=dict)  # for the audit record
+    attempts: list[AttemptNote] = []
     secrets: Collection[str] = ()  # that came from other calls, and which its record and its children's must hide
-    replies: tuple[JsonObject, ...] = ()  # raw ones, for the audit record too
+    replies: tuple[JsonObject, ...] = ()  # raw ones, for the audit record
 
     def __post_init__(self) -> None:
-        self.params, self.id = self.given, self.id or random.getrandbits(64).to_bytes(8).hex()
+        self.params, self.upstream_key = self.request.params, self.request.idempotency_key
+        self.id = self.id or random.getrandbits(64).to_bytes(8).hex()
         if self.traceparent and (match := _TRACEPARENT.fullmatch(self.traceparent)):
             self.trace_id, self.parent_id = match[1], self.parent_id or match[2]
         else:
@@ -92,6 +129,9 @@ class Call:
                 self.trace_id or (time.time_ns() // 1_000_000 << 80 | random.getrandbits(80)).to_bytes(16).hex()
             )
 
+    def __repr__(self) -> str:
+        return f"Call({self.request!r}, {self.action.state.name})"
+
     @property
     def remaining(self) -> float:
         return self.deadline - time.monotonic()
@@ -99,8 +139,25 @@ class Call:
     @property
     def was_heard(self) -> bool:
         """Asked a moment after the answer. A sidecar that stalled meanwhile may have let it out only just now."""
-        waited_until = self.started + self.timeout + ANSWER_MARGIN
-        return not (self.unheard or (self.timeout and self.parent is None and time.monotonic() > waited_until))
+        if self.parent:
+            return True
+        timeout = self.request.timeout
+        is_late = timeout and time.monotonic() > self.started + timeout + ANSWER_MARGIN
+        return not (is_late or self.is_unwanted)
+
+    @property
+    def is_unwanted(self) -> bool:
+        return self.caller is not None and self.caller.has_gone
+
+    def check_wanted(self) -> None:
+        """Raises `Failure` if the caller has gone. An action that has begun goes on, for the caller's retry to find."""
+        if self.is_unwanted and not self.action.may_have_happened:
+            raise caller_has_gone()
+
+    def send_action(self) -> None:
+        """Comes just before each request that can have an effect, with no `await` between them."""
+        self.check_wanted()
+        self.action.move(Move.SEND)
 
     @property
     def as_parent(self) -> str:
@@ -109,26 +166,29 @@ class Call:
 
     def scope(self, **others: Json) -> Scope:
         """What this call's placeholders can read."""
-        if self.idempotency_key:
-            others["idempotency_key"] = self.idempotency_key
-        return scope_of(self.params, self.context, **others)
+        if self.upstream_key:
+            others["idempotency_key"] = self.upstream_key
+        return scope_of(self.params, self.request.context, **others)
 
-    def child(self, capability: str, params: JsonObject) -> "Call":
-        """A call made on this one's behalf: for the same run and end user, and within its deadline."""
-        return Call(
+    def child(self, capability: str, params: JsonObject, **options: Any) -> "Call":
+        """A call made on this one's behalf: for the same run and end user, and within its deadline.
+
+        `options` are fields of its `Request`.
+        """
+        own = self.request
+        inherited = Request(
             capability,
             params,
-            self.run_id,
-            self.context,
-            timeout=max(self.remaining, 0.001),
-            traceparent=self.traceparent,
-            user_token=self.user_token,
-            lineage=self.lineage,
-            parent=self,
-            fresh=self.fresh,
-            trace_id=self.trace_id,
-            parent_id=self.id,
+            own.run_id,
+            own.context,
+            max(self.remaining, 0.001),
+            user_token=own.user_token,
+            lineage=own.lineage,
+            fresh=own.fresh,
         )
+        caller = None if self.action.may_have_happened else self.caller
+        request = replace(inherited, **options)
+        return Call(request, self.traceparent, caller, self, trace_id=self.trace_id, parent_id=self.id)
 
 
 @dataclass(slots=True, eq=False)

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 
+from agent_reach.actions.states import Move
 from agent_reach.failure import Code, Failure, outcome_unknown
 from agent_reach.hosting.background import Background
 from sidecar.pipeline.alarms import Alarms
@@ -33,10 +34,11 @@ class Deadline:
             try:
                 await asyncio.wait([running], timeout=call.remaining)
             finally:
-                if not call.sent:
+                if not (running.done() or call.action.may_have_happened):
+                    call.action.move(Move.WITHDRAW)
                     running.cancel()
             if not running.done():
-                raise _unanswered(call) if call.sent else _too_late(call)
+                raise _unanswered(call) if call.action.may_have_happened else _too_late(call)
             if isinstance(answer := running.result(), Failure):
                 raise answer
             return answer

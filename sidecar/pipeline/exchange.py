@@ -24,7 +24,8 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply]] | No
         raise ValueError("its connector is missing")
     send = mapped(plan.capability, prepare_request(upstream.connector, plan.capability))
     judge = Judge(upstream.name, plan.capability.response)
-    overtime = LATE_REPLY_GRACE if plan.capability.is_action else _DEADLINE_FIRST
+    is_action = plan.capability.is_action
+    overtime = LATE_REPLY_GRACE if is_action else _DEADLINE_FIRST
 
     async def handle(call: Call) -> Result:
         plan.standing.check()  # again, as the call may have waited since it was admitted
@@ -33,23 +34,27 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply]] | No
             raise Failure(Code.DEADLINE_EXCEEDED, "No time was left to send it.", "Allow more time.", retryable=True)
         timeout = call.attempt_timeout or call.deadline - started + overtime
         credential = call.credential or upstream.credential()
-        attempt = Attempt(call.scope(), timeout, credential, call.idempotency_key, call.traceparent, call.link)
-        sent_before, call.sent = call.sent, True
-        verdict = "no answer in time"
+        attempt = Attempt(call.scope(), timeout, credential, call.upstream_key, call.traceparent, call.link)
+        if is_action:
+            call.send_action()
+        else:
+            call.check_wanted()
+        verdict, effect = "no answer in time", Effect.UNKNOWN
         upstream.attempts_running += 1
         try:
             reply = await (relay(call, attempt) if relay else send(attempt))
             result = Result(judge.result_of(reply), reply, _ACCEPTED if reply.status == 202 else "")
-            verdict = "ok"
+            verdict, effect = "ok", Effect.APPLIED
             return result
         except Failure as failure:
-            if failure.effect is Effect.NONE:
-                call.sent = sent_before
+            effect = failure.effect
             # A value that the connector could not encode never left, and so was no attempt.
             verdict = "" if failure.code == Code.INVALID_PARAMS else failure.message
             raise
         finally:
             upstream.attempts_running -= 1
+            if is_action:
+                call.action.move(effect)
             if verdict:
                 call.attempts.append(AttemptNote(plan.name, verdict, time.monotonic() - started, started))
 

@@ -8,7 +8,7 @@ from agent_reach.failure import Code, Failure, invalid_params, outcome_unknown, 
 from agent_reach.hosting.logs import trace_id
 from sidecar.audit.recorder import Recorder
 from sidecar.link.link import Link
-from sidecar.pipeline.call import Call, Result
+from sidecar.pipeline.call import Call, Request, Result
 from sidecar.pipeline.plan import Superseded
 from sidecar.snapshots.table import Table
 
@@ -86,49 +86,50 @@ class Runner:
         call.answered = True
         for listener in self.on_answer:
             listener(call, answer)
-        if not (call.claimed and call.sent):
+        if not call.action.was_sent_under_claim:
             self._recorder.record(call, answer)
 
     async def _run(self, call: Call) -> Result:
-        check_sizes(call)
+        request = call.request
+        check_sizes(request)
         if not self._table.version:
-            await self._table.first_snapshot((call.timeout or DEFAULT_TIMEOUT) / 2)
+            await self._table.first_snapshot((request.timeout or DEFAULT_TIMEOUT) / 2)
         while True:
             if self._link.trouble:
                 raise self._link.trouble()
             call.catalog_version, call.admitted = self._table.version, False
-            plan = call.plan = self._table.look_up(call.capability, direct=call.parent is None)
+            plan = call.plan = self._table.look_up(request.capability, direct=call.parent is None)
             capability = plan.capability
             if plan.handler is None:
                 raise invalid_params(f"{plan.name} is a subscription: use Subscribe.")
-            if call.only_if_query and capability.is_action:
+            if request.only_if_query and capability.is_action:
                 raise outcome_unknown("The connection to the sidecar broke after the call was sent.")
-            timeout = call.timeout or (capability.timeout.seconds if capability.timeout else DEFAULT_TIMEOUT)
-            if call.lineage:
-                timeout = min(timeout, call.lineage.time_left_ms / 1000)
+            timeout = request.timeout or (capability.timeout.seconds if capability.timeout else DEFAULT_TIMEOUT)
+            if request.lineage:
+                timeout = min(timeout, request.lineage.time_left_ms / 1000)
             call.deadline = call.started + min(timeout, MAX_TIMEOUT)
             try:
                 return await plan.handler(call)
             except Superseded:
-                if call.sent and capability.is_action:
+                if call.action.may_have_happened:
                     raise
                 await self._table.settled(call.remaining)
 
 
-def check_sizes(call: Call) -> None:
-    if len(call.run_id) > MAX_ID_LENGTH or len(call.idempotency_key) > MAX_ID_LENGTH:
+def check_sizes(request: Request) -> None:
+    if len(request.run_id) > MAX_ID_LENGTH or len(request.idempotency_key) > MAX_ID_LENGTH:
         raise Failure(Code.TOO_LARGE, f"A run id or an idempotency key is at most {MAX_ID_LENGTH} characters.")
-    if call.context and sum(len(key) + len(value) for key, value in call.context.items()) > MAX_CONTEXT_LENGTH:
+    if request.context and sum(len(key) + len(value) for key, value in request.context.items()) > MAX_CONTEXT_LENGTH:
         raise Failure(Code.TOO_LARGE, f"The context is at most {MAX_CONTEXT_LENGTH} characters in all.")
 
 
 def crashed(call: Call) -> Failure:
     """Logs the exception that is being handled. Its text may hold anything, and so stays out of the answer."""
-    log.exception("A call to %s crashed (trace %s)", call.capability, call.trace_id)
+    log.exception("A call to %s crashed (trace %s)", call.request.capability, call.trace_id)
     return _cut_short(call, f"The sidecar hit an internal error (trace {call.trace_id}).")
 
 
 def _cut_short(call: Call, what_happened: str) -> Failure:
-    if call.sent and call.plan and call.plan.capability.is_action:
+    if call.action.may_have_happened:
         return outcome_unknown(what_happened)
     return Failure(Code.UNAVAILABLE, f"{what_happened} Nothing was changed.", "Tell the operator.")

@@ -17,13 +17,13 @@ from sidecar.pipeline.call import Call
 def invocation_of(call: Call, params: JsonObject) -> Invocation:
     """The end user's own token stays behind: a provider acts under its own grants."""
     return Invocation(
-        capability=call.capability,
+        capability=call.request.capability,
         params_json=exact_json.dumps(params),
-        run_id=call.run_id,
-        context=call.context,
+        run_id=call.request.run_id,
+        context=call.request.context,
         traceparent=call.as_parent,
-        lineage=call.lineage,
-        idempotency_key=call.idempotency_key,
+        lineage=call.request.lineage,
+        idempotency_key=call.upstream_key,
     )
 
 
@@ -41,4 +41,4 @@ class Functions:
                 answer = await self._link.call(self._stub.Invoke, invocation, attempt.timeout)
             except Failure as failure:
                 answer = Answer(kind=Answer.KIND_LOST, message=failure.message)
-        return Reply(result_of(call.capability, answer))
+        return Reply(result_of(call.request.capability, answer))

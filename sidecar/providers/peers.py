@@ -6,7 +6,7 @@ from typing import Any
 from agent_reach import exact_json
 from agent_reach.catalog.model import Capability
 from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Code, Failure, invalid_params
+from agent_reach.failure import Code, Effect, Failure, invalid_params
 from agent_reach.providers.answers import result_of
 from agent_reach.providers.messages import GET_STATE, MESSAGES, PUT_STATE, SEND
 from agent_reach.v1 import peers_pb2 as pb
@@ -83,9 +83,14 @@ class Peers:
         needed = {"response": "in_reply_to", "broadcast": "kind"}.get(kind, "to")
         if not call.params.get(needed):
             raise invalid_params(f"{needed}: a {kind} needs it.")
-        envelope = {**call.params, "run_id": call.run_id, "context": call.context, "traceparent": call.as_parent}
+        envelope = {
+            **call.params,
+            "run_id": call.request.run_id,
+            "context": call.request.context,
+            "traceparent": call.as_parent,
+        }
         letter = pb.Letter(id=secrets.token_hex(16), envelope_json=exact_json.dumps(envelope))
-        call.details["message_id"] = letter.id
+        call.notes["message_id"] = letter.id
         sent = await self._write(call, self._stub.Send, letter)
         if kind != "request":
             return Result(sent)
@@ -98,7 +103,9 @@ class Peers:
 
     async def _response(self, call: Call, request: str) -> Result:
         while True:
-            wait = pb.ResponseWait(id=request, context=call.context, wait_ms=max(int(time_left(call) * 1000), 0))
+            wait = pb.ResponseWait(
+                id=request, context=call.request.context, wait_ms=max(int(time_left(call) * 1000), 0)
+            )
             answer = await self._link.insist(self._stub.AwaitResponse, wait)
             if answer.kind != Answer.KIND_RUNNING:
                 return Result(result_of(SEND, answer))
@@ -115,17 +122,17 @@ class Peers:
         return Result(await self._write(call, self._stub.PutState, entry))
 
     async def _write(self, call: Call, method: Any, request: Any) -> Json:
-        call.sent = True  # so that a failure of the link is an unknown outcome
+        call.send_action()  # so that a failure of the link is an unknown outcome
         answer: Answer = await self._link.insist(method, request)
-        call.sent = answer.kind == Answer.KIND_RESULT
-        return result_of(call.capability, answer)
+        call.action.move(Effect.APPLIED if answer.kind == Answer.KIND_RESULT else Effect.NONE)
+        return result_of(call.request.capability, answer)
 
 
 def _entry_of(call: Call) -> pb.StateEntry:
-    if not call.run_id:
+    if not call.request.run_id:
         raise invalid_params("State is kept for a run, and this call has no run id. The agent's code must set one.")
-    owner = call.params.get("owner", call.lineage.owner if call.lineage else "")
-    return pb.StateEntry(owner=owner, run_id=call.run_id, context=call.context, key=call.params["key"])
+    owner = call.params.get("owner", call.request.lineage.owner if call.request.lineage else "")
+    return pb.StateEntry(owner=owner, run_id=call.request.run_id, context=call.request.context, key=call.params["key"])
 
 
 def _no_response(call: Call, request: str) -> Result:

@@ -25,7 +25,7 @@ from agent_reach.v1 import relay_pb2 as pb
 from agent_reach.v1.provide_pb2 import Answer
 from agent_reach.v1.relay_pb2_grpc import TasksStub
 from sidecar.core import Core
-from sidecar.pipeline.call import Call, Handler, Result
+from sidecar.pipeline.call import Call, Handler, HandOff, Result
 from sidecar.pipeline.plan import BuiltIn, Plan
 from sidecar.providers.functions import invocation_of
 from sidecar.providers.waiting import unfinished
@@ -58,39 +58,43 @@ class Tasks:
             return inner
 
         async def handle(call: Call) -> Result:
-            _set_aside(call)
+            hand_off = call.hand_off = _set_aside(call)
             try:
-                return _noting_lost_state(plan, call, await inner(call))
+                result = await inner(call)
+                return _noting_lost_state(plan, result) if hand_off.replaced else result
             except Failure as failure:
                 if failure.code != Code.IN_PROGRESS or failure.effect is not Effect.APPLIED:
                     raise
-                if call.details.get("replayed"):
-                    return await self.wait(call, failure.data["job"], call.details.get("background", False))
+                if call.action.is_replayed:
+                    return await self.wait(call, failure.data["job"], hand_off.background)
                 return still_running(call, failure)
 
         return handle
 
     async def send(self, call: Call, attempt: Attempt) -> Reply:
-        request = _request_for(call)
+        assert call.hand_off is not None
+        request = _request_for(call, call.hand_off)
         task_id = request.invocation.id
-        call.details["task"] = f"{HANDLE}-{task_id}"
+        call.notes["task"] = f"{HANDLE}-{task_id}"
         try:
             task = await self._link.call(self._stub.Hand, request, attempt.timeout)
         except Failure:
             task = await self._follow(call, task_id, abandon=True)
         while task.answer.kind == Answer.KIND_RUNNING and not request.background and can_wait(self._core, call):
             task = await self._follow(call, task_id, known=task)
+        call.hand_off.replaced = task.replaced
         return Reply(self._result(call, task_id, task))
 
     async def wait(self, call: Call, handle: str = "", at_once: bool = False) -> Result:
         task_id = _id_in(handle or call.params["job"])
-        task = await self._link.insist(self._stub.Follow, pb.FollowRequest(id=task_id, context=call.context))
+        task = await self._link.insist(self._stub.Follow, pb.FollowRequest(id=task_id, context=call.request.context))
         plan = self._core.table.look_up(task.capability, direct=False) if task.capability else None
         while task.answer.kind == Answer.KIND_RUNNING and not at_once and can_wait(self._core, call):
             task = await self._follow(call, task_id, known=task)
-        call.details["waited_for"] = task.capability
+        call.notes["waited_for"] = task.capability
         try:
-            return _noting_lost_state(plan, call, Result(self._result(call, task_id, task)))
+            result = Result(self._result(call, task_id, task))
+            return _noting_lost_state(plan, result) if plan and task.replaced else result
         except Failure as failure:
             if failure.code == Code.IN_PROGRESS:
                 return still_running(call, failure)
@@ -99,7 +103,7 @@ class Tasks:
             raise
 
     async def _cancel(self, call: Call) -> Result:
-        request = pb.FollowRequest(id=_id_in(call.params["job"]), context=call.context, cancel=True)
+        request = pb.FollowRequest(id=_id_in(call.params["job"]), context=call.request.context, cancel=True)
         task = await self._link.insist(self._stub.Follow, request)
         if task.answer.kind == Answer.KIND_DENIED:
             result_of(CANCEL, task.answer)
@@ -111,7 +115,7 @@ class Tasks:
         """If the control plane stays away, this is what was last known."""
         while True:
             wait_ms = 0 if abandon else max(int(time_left(call) * 1000), 0)
-            request = pb.FollowRequest(id=task_id, context=call.context, wait_ms=wait_ms, abandon=abandon)
+            request = pb.FollowRequest(id=task_id, context=call.request.context, wait_ms=wait_ms, abandon=abandon)
             try:
                 return await self._link.call(self._stub.Follow, request, min(max(time_left(call), 0), 5) + 0.1)
             except Failure as failure:
@@ -120,11 +124,12 @@ class Tasks:
             await asyncio.sleep(0.1)
 
     def _result(self, call: Call, task_id: str, task: pb.Task) -> Json:
-        name, handle = task.capability or call.capability, f"{HANDLE}-{task_id}"
-        if task.terms_json:
-            call.details |= {"agreement": exact_json.loads(task.terms_json), "instance": task.instance}
+        name, handle = task.capability or call.request.capability, f"{HANDLE}-{task_id}"
+        agreement = exact_json.loads(task.terms_json or "{}")
+        if agreement:
+            call.notes["agreement"], call.notes["instance"] = agreement, task.instance
         if task.replaced:
-            call.details["replaced"] = True
+            call.notes["replaced"] = True
         if task.answer.kind == Answer.KIND_RUNNING:
             raise unfinished("The task is still running.", handle, data_of(name, task.answer))
         try:
@@ -136,18 +141,20 @@ class Tasks:
                 failure.data = {"job": handle}  # a late answer is kept under it
             raise
         plan = self._core.table.plans.get(name)
-        for schema in (((plan and task_of(plan)) or {}).get("output"), call.details["agreement"]["output"]):
+        for schema in (((plan and task_of(plan)) or {}).get("output"), agreement["output"]):
             _check(name, schema, result)
         return result
 
 
-def _request_for(call: Call) -> pb.HandRequest:
+def _request_for(call: Call, hand_off: HandOff) -> pb.HandRequest:
     params = dict(call.params)
     stated = params.pop(TERMS, {})
     task = invocation_of(call, params)
     task.id = secrets.token_hex(16)
-    if call.lineage:
-        task.lineage.time_left_ms = max(int(call.lineage.time_left_ms - (time.monotonic() - call.started) * 1000), 1)
+    if call.request.lineage:
+        task.lineage.time_left_ms = max(
+            int(call.request.lineage.time_left_ms - (time.monotonic() - call.started) * 1000), 1
+        )
     if hops := stated.get("max_hops"):
         task.lineage.max_hops = min(len(task.lineage.hops) + int(hops), task.lineage.max_hops or 2**16)
     terms = Terms(
@@ -166,19 +173,22 @@ def _request_for(call: Call) -> pb.HandRequest:
     is_idempotent = call.plan and call.plan.capability.idempotent
     return pb.HandRequest(
         invocation=task,
-        confirm=call.details.get("confirm", ""),
+        confirm=hand_off.confirm,
         wait_ms=wait_ms,
-        background=call.details.get("background", False),
-        fingerprint="" if is_idempotent else fingerprint(call.capability, call.params, call.context),
-        repeat=call.repeat,
+        background=hand_off.background,
+        fingerprint="" if is_idempotent else fingerprint(call.request.capability, call.params, call.request.context),
+        repeat=call.request.repeat,
     )
 
 
-def _set_aside(call: Call) -> None:
+def _set_aside(call: Call) -> HandOff:
     """Moves what says only how to hand it off out of the parameters, so that the claim takes it for the same task."""
     terms = dict(call.params.get(TERMS, {}))
-    call.details |= {key: terms.pop(key) for key in ("confirm", "background") if key in terms}
+    options = {key: terms.pop(key) for key in ("confirm", "background") if key in terms}
+    for key, value in options.items():
+        call.notes[key] = value
     call.params = {name: value for name, value in {**call.params, TERMS: terms}.items() if name != TERMS or terms}
+    return HandOff(**options)
 
 
 def _id_in(handle: str) -> str:
@@ -195,7 +205,7 @@ def _check(name: str, schema: JsonObject | None, result: Json) -> None:
         raise Failure(Code.SCHEMA_UNSAFE, message, "Do not rely on it. Tell a person.", effect=Effect.APPLIED)
 
 
-def _noting_lost_state(plan: Plan | None, call: Call, result: Result) -> Result:
-    if plan and call.details.get("replaced") and (task_of(plan) or {}).get("stateful"):
+def _noting_lost_state(plan: Plan, result: Result) -> Result:
+    if (task_of(plan) or {}).get("stateful"):
         return replace(result, degraded=True, summary=_REPLACED)
     return result

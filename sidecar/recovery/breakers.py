@@ -61,7 +61,8 @@ class Breakers:
         upstream.faults[FAULT] = f"its breaker is open, after {spec.failures} calls in a row failed"
         # The fault ends before the trial, since a capability that is shown as down might never be called again.
         asyncio.get_running_loop().call_later(spec.open_for.seconds, upstream.faults.pop, FAULT, None)
-        message = f"The breaker opened for {spec.open_for}, after a call to {call.capability} (trace {call.trace_id})."
+        name = call.request.capability
+        message = f"The breaker opened for {spec.open_for}, after a call to {name} (trace {call.trace_id})."
         self._notices.post("breaker", upstream.name, message)
 
 

@@ -13,7 +13,7 @@ from functools import partial
 
 from agent_reach.catalog.recovery import Fallback
 from agent_reach.exact_json import Json, encode
-from agent_reach.failure import Cause, Code, Effect, Failure
+from agent_reach.failure import Cause, Code, Failure
 from agent_reach.gate.screen import Screen
 from agent_reach.heavy import aside_if_large
 from agent_reach.recovery.strategy import provably_refused
@@ -46,7 +46,7 @@ class _Chain:
         self._inner, self._runner, self._last_good = inner, runner, last_good
 
     async def handle(self, call: Call) -> Result:
-        if call.fresh:
+        if call.request.fresh:
             return await self._inner(call)
         try:
             result = await (self._inner(call) if self._is_action else self._query_in_its_turn(call))
@@ -96,7 +96,7 @@ class _Chain:
                 continue
             if result:
                 result.degraded, result.summary = True, f"{result.summary} {cause}"
-                call.details["fallback"] = link.capability or "last_good"
+                call.notes["fallback"], call.fell_back = link.capability or "last_good", True
                 return result
         raise failure
 
@@ -110,15 +110,16 @@ class _Chain:
         name, mapping = self._links[position].capability or "", self._mappings[position]
         if call.remaining <= 0:
             return None
-        child = call.child(name, mapping(call.scope()) if mapping else call.params)
-        child.timeout = max(self._turn(call, self._links[position + 1 :]), 0.001)
-        child.repeat = call.repeat
-        # From here on the child may have an effect, and this call's deadline must not say that nothing happened.
-        call.sent = True
+        params = mapping(call.scope()) if mapping else call.params
+        timeout = max(self._turn(call, self._links[position + 1 :]), 0.001)
+        child = call.child(name, params, timeout=timeout, repeat=call.request.repeat)
+        if self._is_action:  # the child may have an effect, so this call's deadline must not say that nothing happened
+            call.send_action()
         try:
             result = await self._runner.nested(child)
         except Failure as failure:
-            call.sent = failure.effect is not Effect.NONE
+            if self._is_action:
+                call.action.move(failure.effect)
             self._screen.redact_failure(failure)
             raise
         if not self._screen.passes_everything:

@@ -78,7 +78,7 @@ class _Attempts:
         capability = self._capability
         if not capability.is_action or capability.idempotent:
             return True
-        return bool(capability.idempotency_header and call.idempotency_key)
+        return bool(capability.idempotency_header and call.upstream_key)
 
     def _timeout_of(self, call: Call, attempt: int) -> float:
         if self._capability.is_action and (attempt >= self._strategy.attempts or not self._repeatable(call)):

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from agent_reach.failure import Code, Failure
 from agent_reach.ranking.answers import Question
 from sidecar.core import Core
@@ -17,8 +19,8 @@ UNRESOLVED = "UNRESOLVED"
 async def answer_by_intent(core: Core, call: Call, intent: str) -> Result | Failure:
     """Like `Runner.answer`."""
     try:
-        async with asyncio.timeout(call.timeout or DEFAULT_TIMEOUT):
-            found = await core.resolver.find(Question.of(intent), call.run_id, call.context)
+        async with asyncio.timeout(call.request.timeout or DEFAULT_TIMEOUT):
+            found = await core.resolver.find(Question.of(intent), call.request.run_id, call.request.context)
     except TimeoutError:
         late = Failure(Code.DEADLINE_EXCEEDED, "The intent was not resolved in time. Nothing was sent.", retryable=True)
         return core.runner.refuse(call, late)
@@ -33,8 +35,8 @@ async def answer_by_intent(core: Core, call: Call, intent: str) -> Result | Fail
             call.params = plan.parameters.secrets.masked(call.params)  # the audit has no plan to tell it which
         return core.runner.refuse(call, _unresolved(found, why_not))
     # Taken without a lesson: the ranking chose it, and would only be agreeing with itself.
-    call.capability = found.offer.taken = plans[0].name
-    call.only_if_query = True
+    found.offer.taken = plans[0].name
+    call.request = replace(call.request, capability=plans[0].name, only_if_query=True)
     return await core.runner.answer(call)
 
 
@@ -47,7 +49,7 @@ def _why_not(found: Found, plans: list[Plan], call: Call) -> str:
     if best.capability.kind != "query":
         return f"Nothing was run, because the best match, {best.name}, is not a query and must be called by name."
     try:
-        admitted_params(best, call.given, call.context)
+        admitted_params(best, call.request.params, call.request.context)
     except Failure as failure:
         return f"Nothing was run, because the best match, {best.name}, refuses this call. {failure.message}"
     return ""

@@ -16,7 +16,7 @@ from agent_reach.ranking.candidates import candidate
 from agent_reach.ranking.state import TOPIC, ResolveState
 from agent_reach.resolution import Candidate, Resolution
 from sidecar.link.link import Link
-from sidecar.pipeline.call import Call
+from sidecar.pipeline.call import Request
 from sidecar.pipeline.plan import Plan
 from sidecar.pipeline.runner import check_sizes
 from sidecar.resolve.reports import Reports
@@ -66,7 +66,7 @@ class Resolver:
         return described
 
     async def find(self, question: Question, run_id: str, context: Mapping[str, str]) -> Found:
-        check_sizes(Call("", {}, run_id, context))
+        check_sizes(Request("", {}, run_id, context))
         if self._link.trouble:
             raise self._link.trouble()
         if not self._table.version:

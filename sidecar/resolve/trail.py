@@ -31,9 +31,10 @@ class Offer:
 
     def note_in(self, call: Call, plan: Plan | None) -> None:
         """For the audit record. The call's secret parameters may have been spelled out in the intent."""
-        secrets = plan.parameters.secrets.values_in(call.given) if plan else ()
+        secrets = plan.parameters.secrets.values_in(call.request.params) if plan else ()
         self.intent = redact(self.intent, secrets)
-        call.details["resolve"] = {"intent": self.intent, "candidates": list(self.candidates)}
+        call.follows_resolve = True
+        call.notes["resolve"] = {"intent": self.intent, "candidates": list(self.candidates)}
 
 
 class Trail:
@@ -54,13 +55,15 @@ class Trail:
     def offers(self, call: Call) -> list[Offer]:
         """Those made to this call's run and end user, newest first."""
         now = time.monotonic()
-        recent = self._offers.get((call.run_id, frozenset(call.context.items())), ())
+        recent = self._offers.get((call.request.run_id, frozenset(call.request.context.items())), ())
         return [offer for offer in recent if offer.expires > now]
 
     def leading_to(self, call: Call, name: str) -> Offer | None:
         """Without a run id, conversations cannot be told apart, so only the very last Resolve can have led here."""
         offers = self.offers(call)
-        return next((offer for offer in (offers if call.run_id else offers[:1]) if name in offer.candidates), None)
+        return next(
+            (offer for offer in (offers if call.request.run_id else offers[:1]) if name in offer.candidates), None
+        )
 
 
 @dataclass(slots=True)
@@ -73,7 +76,7 @@ class _Watched:
     def __call__(self, call: Call) -> Awaitable[Result]:
         if call.started > self.until:
             self.plan.handler = self.inner
-        elif call.parent is None and "resolve" not in call.details:
+        elif call.parent is None and not call.follows_resolve:
             offer = self.trail.leading_to(call, self.plan.name)
             if offer and not offer.taken:
                 return self._follow(offer, call)

@@ -49,7 +49,7 @@ class Fetch:
 
     async def _handle(self, call: Call) -> Result:
         ref = call.params["ref"].strip()
-        kept = await self._refs.load(ref, call.context)
+        kept = await self._refs.load(ref, call.request.context)
         if kept is None:
             message = f"ref: no result has this ref. A result is kept for up to {LIFETIME // 60} minutes."
             raise Failure(Code.INVALID_PARAMS, message, f"Check the ref. {_GET_IT_AGAIN}")
@@ -58,10 +58,14 @@ class Fetch:
         if terms_of(plan) != kept.terms:
             message = f"What this agent may see of {plan.name} has changed since the result was kept."
             raise Failure(Code.NOT_ALLOWED, message, _GET_IT_AGAIN)
-        call.details["fetched"] = plan.name
+        call.notes["fetched"] = plan.name
 
-        tokens = max(call.max_tokens or plan.capability.result.max_tokens, MIN_TOKENS)
-        room = _UNLIMITED if call.full or call.parent else room_for_data(tokens, kept.source, "", (), truncated=True)
+        tokens = max(call.request.max_tokens or plan.capability.result.max_tokens, MIN_TOKENS)
+        room = (
+            _UNLIMITED
+            if call.request.full or call.parent
+            else room_for_data(tokens, kept.source, "", (), truncated=True)
+        )
         path, offset = call.params.get("path", "").strip(), int(call.params.get("offset", 0))
         gated, data = await aside(lambda: _read(kept, path, offset, room))
         return Result(

@@ -42,8 +42,11 @@ class Gating:
                 return result
             shown = call.shown_as or plan
             spec = shown.capability.result
-            tokens, steps = max(call.max_tokens or spec.max_tokens, MIN_TOKENS), (*result.next_steps, *spec.next_steps)
-            if call.full:
+            tokens, steps = (
+                max(call.request.max_tokens or spec.max_tokens, MIN_TOKENS),
+                (*result.next_steps, *spec.next_steps),
+            )
+            if call.request.full:
                 return replace(result, next_steps=steps) if steps else result
             gate = own_gate if shown is plan else _gate_of(shown.capability)
             encoded = result.encoded()
@@ -76,10 +79,10 @@ class Gating:
 
     async def _fit_failure(self, plan: Plan, call: Call, failure: Failure) -> Failure:
         spec, source = plan.capability.result, source_of_failure(call)
-        if call.full:
+        if call.request.full:
             call.next_steps = spec.next_steps
             return failure
-        tokens = max(call.max_tokens or spec.max_tokens, MIN_TOKENS)
+        tokens = max(call.request.max_tokens or spec.max_tokens, MIN_TOKENS)
         details = b"" if failure.data is None else encode(failure.data)
         suggestion = shorten(failure.suggestion, max(tokens // 4, 40))
         advice = f"{failure.code} {suggestion} Retry after 9999 s."

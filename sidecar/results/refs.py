@@ -62,7 +62,7 @@ class Refs:
         if len(content) > MAX_RESULT_BYTES:
             return ""
         ref = secrets.token_hex(REF_BYTES)
-        key = scoped(ref, call.context)
+        key = scoped(ref, call.request.context)
         self._own[key] = content
         if self._link.connected and call.remaining > 0:
             with suppress(Failure):

@@ -72,7 +72,6 @@ class _Batch:
         part, attempts = self._call_for(record["offset"]), len(call.attempts)
         record.pop("error", None)
         parts.sending(record)
-        call.sent = True
         try:
             # An action's part is never cut short: its late reply is what settles the call.
             async with asyncio.timeout(None if self._is_action else time_left(call)):
@@ -88,15 +87,14 @@ class _Batch:
         finally:
             call.cost, call.nested_cost, call.replies = part.cost, part.nested_cost, part.replies
         parts.failed(record, failure, was_sent=len(call.attempts) > attempts)
-        call.sent = parts.count("ok", "applied", "unknown") > 0
         return failure
 
     def _call_for(self, offset: int) -> Call:
-        """A copy that shares the call's attempts. Under one key, an upstream would take a second part for a replay."""
+        """A copy that shares the call's attempts and action. Under one key, an upstream would replay the first part."""
         call, name = self._call, self._spec.param
         part = copy.copy(call)
         part.params = call.params | {name: call.params[name][offset : offset + self._spec.size]}
-        part.idempotency_key = call.idempotency_key and digest([call.idempotency_key, offset])
+        part.upstream_key = call.upstream_key and digest([call.upstream_key, offset])
         return part
 
     def _outcome(self) -> Result:

@@ -61,11 +61,11 @@ class Jobs:
             submitted = await inner(call)
             if spec.started_when and not spec.started_when.holds({"result": submitted.data}):
                 return submitted
-            params, since = _poll_params(spec, call, submitted.data), 0 if call.details.get("replayed") else since
+            params, since = _poll_params(spec, call, submitted.data), 0 if call.action.is_replayed else since
             job = Job(secrets.token_hex(8), plan.name, terms_of(plan), params, since)
-            keeping = self._core.work.spawn(self._handles.keep(job, call.context))
+            keeping = self._core.work.spawn(self._handles.keep(job, call.request.context))
             if result := await self._wait(plan, spec, job, call):
-                return replace(result, summary=REPLAYED) if call.details.get("replayed") else result
+                return replace(result, summary=REPLAYED) if call.action.is_replayed else result
             await asyncio.wait([keeping], timeout=call.remaining / 2)
             if keeping.done() and not keeping.result():
                 message = "The job is running, but its handle could not be kept. The data is what submitting it gave."
@@ -82,7 +82,7 @@ class Jobs:
     async def _resume(self, call: Call) -> Result:
         if other := self.other_handles.get(call.params["job"].strip().partition("-")[0]):
             return await other(call)
-        job = await self._handles.load(call.params["job"].strip(), call.context)
+        job = await self._handles.load(call.params["job"].strip(), call.request.context)
         if job is None:
             message = "job: no job has this handle. A handle is kept for up to a day."
             raise Failure(Code.INVALID_PARAMS, message, f"Check the handle. {_DO_NOT_RESUBMIT}")
@@ -91,7 +91,7 @@ class Jobs:
         if plan.capability.job is None or terms_of(plan) != job.terms:
             message = f"What this agent may see of {plan.name} has changed since the job was submitted."
             raise Failure(Code.NOT_ALLOWED, message, f"Tell the operator. {_DO_NOT_RESUBMIT}")
-        call.details["waited_for"] = plan.name
+        call.notes["waited_for"] = plan.name
         call.shown_as = plan if plan.direct else None
         return await self._wait(plan, plan.capability.job, job, call) or _still_running(job, call, "")
 
@@ -111,8 +111,7 @@ class Jobs:
         assert spec.poll is not None
         while can_wait(self._core, call):
             pause = spec.poll.every.seconds
-            poll = call.child(spec.poll.capability, job.params)
-            poll.timeout, poll.fresh = max(time_left(call), 0.001), True
+            poll = call.child(spec.poll.capability, job.params, timeout=max(time_left(call), 0.001), fresh=True)
             try:
                 state = await self._core.runner.nested(poll)
             except Failure as failure:
@@ -129,8 +128,7 @@ class Jobs:
         return None
 
     async def _wait_for_callback(self, plan: Plan, spec: JobSpec, job: Job, call: Call) -> Result | None:
-        listening = call.child(spec.follower.capability, job.params)
-        listening.timeout = time_left(call)
+        listening = call.child(spec.follower.capability, job.params, timeout=time_left(call))
         async with aclosing(callbacks(self._core, listening, job.since)) as states:
             while True:
                 try:

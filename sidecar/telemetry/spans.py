@@ -18,7 +18,11 @@ class Spans:
     def start(self, call: Call) -> None:
         """Makes the new span the parent of the call's requests, and of the calls that it makes."""
         carrier = {"traceparent": call.traceparent}
-        name = f"execute_tool {call.capability}" if call.capability in self._table.plans else "execute_tool"
+        name = (
+            f"execute_tool {call.request.capability}"
+            if call.request.capability in self._table.plans
+            else "execute_tool"
+        )
         span = self._open[call] = self._tracer.start_span(name, _W3C.extract(carrier))
         _W3C.inject(carrier, set_span_in_context(span))
         call.traceparent, call.trace_id = carrier["traceparent"], f"{span.get_span_context().trace_id:032x}"
@@ -29,11 +33,11 @@ class Spans:
         if span.is_recording():
             attributes: dict[str, str | int] = {
                 "gen_ai.operation.name": "execute_tool",
-                "gen_ai.tool.name": call.capability[:256],
+                "gen_ai.tool.name": call.request.capability[:256],
                 "gen_ai.tool.type": "extension",
                 "gen_ai.tool.description": call.plan.capability.description[:256] if call.plan else "",
                 "gen_ai.agent.name": self._table.agent,
-                "gen_ai.conversation.id": call.run_id[:256],
+                "gen_ai.conversation.id": call.request.run_id[:256],
                 "reach.status": answer.status,
                 "reach.attempts": len(call.attempts),
                 "reach.cost_micros": call.cost,

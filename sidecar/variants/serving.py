@@ -39,7 +39,7 @@ def by_variant(plan: Plan, compile_request: Callable[[Plan], Handler], runner: R
         # Admission has refused a call that no variant applies to.
         positions = [position for position, each in enumerate(capability.variants) if applies(each, call.params)]
         for position in positions:
-            call.details["variant"] = position
+            call.notes["variant"] = position
             if position == positions[-1] or not capability.variants[position].fall_through:
                 break
             if result := await found_by(position, call):
@@ -54,7 +54,6 @@ def _other_query(variant: Variant, runner: Runner) -> Handler:
 
     async def handle(call: Call) -> Result:
         child = call.child(variant.capability or "", render(call.scope()) if render else call.params)
-        child.fresh = call.fresh
         return replace(await runner.nested(child), relayed=True)  # a copy, as the other's cache may hold it
 
     return handle

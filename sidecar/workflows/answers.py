@@ -56,6 +56,8 @@ class Answers:
                 call.attempts += made_for.attempts[:MAX_ATTEMPTS_SHOWN]
         if not execution.is_over:
             raise Unfinished(execution.id)
+        if execution.progress.state == "failed":  # and all that it did has been undone
+            call.action.move(Effect.NONE)
         return self._answer(call, execution.id, execution.progress)
 
     async def read(self, entry_id: str) -> pb.JournalEntry:
@@ -63,7 +65,7 @@ class Answers:
 
     async def later(self, call: Call, entry_id: str, entry: pb.JournalEntry) -> Result:
         """For any other call. `entry` has just been read."""
-        call.details["workflow"], head, pause = entry_id, decode_head(entry.head), POLL_INTERVAL
+        call.notes["workflow"], head, pause = entry_id, decode_head(entry.head), POLL_INTERVAL
         while entry.state in ("running", ""):
             if not can_wait(self._core, call):
                 raise Unfinished(entry_id)
@@ -94,7 +96,7 @@ class Answers:
         return result
 
     def _answer(self, call: Call, entry_id: str, progress: Progress) -> Result:
-        call.details["workflow_state"], call.secrets = progress.state, progress.secrets
+        call.notes["workflow_state"], call.workflow_ended, call.secrets = progress.state, True, progress.secrets
         if plan := self._core.table.plans.get(progress.head.capability):  # `call` may be one that only waited
             call.secrets = {*call.secrets, *plan.parameters.secrets.values_in(progress.head.params)}
         self._core.work.spawn(self._tell(call, entry_id))
@@ -103,7 +105,6 @@ class Answers:
         if not progress.head.steps:
             return Result(report_of(progress), summary=summary_of(progress), degraded=bool(progress.left))
         if progress.failed:
-            call.sent = progress.state != "failed"
             raise failure_of(progress)
         degraded = ", ".join(sorted(progress.degraded))
         summary = degraded and f"These steps gave only a degraded result: {degraded}."

@@ -9,7 +9,7 @@ from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.workflows.outcome import summary_of
 from agent_reach.workflows.records import decode_head
 from sidecar.core import Core
-from sidecar.pipeline.call import Call, Result
+from sidecar.pipeline.call import Call, Request, Result
 from sidecar.workflows.execution import Execution, LostError
 from sidecar.workflows.journal import Journal
 
@@ -46,9 +46,9 @@ class Engine:
     def _record_end(self, execution: Execution) -> None:
         """A second audit record, with no cost, because the first could not say how it ended."""
         progress, head = execution.progress, execution.progress.head
-        call = Call(head.capability, {}, head.run_id, head.context, trace_id=head.trace_id, id=head.call_id)
+        call = Call(Request(head.capability, {}, head.run_id, head.context), trace_id=head.trace_id, id=head.call_id)
         call.sequel, call.secrets = True, progress.secrets
-        call.details = {"workflow": execution.id, "workflow_state": progress.state}
+        call.notes["workflow"], call.notes["workflow_state"] = execution.id, progress.state
         answer = Failure(progress.failed[1].code, summary_of(progress)) if progress.failed else Result(None)
         self._core.recorder.record(call, answer)
 

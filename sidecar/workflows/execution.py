@@ -13,7 +13,7 @@ from agent_reach.workflows.outcome import legacy_of, report_of
 from agent_reach.workflows.progress import Progress, Task
 from agent_reach.workflows.records import MAX_EVENT_BYTES, Deed, Ended, Fault, Head, Note, decode_event, encode
 from sidecar.core import Core
-from sidecar.pipeline.call import Call
+from sidecar.pipeline.call import Call, Request
 from sidecar.pipeline.runner import MAX_TIMEOUT
 from sidecar.workflows.journal import Journal, note_for
 from sidecar.workflows.tasks import Performance
@@ -40,8 +40,8 @@ class Execution:
         self._position, self._size = len(events), sum(map(len, events))
         self._in_doubt = set() if caller else set(self.progress.running)
         self._confirmed = time.monotonic()
-        self.parent, self.undoer = self._stand_in(caller), self._stand_in(caller)
-        self.parent.cost, self.parent.lineage = self.progress.cost, _lineage_of(head)
+        self.parent, self.undoer = self._stand_in(caller, _lineage_of(head)), self._stand_in(caller, None)
+        self.parent.cost = self.progress.cost
         if plan := core.table.plans.get(head.capability):
             # Neither the workflow's `max_cost` nor a sender's budget may stand in an undo's way.
             self.parent.plan, self.undoer.plan = plan, replace(plan, max_cost=None)
@@ -106,15 +106,21 @@ class Execution:
         if head.in_run:
             await self._journal.persist(self._journal.stub.Note, note_for(head.run_id, head.context, head.nonce, note))
 
-    def _stand_in(self, caller: Call | None) -> Call:
+    def _stand_in(self, caller: Call | None, lineage: Lineage | None) -> Call:
         """The parent of its calls. It has the parameters, so that the audit can hide their secrets in any step."""
         head = self._head
-        call = Call(head.capability, head.params, head.run_id, head.context, repeat=head.repeat, trace_id=head.trace_id)
-        call.id, call.secrets = head.call_id, self.progress.secrets
-        if caller:
-            call.traceparent, call.user_token = caller.traceparent, caller.user_token
-        else:
-            call.traceparent = call.as_parent  # or a workflow that was taken over would drop out of its trace
+        request = Request(
+            head.capability,
+            head.params,
+            head.run_id,
+            head.context,
+            repeat=head.repeat,
+            user_token=caller.request.user_token if caller else "",
+            lineage=lineage,
+        )
+        call = Call(request, trace_id=head.trace_id, id=head.call_id, secrets=self.progress.secrets)
+        # Without its caller's, a workflow that was taken over would drop out of its trace.
+        call.traceparent = caller.traceparent if caller else call.as_parent
         return call
 
 

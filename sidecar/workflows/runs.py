@@ -28,7 +28,7 @@ class Runs:
 
     async def gather(self, call: Call, head: Head, request: pb.BeginWorkflowRequest) -> bool:
         """Gives the rollback its deeds, and the notes that it takes over. Returns whether older ones are left."""
-        request.run = scoped(call.run_id, call.context)
+        request.run = scoped(call.request.run_id, call.request.context)
         read = await self._core.link.insist(self._journal.stub.ReadNotes, pb.ReadNotesRequest(run=request.run))
         for (name, unknown), count in self._lasting.get(_key(call), Counter()).items():
             head.deeds += [Deed(secrets.token_hex(12), name, unknown=unknown) for _ in range(min(count, MAX_LISTED))]
@@ -45,12 +45,12 @@ class Runs:
             listeners.append(self._count)
 
     def _count(self, call: Call, answer: Result | Failure) -> None:
-        if not (call.claimed and call.sent and call.run_id and call.plan) or call.plan.capability.undo:
+        if not (call.action.was_sent_under_claim and call.request.run_id and call.plan) or call.plan.capability.undo:
             return
-        if "fallback" not in call.details and deeds_of_step(call) is None:
+        if not call.fell_back and deeds_of_step(call) is None:
             unknown = isinstance(answer, Failure) and answer.effect is not Effect.APPLIED
-            self._lasting.setdefault(_key(call), Counter())[call.capability, unknown] += 1
+            self._lasting.setdefault(_key(call), Counter())[call.request.capability, unknown] += 1
 
 
 def _key(call: Call) -> object:
-    return call.run_id, frozenset(call.context.items())
+    return call.request.run_id, frozenset(call.request.context.items())

@@ -10,8 +10,9 @@ import time
 from dataclasses import replace
 
 from agent_reach.actions.keys import Keys, fingerprint
+from agent_reach.actions.states import Move
 from agent_reach.catalog.model import Capability
-from agent_reach.failure import Code, Failure, invalid_params, outcome_unknown, unavailable
+from agent_reach.failure import Code, Effect, Failure, invalid_params, outcome_unknown, unavailable
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.workflows import HANDLE, ROLLBACK
 from agent_reach.workflows.records import MAX_HEAD_BYTES, Head, decode_head, encode
@@ -54,7 +55,7 @@ class Workflows:
 
         async def handle(call: Call) -> Result:
             try:
-                if earlier := await self._earlier(call, self._request(plan, call)):
+                if isinstance(earlier := await self._enter(call, self._request(plan, call)), Result):
                     return earlier
                 await Survey(self._core.table, plan, call).check_budgets(self._core.ledger)
                 return await inner(call)
@@ -67,7 +68,7 @@ class Workflows:
         async def run(call: Call) -> Result:
             head = self._head(plan, call)
             head.params, head.steps, head.output = call.params, plan.capability.steps, plan.capability.output
-            head.in_run = bool(call.run_id) and plan.capability.is_action and deeds_of_step(call) is None
+            head.in_run = bool(call.request.run_id) and plan.capability.is_action and deeds_of_step(call) is None
             return await self._begin(call, head, self._request(plan, call))
 
         return Permits(self._core.ledger).stage(plan, run) if plan.capability.steps else None
@@ -76,7 +77,7 @@ class Workflows:
         entry_id = call.params["job"].strip()
         entry = await self._answers.read(entry_id)
         head = decode_head(entry.head) if entry.state else None
-        if head is None or (head.run_id, head.context) != (call.run_id, call.context):
+        if head is None or (head.run_id, head.context) != (call.request.run_id, call.request.context):
             message = "job: no workflow of this run has this handle. One that is over is kept for a day."
             raise Failure(Code.INVALID_PARAMS, message, "Check the handle. Do not call the workflow again.")
         try:
@@ -86,7 +87,7 @@ class Workflows:
 
     async def _roll_back(self, call: Call) -> Result:
         assert call.plan is not None
-        if not call.run_id:
+        if not call.request.run_id:
             raise invalid_params("A rollback undoes a run, and this call names none. The agent's code must set run_id.")
         head, request = self._head(call.plan, call), self._request(call.plan, call)
         more = await self._runs.gather(call, head, request)
@@ -99,12 +100,12 @@ class Workflows:
         is_action = plan.capability.is_action
         keys = Keys(plan.name, plan.capability.idempotency_key)
         return pb.BeginWorkflowRequest(
-            key=keys.of(call.params, call.context, call.idempotency_key if is_action else "").digest,
+            key=keys.of(call.params, call.request.context, call.request.idempotency_key if is_action else "").digest,
             fingerprint=_fingerprint(call),
-            repeat=call.repeat or not is_action,
+            repeat=call.request.repeat or not is_action,
             holder=self._journal.holder,
             capability=plan.name,
-            run_id=call.run_id,
+            run_id=call.request.run_id,
             trace_id=call.trace_id,
         )
 
@@ -115,28 +116,28 @@ class Workflows:
             time=time.time(),
             fingerprint=_fingerprint(call),
             terms=terms_of_workflow(self._core.table, plan.name),
-            run_id=call.run_id,
-            context=dict(call.context),
+            run_id=call.request.run_id,
+            context=dict(call.request.context),
             trace_id=call.trace_id,
             call_id=call.id,
-            lineage=call.lineage.SerializeToString() if call.lineage else b"",
-            repeat=call.repeat,
+            lineage=call.request.lineage.SerializeToString() if call.request.lineage else b"",
+            repeat=call.request.repeat,
         )
 
     async def _begin(self, call: Call, head: Head, request: pb.BeginWorkflowRequest) -> Result:
         request.nonce, request.head = head.nonce, encode(head)
         if head.steps and len(request.head) > MAX_HEAD_BYTES:
             raise Failure(Code.TOO_LARGE, f"A workflow and its parameters are at most {MAX_HEAD_BYTES:,} bytes.")
-        if earlier := await self._earlier(call, request):
-            return earlier
-        entry_id = call.details["workflow"]
+        if isinstance(entered := await self._enter(call, request), Result):
+            return entered
+        entry_id = call.notes["workflow"] = entered
         call.attempts.append(AttemptNote(head.capability, "begun", time.monotonic() - call.started, call.started))
         execution = Execution(self._core, self._journal, entry_id, decode_head(request.head), (), call)
         self._engine.start(execution)
         return await self._answers.first(call, execution)
 
-    async def _earlier(self, call: Call, request: pb.BeginWorkflowRequest) -> Result | None:
-        """The answer of the entry that is in the way. None if there is none, and then one with a head has begun."""
+    async def _enter(self, call: Call, request: pb.BeginWorkflowRequest) -> Result | str:
+        """The answer of the entry that is in the way. With none, a request with a head has begun, under this id."""
         give_up = time.monotonic() + min(TELL_PATIENCE, time_left(call) / 2)
         while (begun := await self._ask(call, request)).kind in (_Kind.KIND_KEY_HELD, _Kind.KIND_TWIN_HELD):
             entry, same_key = await self._answers.read(begun.id), begun.kind == _Kind.KIND_KEY_HELD
@@ -148,7 +149,7 @@ class Workflows:
                 return await self._replay(call, begun.id, entry, untold=bool(request.same_as))
             if entry.state == "running":
                 raise in_progress(same_key=False)
-            if entry.state == "flagged" and call.capability != ROLLBACK:
+            if entry.state == "flagged" and call.request.capability != ROLLBACK:
                 raise outcome_unknown(
                     "An identical call was left half done, and waits for a person. This one was not run."
                 )
@@ -156,26 +157,27 @@ class Workflows:
                 request.same_as = begun.id  # or sending this key again would run as a deliberate repeat
             else:
                 await asyncio.sleep(POLL_INTERVAL)
-        return None
+        return begun.id
 
     async def _ask(self, call: Call, request: pb.BeginWorkflowRequest) -> pb.WorkflowBegun:
-        call.sent = bool(request.head)
+        has_effect = bool(request.head) and call.plan is not None and call.plan.capability.is_action
+        if has_effect:
+            call.send_action()
         try:
             begun = await self._core.link.insist(self._journal.stub.Begin, request)
         except Failure:
-            if call.sent:  # if it was journaled, a sidecar will take it up
+            if request.head:  # if it was journaled, a sidecar will take it up
                 raise outcome_unknown("The control plane did not confirm that it has begun.") from None
             raise
-        call.sent = begun.kind == _Kind.KIND_BEGUN
-        if call.sent:
-            call.details["workflow"] = begun.id
-        elif begun.kind == _Kind.KIND_FULL:
+        if has_effect and begun.kind != _Kind.KIND_BEGUN:
+            call.action.move(Effect.NONE)
+        if begun.kind == _Kind.KIND_FULL:
             message = "This agent has too many workflows running."
             raise Failure(Code.OVERLOADED, message, "Nothing was sent. Try again later.", retryable=True, retry_after=1)
         return begun
 
     async def _replay(self, call: Call, entry_id: str, entry: pb.JournalEntry, *, untold: bool) -> Result:
-        call.sent = call.details["replayed"] = True
+        call.action.move(Move.REPLAY)
         try:
             result = await self._answers.later(call, entry_id, entry)
         except Failure as failure:
@@ -187,5 +189,7 @@ class Workflows:
 
 def _fingerprint(call: Call) -> str:
     return fingerprint(
-        call.capability, {"run": call.run_id} if call.capability == ROLLBACK else call.params, call.context
+        call.request.capability,
+        {"run": call.request.run_id} if call.request.capability == ROLLBACK else call.params,
+        call.request.context,
     )

@@ -36,7 +36,9 @@ class Survey:
             for limit in payer.limits
             if limit.kind == "total" and not (limit.by_run and payer.agent.run_budget_approval)
         ]
-        needs = [Need(limit, key, cost) for limit in budgets if (key := limit.key(call.run_id, call.context))]
+        needs = [
+            Need(limit, key, cost) for limit in budgets if (key := limit.key(call.request.run_id, call.request.context))
+        ]
         for lease in await ledger.acquire(needs, call.child(payer.name, {})):
             lease.used -= cost
 
@@ -78,8 +80,8 @@ def _times(step: Step, plan: Plan, call: Call | None) -> int:
     """Also judges the step's parameters, if it is sure to run with them."""
     if call is None or "steps" in f"{step.when} {step.for_each}":
         return step.max_items if step.for_each else 1
-    items = items_of(step, {"params": call.params, "context": dict(call.context)}) or []
+    items = items_of(step, {"params": call.params, "context": dict(call.request.context)}) or []
     if not any(placeholder.root == "steps" for placeholder in placeholders_in(step.params)):
         for item in items:
-            admitted_params(plan, params_of(step, call.scope(), {}, item), call.context)
+            admitted_params(plan, params_of(step, call.scope(), {}, item), call.request.context)
     return len(items)

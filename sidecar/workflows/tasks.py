@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 
 from agent_reach.actions.approvals import WAIT_FOR_APPROVAL
-from agent_reach.exact_json import JsonObject, digest
+from agent_reach.exact_json import digest
 from agent_reach.failure import Code, Effect, Failure, outcome_unknown
 from agent_reach.workflows.progress import Task, fault_of
 from agent_reach.workflows.records import Deed, Ended
@@ -38,7 +38,7 @@ class Performance:
         self._in_doubt = in_doubt and self._is_action
         self._job = ""
         self._deeds: list[Deed] = []
-        self._details: JsonObject = {}
+        self._replayed = self._workflow_ended = False  # of the last call
         self._cost = 0
         self._secrets: Collection[str] = ()
         self._give_up = time.monotonic() + PATIENCE
@@ -54,36 +54,37 @@ class Performance:
                     return self._ended(failure)
 
     async def _call(self) -> Result:
-        task, self._details = self._task, {}
+        task, self._replayed, self._workflow_ended = self._task, False, False
         if self._in_doubt and time.time() - task.since > CLAIMS_LAST:
             raise outcome_unknown("Its sidecar stopped too long ago to tell.")
         if self._job:
-            call = self._child(WAIT, {"job": self._job}, WAIT_AT_A_TIME)
+            call = self._parent.child(WAIT, {"job": self._job}, timeout=WAIT_AT_A_TIME)
         else:
             if not (task.undoes or self._in_doubt):
                 self._check_workflow_stands()
-            call = self._child(task.capability, task.params, 0)
-            call.idempotency_key = digest(task.name) if self._is_action else ""
-            call.repeat, call.fresh = self._parent.repeat, task.again and not self._is_action
-            call.details["undo" if task.undoes else "step"] = task.undoes.capability if task.undoes else task.step
-        call.deeds, self._details = self._deeds, call.details
+            call = self._parent.child(
+                task.capability,
+                task.params,
+                timeout=0,
+                idempotency_key=digest(task.name) if self._is_action else "",
+                repeat=self._parent.request.repeat,
+                fresh=task.again and not self._is_action,
+            )
+            call.notes["undo" if task.undoes else "step"] = task.undoes.capability if task.undoes else task.step
+        call.deeds = self._deeds
         call.secrets = task.undoes.secrets if task.undoes else ()
         try:
             return await self._core.runner.nested(call)
         finally:
             self._cost, self._secrets = self._cost + call.cost, call.secrets
-            if call.claimed or "approval" in call.details:
+            self._replayed, self._workflow_ended = call.action.is_replayed, call.workflow_ended
+            if call.action.claimed or call.asked_approval:
                 self._in_doubt = False
 
     def _check_workflow_stands(self) -> None:
-        plan = self._core.table.look_up(self._parent.capability, direct=False)
+        plan = self._core.table.look_up(self._parent.request.capability, direct=False)
         if plan.standing.pause:
             raise plan.standing.pause.refusal()
-
-    def _child(self, capability: str, params: JsonObject, timeout: float) -> Call:
-        call = self._parent.child(capability, params)
-        call.timeout = timeout
-        return call
 
     async def _waited(self, failure: Failure) -> bool:
         """Whether it is worth calling again, once it is."""
@@ -103,7 +104,7 @@ class Performance:
 
     def _is_pending(self, failure: Failure) -> bool:
         """An earlier call with this key is running, a job is, or the control plane is away."""
-        if not failure.retryable or "workflow_state" in self._details:
+        if not failure.retryable or self._workflow_ended:
             return False
         return failure.code == Code.IN_PROGRESS or bool(self._job) or not self._core.link.connected
 
@@ -113,7 +114,7 @@ class Performance:
         while state == "pending":
             await self._ready()
             try:
-                waiting = self._child(WAIT_FOR_APPROVAL, {"id": approval}, WAIT_AT_A_TIME)
+                waiting = self._parent.child(WAIT_FOR_APPROVAL, {"id": approval}, timeout=WAIT_AT_A_TIME)
                 state = (await self._core.runner.nested(waiting)).data["state"]
             except Failure:
                 await asyncio.sleep(1)
@@ -131,9 +132,9 @@ class Performance:
         return ended
 
     def _deeds_left(self, answer: Result | Failure) -> list[Deed]:
-        if self._details.get("replayed") and not self._in_doubt:
+        if self._replayed and not self._in_doubt:
             return []  # another call carried it out, so it is not this workflow's to undo
-        if self._deeds or not self._is_action or "workflow_state" in self._details:
+        if self._deeds or not self._is_action or self._workflow_ended:
             return self._deeds
         effect = answer.effect if isinstance(answer, Failure) else Effect.APPLIED
         if isinstance(answer, Failure) and answer.code == Code.IN_PROGRESS and effect is Effect.UNKNOWN:

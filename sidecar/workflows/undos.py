@@ -33,7 +33,7 @@ class Undos:
         async def handle(call: Call) -> Result:
             if (deeds := deeds_of_step(call)) is not None:
                 return await _watched(plan, undo, call, inner, deeds)
-            return await (self._noted(plan, undo, call, inner) if call.run_id else inner(call))
+            return await (self._noted(plan, undo, call, inner) if call.request.run_id else inner(call))
 
         return handle
 
@@ -41,13 +41,15 @@ class Undos:
         journal, unknown = self._journal, Deed(secrets.token_hex(12), plan.name, unknown=True)
         deeds: list[Deed] = []
         try:
-            pending = note_for(call.run_id, call.context, unknown.id, Note([unknown], pending=True))
+            pending = note_for(call.request.run_id, call.request.context, unknown.id, Note([unknown], pending=True))
             await journal.link.insist(journal.stub.Note, pending)
             return await _watched(plan, undo, call, inner, deeds)
         finally:
             # An outcome that was only replayed has its own note, and so has a fallback with an undo.
-            is_own = call.claimed and call.sent and "fallback" not in call.details
-            note = note_for(call.run_id, call.context, unknown.id, Note((deeds or [unknown]) if is_own else []))
+            is_own = call.action.was_sent_under_claim and not call.fell_back
+            note = note_for(
+                call.request.run_id, call.request.context, unknown.id, Note((deeds or [unknown]) if is_own else [])
+            )
             send = journal.persist if is_own else journal.offer
             writing = self._core.work.spawn(send(journal.stub.Note, note))
             if journal.link.connected:

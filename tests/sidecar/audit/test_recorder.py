@@ -9,7 +9,7 @@ from agent_reach.failure import unavailable
 from agent_reach.hosting.background import Background
 from agent_reach.tokens import MasterKey, Role
 from sidecar.audit import recorder
-from sidecar.pipeline.call import Call, Result
+from sidecar.pipeline.call import Call, Request, Result
 from sidecar.settings import Settings
 from tests.support.connectors import until
 
@@ -38,7 +38,7 @@ async def rig(tmp_path):
 
         def record(count):
             for _ in range(count):
-                subject.record(Call("read", {"text": "x" * 500}), Result(None))
+                subject.record(Call(Request("read", {"text": "x" * 500})), Result(None))
 
         yield SimpleNamespace(link=link, notices=notices, record=record, state=settings.state_dir)
         await background.close()
