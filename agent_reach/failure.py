@@ -71,6 +71,7 @@ class Failure(Exception):
     retryable: bool = False  # whether the *caller* may send the same call again
     retry_after: float = 0.0  # seconds
     effect: Effect = Effect.NONE
+    effect_is_declared: bool = False  # by the catalog, which is believed
     cause: Cause = Cause.PERMANENT
     reply: "Reply | None" = None  # what the upstream answered; for conditions, never shown whole
     data: Json = None  # details for the caller, returned as the outcome's data

@@ -56,15 +56,18 @@ class Fallback(Spec):
 
 
 class ErrorRule(Spec):
-    """What a failed reply means. It cannot change what the reply proves about an action's effect."""
+    """What a failed reply means."""
 
     when: Condition
     treat_as: Literal["transient", "recoverable", "permanent"] | None = None
     code: str | None = None
     meaning: str | None = None
     suggestion: str | None = None
+    effect: Literal["none", "unknown", "applied"] | None = None  # unset leaves it to what the reply proves
 
     def __post_init__(self) -> None:
+        if self.effect == "applied" and self.treat_as in ("transient", "recoverable"):
+            raise ValueError("An action that took effect is never tried again. Remove 'treat_as'.")
         if self.code is not None and not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", self.code):
             raise ValueError("A code is up to 64 letters, digits, '_', '.' and '-', such as TICKET_NOT_FOUND.")
         if self.code in Code.__members__:

@@ -9,7 +9,10 @@ from typing import Any
 from agent_reach.catalog.model import Capability, ConnectorSpec
 from agent_reach.catalog.problems import CatalogError, problems_of
 from agent_reach.catalog.spec import parse
-from agent_reach.connectors.base import Connector, Send
+from agent_reach.connectors.base import Attempt, Connector, Send
+from agent_reach.failure import Failure
+from agent_reach.replies.judge import Judge
+from agent_reach.replies.reply import Reply
 
 ENTRY_POINT_GROUP = "agent_reach.connectors"
 
@@ -46,6 +49,21 @@ def create_connector(name: str, spec: ConnectorSpec) -> Connector[Any, Any]:
 def prepare_request(connector: Connector[Any, Any], capability: Capability) -> Send:
     """Compiles a capability's request. Raises `CatalogError`, with places counted from the capability."""
     try:
-        return connector.prepare(capability, parse(connector.Request, capability.request))
+        send = connector.prepare(capability, parse(connector.Request, capability.request))
     except ValueError as error:
         raise CatalogError(*problems_of(error, "request")) from None
+    return _under_rules(send, Judge(connector.name, capability.response)) if capability.response.errors else send
+
+
+def _under_rules(send: Send, judge: Judge) -> Send:
+    """A connector raises for an error that is one in its protocol, and `response.errors` applies to those too."""
+
+    async def send_under_rules(attempt: Attempt) -> Reply:
+        try:
+            return await send(attempt)
+        except Failure as failure:
+            if failure.reply:
+                judge.by_the_rules(failure, failure.reply)
+            raise
+
+    return send_under_rules

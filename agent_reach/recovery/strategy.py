@@ -37,6 +37,7 @@ class Strategy:
 def provably_refused(failure: Failure) -> bool:
     """Whether an action that is not idempotent may be sent again.
 
-    Of all transient replies only a 429 is proof. A catalog's rule can make others transient, but proves nothing.
+    Of all transient replies only a rate limit is proof, or one whose rule in the catalog says `effect: none`.
     """
-    return failure.effect is Effect.NONE and (failure.reply is None or failure.reply.status == 429)
+    is_proof = failure.reply is None or failure.reply.status == 429 or failure.effect_is_declared
+    return failure.effect is Effect.NONE and is_proof

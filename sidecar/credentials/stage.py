@@ -115,10 +115,10 @@ class Credentials:
 
 
 def _may_send_again(plan: Plan, failure: Failure) -> bool:
-    """A capability can class any reply as an expired credential, but only a 401 proves that an action did nothing."""
+    """A capability can class any reply as an expired credential. That alone proves nothing of an action's effect."""
     if not plan.capability.is_action:
         return True
-    refused = failure.reply is None or failure.reply.status == 401
+    refused = failure.reply is None or failure.reply.status == 401 or failure.effect_is_declared
     return failure.effect is Effect.NONE and (refused or plan.capability.idempotent)
 
 

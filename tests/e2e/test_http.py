@@ -42,6 +42,9 @@ def catalog(upstream):
         "write": by_hand("action"),
         "page": by_hand(request={"reply": "text"}),
         "coded": by_hand("action", response={"success_when": {"body.code": 0}, "extract": "body.data"}),
+        "partial": by_hand("action", response={"success_when": {"body.errors": None}}),
+        "slack": by_hand("action", response={"success_when": {"body.ok": True}}),
+        "retried": by_hand("action", retry={"backoff": "1ms"}),
         "headed": by_hand(response={"success_when": {'headers."x-error"': None}}),
     }
     return catalog | {"agents": {"support": {"allow": [{"capability": "*", "actions": True}]}}}
@@ -161,6 +164,28 @@ def test_an_error_code_under_200_is_a_failure(answered):
     assert "Out of stock" in error.message
 
 
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("partial", {"data": {"order": {"id": 7}}, "errors": [{"message": "The mail was not sent"}]}),
+        ("slack", {"ok": False, "error": "internal_error"}),
+    ],
+)
+def test_an_action_that_failed_under_200_but_may_have_happened_is_not_sent_again(client, upstream, name, body):
+    upstream.on("/reply", body)
+    upstream.seen.clear()
+    for _ in range(2):
+        outcome = client.call(name, idempotency_key=name)
+        assert outcome.error.code == "OUTCOME_UNKNOWN" and "Nothing was changed" not in outcome.text
+    assert len(upstream.seen) == 1
+
+
+def test_an_action_is_tried_again_after_a_rate_limit_under_403(client, upstream):
+    replies = [web.json_response({}, status=403, headers={"retry-after": "0"}), {"id": 7}]
+    upstream.on("/reply", lambda _: replies.pop(0))
+    assert client.call("retried").data == {"id": 7}
+
+
 def test_202_says_that_the_work_is_unfinished(answered):
     outcome = answered("write", "{}", status=202)
     assert outcome.ok
@@ -223,3 +248,19 @@ def test_a_reply_past_a_limit_is_refused_under_a_memory_cap(answered, capped_pid
     assert cause in answered("read", body(), content_type, **headers).error.message
     assert answered("read", "1").data == 1
     assert memory(capped_pid, "VmHWM") < MEMORY_CAP
+
+
+def test_the_effect_that_a_rule_states_decides_whether_an_action_is_sent_again(stack, catalog, client, upstream):
+    effects = {"none": 503, "unknown": 409, "applied": 422}
+    errors = [{"when": {"status": status}, "effect": effect} for effect, status in effects.items()]
+    ruled = {effect: by_hand("action", response={"errors": errors}, retry={"backoff": "1ms"}) for effect in effects}
+    stack.apply(catalog | {"capabilities": catalog["capabilities"] | ruled})
+    for effect, requests, words in [
+        ("none", 6, "Nothing was"),
+        ("unknown", 1, "may or"),
+        ("applied", 1, "took effect"),
+    ]:
+        upstream.on("/reply", lambda _, effect=effect: web.json_response({}, status=effects[effect]))
+        upstream.seen.clear()
+        texts = [client.call(effect, idempotency_key=effect).text for _ in range(2)]
+        assert words in texts[0] and len(upstream.seen) == requests

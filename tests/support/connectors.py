@@ -8,6 +8,8 @@ import pytest
 
 from agent_reach.catalog.entries import parse_connector
 from agent_reach.catalog.model import Capability
+from agent_reach.catalog.responses import ResponseSpec
+from agent_reach.catalog.spec import parse
 from agent_reach.connectors.base import Attempt
 from agent_reach.connectors.registry import create_connector, prepare_request
 from agent_reach.failure import Failure
@@ -31,13 +33,16 @@ class Driven:
     async def __aexit__(self, *exception):
         await self.connector.close()
 
-    def prepare(self, request, parameters=(), kind="query"):
+    def prepare(self, request, parameters=(), kind="query", response=None):
         schema = {"type": "object", "properties": {name: {} for name in parameters}}
-        capability = Capability(kind, "A capability under test.", input=schema, request=request)
+        response = parse(ResponseSpec, response or {})
+        capability = Capability(kind, "A capability under test.", input=schema, request=request, response=response)
         return prepare_request(self.connector, capability), capability
 
-    async def call(self, request, params=None, *, kind="query", absent=(), context=None, timeout=60, key=""):
-        send, capability = self.prepare(request, [*(params or {}), *absent], kind)
+    async def call(
+        self, request, params=None, *, kind="query", absent=(), context=None, timeout=60, key="", response=None
+    ):
+        send, capability = self.prepare(request, [*(params or {}), *absent], kind, response)
         reply = await send(Attempt(scope_of(params or {}, context or {}), timeout, self.credential, key))
         return Judge("upstream", capability.response).result_of(reply)
 

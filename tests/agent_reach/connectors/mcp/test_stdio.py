@@ -51,6 +51,14 @@ async def test_an_error_with_only_structured_content_is_a_failure_that_carries_i
         assert (await server.failure({"tool": "result"}, result)).data == details
 
 
+async def test_a_rule_reads_a_tools_error_and_states_its_effect():
+    rules = {"errors": [{"when": {"body": "Sold out"}, "effect": "none", "code": "SOLD_OUT"}]}
+    async with faulty() as server:
+        result = {"value": {"isError": True, "content": [text("Sold out")]}}
+        failure = await server.failure({"tool": "result"}, result, response=rules)
+    assert (failure.code, failure.effect) == ("SOLD_OUT", Effect.NONE)
+
+
 async def test_a_result_loses_its_wrapping_and_nothing_else():
     image = {"type": "image", "data": "AA==", "mimeType": "image/png"}
     cases = [
