@@ -1,5 +1,6 @@
 """Reads secrets from where the catalog says that they are. They are held in memory only."""
 
+import logging
 import os
 import time
 from functools import partial
@@ -17,6 +18,8 @@ from control_plane.vault.web import TIMEOUT, Web
 
 VAULT_INTERVAL = 30.0
 SHORTEST_VAULT_INTERVAL = 1.0  # after a failure, or when the upstream has turned the secret away
+
+log = logging.getLogger(__name__)
 
 
 class _Reading(NamedTuple):
@@ -62,7 +65,10 @@ class Sources:
             self._readings[place] = _Reading(await self._fetch(place), None, time.monotonic())
         except SecretError as error:
             # An outage keeps the last secret in use. Deleting it, or the right to read it, withdraws it.
-            kept = self._readings.get(place, _UNREAD).secret if error.delivery.transient else ""
+            last = self._readings.get(place, _UNREAD)
+            kept = last.secret if error.delivery.transient else ""
+            if kept and not last.error:
+                log.warning("The last reading of %s stays in use, since %s", place, error)
             self._readings[place] = _Reading(kept, error, time.monotonic())
 
     async def _fetch(self, place: VaultSecret) -> str:
@@ -70,12 +76,19 @@ class Sources:
         if not (address and token_file):
             raise SecretError("the control plane was started without --vault-url and --vault-token-file")
         path = ("/data/" if place.kv_version == 2 else "/").join((place.mount.strip("/"), place.path.strip("/")))
-        headers = {"x-vault-token": _read_file(token_file)}
+        try:
+            headers = {"x-vault-token": _read_file(token_file)}
+        except SecretError as error:  # as while Vault Agent rewrites the file
+            raise SecretError(str(error), transient=True) from None
         status, body = await self._web.request(
             "Vault", "GET", f"{address.rstrip('/')}/v1/{quote(path)}", headers=headers
         )
-        if status != 200:
-            raise SecretError(f"Vault answered {status} for {path}")
+        # Only Vault's own word on the secret withdraws it. A node that lags (412), a standby that redirects and a
+        # proxy's own page say nothing about the secret.
+        is_verdict = status in (200, 403, 404) and not body.keys().isdisjoint({"data", "errors"})
+        if status != 200 or not is_verdict:
+            content = "" if body else ", with no JSON,"
+            raise SecretError(f"Vault answered {status}{content} for {path}", transient=not is_verdict)
         secret = body
         for key in ("data",) * place.kv_version + (place.key,):
             secret = secret.get(key, {}) if isinstance(secret, dict) else {}
