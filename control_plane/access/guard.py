@@ -34,7 +34,8 @@ class Guard:
             raise ValueError("The token has expired. Make a new one with `reach token`.")
         revoked = self.revocations.values
         if f"token:{identity.token_id}" in revoked or identity.issued <= revoked.get(identity.holder, 0):
-            raise ValueError("The token has been revoked.")
+            advice = " Replace the pod, since its later tokens are refused too." if identity.account else ""
+            raise ValueError(f"The token has been revoked.{advice}")
         if self.accounts and identity.account:
             self.accounts.check(identity)
 

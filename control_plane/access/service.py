@@ -12,7 +12,8 @@ async def install(core: Core) -> None:
     core.services.add(pb, "Tokens", TokenService(core.guard))
     core.guard.revocations.listeners.append(core.fleet.beat)  # a stream's token is checked at each push
     if core.settings.kubernetes_audience:
-        accounts = core.guard.accounts = ServiceAccounts(core.settings, core.registry, core.fleet.beat)
+        accounts = ServiceAccounts(core.settings, core.registry, core.redis, core.guard.revocations, core.fleet.beat)
+        core.guard.accounts = accounts
         core.cleanup.push_async_callback(accounts.http.aclose)
         core.background.repeat(accounts.review_again)
 
@@ -26,7 +27,8 @@ class TokenService:
         if request.agent or request.admin:
             role, name = (Role.AGENT, request.agent) if request.agent else (Role.ADMIN, request.admin)
             await self._guard.revoke_all(role, name)
-            return pb.Revoked(summary=f"Revoked every token issued so far to the {role} {name}.")
+            pods = " Its pods stay refused until they are replaced." if request.agent and self._guard.accounts else ""
+            return pb.Revoked(summary=f"Revoked every token issued so far to the {role} {name}.{pods}")
         try:
             holder = await self._guard.revoke_token(request.token.strip())
         except ValueError as error:

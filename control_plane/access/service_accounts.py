@@ -2,6 +2,9 @@
 
 The API server judges each token, since only it knows that a pod or account was deleted, and is asked again for as long
 as the token lives. While it is away, earlier verdicts stand until the tokens expire.
+
+The kubelet keeps giving a pod new tokens, so each counts as issued when the pod's first was. Revoking an agent's tokens
+therefore shuts out its pods for good, and only a new pod gets in.
 """
 
 import asyncio
@@ -9,20 +12,27 @@ import logging
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import httpx
 import jwt
 from cachetools import TTLCache
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
 
 from agent_reach.exact_json import digest
 from agent_reach.tokens import Identity, Role
 from control_plane.registry.registry import Registry
 from control_plane.settings import Settings
+from control_plane.state.mirror import Mirror
+from control_plane.state.redis import load_script
 
 _ACCOUNT_PREFIX = "system:serviceaccount:"
 REVIEWS_AT_ONCE = 16  # so that a storm of connections reuses a few of ours, and waits here with no time-out
 REFUSAL_SECONDS = 5  # a refused sidecar tries again several times a second
+POD_MEMORY = 7 * 86400  # past the expiry of its last token
+_POD_KEYS = ["reach:{access}:pods", "reach:{access}:pods-by-expiry"]
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +45,7 @@ class CannotJudgeError(Exception):
 class _Reviewed:
     token: str
     account: str  # namespace/name
+    pod: str  # its uid, or nothing if the token is bound to none
     issued: float
     expires: float
 
@@ -42,7 +53,15 @@ class _Reviewed:
 class ServiceAccounts:
     """Its checks raise `ValueError` with the reason."""
 
-    def __init__(self, settings: Settings, registry: Registry, on_refusal: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        registry: Registry,
+        redis: Redis,
+        revocations: Mirror[float],
+        on_refusal: Callable[[], None],
+    ) -> None:
+        self._note_pod, self._revocations = load_script(redis, __file__, "pods.lua"), revocations
         self._settings, self._registry, self._on_refusal = settings, registry, on_refusal
         trust = ssl.create_default_context(cafile=settings.kubernetes_credentials / "ca.crt")
         self.http = httpx.AsyncClient(base_url=settings.kubernetes_api, verify=trust, trust_env=False)
@@ -78,16 +97,27 @@ class ServiceAccounts:
                 del self._good[token_id]
                 if good.expires > time.time():
                     self._on_refusal()
+            else:
+                with suppress(RedisError):  # in case Redis has lost the pod
+                    await self._backdate(good)
 
     async def _admit(self, token_id: str, token: str) -> None:
         if reason := self._refused.get(token_id):
             raise ValueError(reason)
         if token_id not in self._good:  # another request with this token may have had its turn meanwhile
             try:
-                self._good[token_id] = await self._review(token)
+                reviewed = await self._review(token)
             except ValueError as error:
                 self._refused[token_id] = str(error)
                 raise
+            await self._backdate(reviewed)
+            self._good[token_id] = reviewed
+
+    async def _backdate(self, reviewed: _Reviewed) -> None:
+        if reviewed.pod:
+            revoked = [when for whose, when in self._revocations.values.items() if whose.startswith(f"{Role.AGENT}:")]
+            arguments = [reviewed.pod, reviewed.issued, reviewed.expires + POD_MEMORY, max(revoked, default=0)]
+            reviewed.issued = await self._note_pod(_POD_KEYS, arguments)
 
     def _agent_of(self, reviewed: _Reviewed) -> str:
         if agent := self._registry.current.agents_by_account.get(reviewed.account):
@@ -104,7 +134,7 @@ class ServiceAccounts:
                 headers={"Authorization": f"Bearer {own_token}"},
             )
             status = reply.raise_for_status().json()["status"]
-        except (OSError, httpx.HTTPError) as error:
+        except (OSError, httpx.HTTPError, ValueError, KeyError) as error:
             raise CannotJudgeError(f"Kubernetes did not review the token: {error!r}") from None
         user = status.get("user", {}).get("username", "")
         # An authenticator that knows nothing of audiences accepts the token and lists none.
@@ -113,4 +143,6 @@ class ServiceAccounts:
         claims = jwt.decode(token, options={"verify_signature": False})
         if not (user.startswith(_ACCOUNT_PREFIX) and {"iat", "exp"} <= claims.keys()):
             raise ValueError("The token is not a service account's projected token.")
-        return _Reviewed(token, user.removeprefix(_ACCOUNT_PREFIX).replace(":", "/"), claims["iat"], claims["exp"])
+        account = user.removeprefix(_ACCOUNT_PREFIX).replace(":", "/")
+        pod = claims.get("kubernetes.io", {}).get("pod", {}).get("uid", "")
+        return _Reviewed(token, account, pod, claims["iat"], claims["exp"])

@@ -5,17 +5,22 @@ import base64
 import re
 import socket
 import ssl
+import time
 from types import SimpleNamespace
 from urllib.parse import quote
 
+import grpc
 import httpx
 import mcp
 import pytest
 import yaml
+from redis.asyncio import Redis
 
 from agent_reach import Client
+from agent_reach.channels import bearer
 from agent_reach.kubernetes.manifests import inject
 from agent_reach.kubernetes.sidecar import Sidecar
+from agent_reach.v1.fleet_pb2_grpc import FleetStub
 from control_plane.access.service_accounts import ServiceAccounts
 from control_plane.settings import Settings
 from tests.support.certificates import Authority
@@ -155,7 +160,7 @@ def test_a_refused_token_is_not_sent_to_the_api_server_at_each_try(cluster, inst
         return sum(map(int, re.findall(r'\napiserver_request_total.*"tokenreviews".* (\d+)', metrics)))
 
     async def tries():
-        accounts = ServiceAccounts(settings, None, None)
+        accounts = ServiceAccounts(settings, None, Redis(), None, None)  # a refusal never connects to Redis
         async with accounts.http:
             for _ in range(200):
                 with pytest.raises(ValueError, match="does not accept"):
@@ -261,6 +266,34 @@ def test_an_injected_pod_is_restricted_and_the_server_would_warn_of_one_that_is_
     assert warnings(yaml.safe_load(inject(yaml.safe_dump(plain).encode(), Sidecar(mcp=True, metrics=True)))) == ""
     del pod["containers"][0]["securityContext"]
     assert "PodSecurity" in warnings(plain)
+
+
+def test_a_revoked_agents_pod_stays_out_with_a_new_token_and_a_new_pod_gets_in(cluster, installed):
+    def watch(pod):
+        """Why a sidecar with a token that the kubelet has just renewed is refused, if it is."""
+        token = cluster.token(AGENTS, "revoked", "agent-reach", pod.name)
+        ca = cluster.get(AGENTS, "configmaps/agent-reach")["data"]["ca.crt"].encode()
+        with grpc.secure_channel(
+            f"127.0.0.1:{installed.services['7410']}", grpc.ssl_channel_credentials(ca)
+        ) as channel:
+            try:
+                next(FleetStub(channel).Watch(iter(()), metadata=bearer(token)))
+            except grpc.RpcError as error:
+                return error.details()
+
+    cluster.create(AGENTS, "serviceaccounts", "revoked")
+    part = installed.control_plane.path("control-plane", "/tmp/revoked.yaml")
+    part.write_text("agents: {revoked: {service_accounts: [helpdesk/revoked]}}")
+    operate(installed.control_plane, "apply", "/tmp/revoked.yaml", "--part", "revoked")
+    pod = agent_pod(cluster, installed, serviceAccountName="revoked")
+    assert watch(pod) is None
+
+    operate(installed.control_plane, "revoke-token", "--agent", "revoked")
+    next_second = int(time.time()) + 1  # a token's time of issue is in whole seconds
+    eventually(lambda: time.time() > next_second)
+
+    assert "revoked" in (watch(pod) or "")
+    assert watch(agent_pod(cluster, installed, serviceAccountName="revoked")) is None
 
 
 @pytest.mark.long  # the API server remembers a token for 10 s
