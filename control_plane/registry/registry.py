@@ -6,7 +6,8 @@ goes wrong with Redis replaces the current version with an earlier or empty one:
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from redis.asyncio import Redis
@@ -14,13 +15,15 @@ from redis.asyncio import Redis
 from agent_reach import exact_json
 from agent_reach.catalog.checks import validate
 from agent_reach.catalog.differences import Difference, differences
-from agent_reach.catalog.problems import mistake
+from agent_reach.catalog.problems import CatalogError, Problem, mistake
 from agent_reach.exact_json import JsonObject
 from agent_reach.heavy import in_background
 from control_plane.registry.staleness import check_base, check_capability_versions
 from control_plane.registry.store import VERSIONS_KEPT, CatalogStore, Manifest
+from control_plane.registry.triage import Parts, refused_parts
 from control_plane.registry.version import Version
 from control_plane.state.bus import Bus
+from control_plane.state.mirror import Mirror
 
 DEFAULT_PART = "default"
 _TOPIC = "catalog"
@@ -43,9 +46,15 @@ class Registry:
         self.advisers: list[Callable[[Version], list[str]]] = []  # features' warnings about a proposed version
         self.on_restored: list[Callable[[int], Awaitable[None]]] = []  # given the version that Redis had lost
         self.store = CatalogStore(redis)
+        self.refusals = Mirror(redis, bus, "reach:{catalog}:refused", str)  # why, for each mounted part
         self._bus = bus
         self._refreshing = asyncio.Lock()
         bus.follow(_TOPIC, self.refresh)
+
+    @property
+    def refused_parts(self) -> dict[str, str]:
+        """Why each mounted part is not running as its files say."""
+        return self.refusals.values if self.follows_files else {}
 
     async def refresh(self) -> None:
         async with self._refreshing:
@@ -77,14 +86,31 @@ class Registry:
 
         return await self._change(next_version, dry_run)
 
-    async def apply_mounted(self, parts: Mapping[str, JsonObject]) -> Change:
-        """Replaces all mounted parts. Files may go back to an earlier state, as they do in a Helm rollback."""
+    async def apply_mounted(self, parts: Parts, keep: Collection[str]) -> dict[str, Sequence[Problem]]:
+        """Replaces all mounted parts but those to `keep`, and those that it refuses, whose problems it returns.
 
-        async def next_version(before: Version) -> Version:
-            removed: dict[str, JsonObject] = {name: {} for name in before.manifest.mounted}
-            return before.with_parts(removed | dict(parts), parts, "--parts", "followed the mounted files")
+        Files may go back to an earlier state, as they do in a Helm rollback.
+        """
+        refused: dict[str, Sequence[Problem]] = {}
 
-        return await self._change(next_version, dry_run=False)
+        def changes_to(before: Version) -> Parts:
+            removed: Parts = {name: {} for name in before.manifest.mounted if name not in keep}
+            return {**removed, **parts}
+
+        async def with_all(before: Version) -> Version:
+            return _with_mounted(before, changes_to(before))
+
+        async def with_sound(before: Version) -> Version:
+            changes = changes_to(before)
+            refused.clear()
+            refused.update(await in_background(_refused, before, changes))
+            return _with_mounted(before, {name: part for name, part in changes.items() if name not in refused})
+
+        with suppress(CatalogError):  # usually all are sound, and one validation shows it
+            await self._change(with_all, dry_run=False)
+            return {}
+        await self._change(with_sound, dry_run=False)
+        return refused
 
     async def rollback(self, number: int, author: str, *, dry_run: bool = False) -> Change:
         """Restores a version. Zero is the one before the current, so rolling back again goes further back."""
@@ -134,6 +160,26 @@ class Registry:
         held = {digest: self.current.parts[name] for name, digest in self.current.manifest.parts.items()}
         parts = {name: held.get(digest) or await self.store.part(digest) for name, digest in manifest.parts.items()}
         return Version(manifest, parts)
+
+
+def _with_mounted(before: Version, changes: Parts) -> Version:
+    mounted = {*before.manifest.mounted, *changes} - {name for name, part in changes.items() if not part}
+    return before.with_parts(dict(changes), mounted, "--parts", "followed the mounted files")
+
+
+def _refused(before: Version, files: Parts) -> dict[str, list[Problem]]:
+    def check(changes: Parts) -> list[Problem]:
+        try:
+            validate(_with_mounted(before, changes).document)
+        except CatalogError as error:
+            return list(error.problems)
+        return []
+
+    def is_running(name: str) -> bool:
+        same = exact_json.encode(files[name]) == exact_json.encode(before.parts.get(name))
+        return same and name in before.manifest.mounted
+
+    return refused_parts({name: part for name, part in files.items() if not is_running(name)}, before.parts, check)
 
 
 def _validated_differences(before: Version, after: Version) -> list[Difference]:

@@ -35,6 +35,9 @@ async def install(core: Core) -> None:
 
     core.background.repeat(count_notices)
     telemetry.gauge("reach.catalog.version", "The current catalog version.", lambda: core.registry.current.number)
+    telemetry.gauge(
+        "reach.catalog.refused_parts", "Mounted parts that have a mistake.", lambda: len(core.registry.refused_parts)
+    )
     telemetry.gauge("reach.redis.up", "1 while this replica can read Redis.", lambda: int(core.bus.current))
     telemetry.gauge("reach.snapshot.lag", "How long a sidecar has been without the current version.", lag, "s")
     telemetry.gauges("reach.sidecars", "Sidecars connected to this replica.", "agent", sidecars)

@@ -18,6 +18,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Redis has lost writes. `reach inbox` says what to do.
+      - alert: ReachCatalogPartRefused
+        expr: max(reach_catalog_refused_parts) > 0
+        for: 3m  # the kubelet updates ConfigMaps one by one, so changes that need each other are refused for a moment
+        labels: {severity: critical}
+        annotations:
+          summary: A mounted catalog part is refused, so grants that it withdraws still work. `reach status` has the cause.
       - alert: ReachSidecarsDisconnected
         expr: count by (namespace) (reach_control_plane_connected == 0)
         for: 5m
