@@ -20,6 +20,7 @@ from agent_reach.hosting.server import Server
 from agent_reach.tokens import Identity, Role
 from control_plane.access.guard import Guard
 from control_plane.access.service_accounts import CannotJudgeError
+from control_plane.state.redis import NoRoomError
 
 MethodT = TypeVar("MethodT", bound=Callable[..., Any])
 
@@ -147,6 +148,8 @@ async def _translated(context: Any) -> AsyncIterator[None]:
         yield
     except Refusal as refusal:
         await context.abort(refusal.code, str(refusal))
+    except NoRoomError as error:
+        await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
     except RedisError as error:
         log.debug("Redis failed: %s", error)
         await context.abort(

@@ -18,7 +18,7 @@ from redis.exceptions import AuthenticationError, ClusterDownError, RedisCluster
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from control_plane.state.redis import SOCKET_TIMEOUT
+from control_plane.state.redis import SOCKET_TIMEOUT, EvenIfFull
 
 STARTUP_PATIENCE = 30.0
 FORMAT = 2  # of everything in Redis. `control_plane.migration` brings an earlier one up to it.
@@ -28,7 +28,11 @@ _SENTINEL_TIMEOUT = 1.0
 log = logging.getLogger(__name__)
 
 
-class _Cluster(RedisCluster):
+class _Server(EvenIfFull, Redis):  # type: ignore[misc]
+    pass
+
+
+class _Cluster(EvenIfFull, RedisCluster):  # type: ignore[misc]
     """The library's errors for a cluster that is down are not `RedisError`s, which is what callers catch."""
 
     async def initialize(self, *args: Any, **options: Any) -> Any:
@@ -63,6 +67,24 @@ async def replicas_to_wait_for(url: str, redis: Redis) -> int:
     return int("+sentinel" in urlsplit(url).scheme or any(await _info(redis, "replication", "connected_slaves")))
 
 
+async def memory_of(redis: Redis, size: int | None = None) -> tuple[int, int]:
+    """Redis's size and what it uses, in bytes. Each is zero if Redis does not say.
+
+    With no `size` and no `maxmemory`, the size is half of its machine's memory, since a rewrite of its log can double
+    what it takes. A Cluster counts as its smallest node, as full as its fullest, because all claims are on one.
+    """
+    nodes = [
+        (
+            min(filter(None, (size, info.get("maxmemory"))), default=info.get("total_system_memory", 0) // 2),
+            info.get("used_memory", 0) - info.get("mem_not_counted_for_evict", 0),
+        )
+        for info in await _infos(redis, "memory")
+    ]
+    if not (smallest := min((its_size for its_size, _ in nodes), default=0)):
+        return 0, max((used for _, used in nodes), default=0)
+    return smallest, max(used * smallest // its_size for its_size, used in nodes)
+
+
 def _client(url: str) -> Redis:
     parts = urlsplit(url)
     scheme, _, topology = parts.scheme.partition("+")
@@ -74,7 +96,7 @@ def _client(url: str) -> Redis:
         "protocol": 2,
     }
     if not topology:
-        return Redis.from_pool(
+        return _Server.from_pool(
             BlockingConnectionPool.from_url(url, max_connections=500, timeout=SOCKET_TIMEOUT, **options)
         )
     options["max_connections"] = 5000  # these pools refuse, rather than wait, at their limit
@@ -93,7 +115,7 @@ def _client(url: str) -> Redis:
     }
     addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
     sentinel = Sentinel([(a.hostname or "", a.port or 26379) for a in addresses], sentinel_kwargs=asking, **options)
-    return cast(Redis, sentinel.master_for(parts.path.strip("/")))
+    return cast(Redis, sentinel.master_for(parts.path.strip("/"), _Server))
 
 
 async def _wait_for(redis: Redis) -> None:
@@ -127,9 +149,12 @@ async def _check_format(redis: Redis) -> None:
 
 
 async def _info(redis: Redis, section: str, field: str) -> list[Any]:
-    """From INFO, because hosted services turn CONFIG off. One value for each primary that tells it."""
+    """One value for each primary that tells it."""
+    return [answer[field] for answer in await _infos(redis, section) if field in answer]
+
+
+async def _infos(redis: Redis, section: str) -> list[dict[str, Any]]:
+    """Each primary's INFO, because hosted services turn CONFIG off."""
     if isinstance(redis, RedisCluster):
-        answers = [await redis.info(section, target_nodes=node) for node in redis.get_primaries()]
-    else:
-        answers = [await redis.info(section)]
-    return [answer[field] for answer in answers if field in answer]
+        return [await redis.info(section, target_nodes=node) for node in redis.get_primaries()]
+    return [await redis.info(section)]

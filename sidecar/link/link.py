@@ -66,6 +66,8 @@ class Link:
         try:
             return await method(request, metadata=self.metadata, timeout=timeout)
         except grpc.aio.AioRpcError as error:
+            if error.code() is grpc.StatusCode.RESOURCE_EXHAUSTED:
+                raise unavailable(error.details() or "The control plane has no room for this.") from error
             raise unavailable(f"The control plane is unavailable ({error.code().name}).") from error
 
     async def insist(self, method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ReplyT]", request: RequestT) -> ReplyT:
@@ -74,8 +76,9 @@ class Link:
         while True:
             try:
                 return await self.call(method, request)
-            except Failure:
-                if not self.within_reach or time.monotonic() > give_up:
+            except Failure as failure:
+                has_no_room = _status(failure) is grpc.StatusCode.RESOURCE_EXHAUSTED
+                if has_no_room or not self.within_reach or time.monotonic() > give_up:
                     raise
             await asyncio.sleep(0.05)
 
@@ -168,8 +171,12 @@ class Link:
 
 def was_rejected(failure: Failure) -> bool:
     """Whether a `Link.call` failed for what it asked, so that asking again cannot help."""
+    return _status(failure) is grpc.StatusCode.INVALID_ARGUMENT
+
+
+def _status(failure: Failure) -> grpc.StatusCode | None:
     cause = failure.__cause__
-    return isinstance(cause, grpc.aio.AioRpcError) and cause.code() is grpc.StatusCode.INVALID_ARGUMENT
+    return cause.code() if isinstance(cause, grpc.aio.AioRpcError) else None
 
 
 def _token_refused() -> Failure:
