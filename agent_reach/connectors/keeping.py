@@ -3,13 +3,16 @@
 - A call only ever gets a connection that was opened with its own credential.
 - Opening and closing run in tasks of their own, so a cancelled call can neither leak a connection nor wait on one.
 - A connection is never closed under a call that is using it.
+- One that has been idle is pinged before it is lent. A load balancer or a firewall drops an idle connection without a
+  word, and a request that is sent on it is lost with no proof that it never arrived.
 """
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Coroutine
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from agent_reach.connectors.base import Credential
@@ -17,6 +20,8 @@ from agent_reach.connectors.base import Credential
 logger = logging.getLogger(__name__)
 
 OPEN_TIMEOUT = 60.0
+FRESH_FOR = 0.5  # seconds after its last use in which no server closes a connection for being idle
+PING_TIMEOUT = 1.0  # a slower answer only costs a new connection
 
 
 class Connection(Protocol):
@@ -29,6 +34,7 @@ class Connection(Protocol):
 
 ConnectionT = TypeVar("ConnectionT", bound=Connection)
 Open: TypeAlias = Callable[[Credential | None], Coroutine[Any, Any, ConnectionT]]
+Ping: TypeAlias = Callable[[ConnectionT], Awaitable[object]]  # a round trip with no effect; it raises if that fails
 
 
 @dataclass(eq=False)
@@ -36,19 +42,31 @@ class _Kept(Generic[ConnectionT]):
     opening: asyncio.Task[ConnectionT]
     credential: Credential | None
     users: int = 0
+    heard_at: float = field(default_factory=time.monotonic)
+    pinging: asyncio.Task[None] | None = None
+    is_lost: bool = False
 
     def serves(self, credential: Credential | None) -> bool:
-        if credential != self.credential:
+        if self.is_lost or credential != self.credential:
             return False
         return not self.opening.done() or (self.is_open() and self.opening.result().is_usable())
 
     def is_open(self) -> bool:
         return self.opening.done() and not self.opening.cancelled() and self.opening.exception() is None
 
+    async def connection(self) -> ConnectionT:
+        if self.opening.done():
+            return self.opening.result()
+        connection = await asyncio.shield(self.opening)
+        if not connection.is_usable():
+            raise ConnectionError("it closed the connection at once")
+        return connection
+
 
 class _Keeper(Generic[ConnectionT]):
-    def __init__(self, open_connection: Open[ConnectionT]) -> None:
+    def __init__(self, open_connection: Open[ConnectionT], ping: Ping[ConnectionT] | None = None) -> None:
         self._open_connection = open_connection
+        self._ping = ping
         self._closing: set[asyncio.Task[None]] = set()
 
     def _open(self, credential: Credential | None) -> _Kept[ConnectionT]:
@@ -58,6 +76,13 @@ class _Keeper(Generic[ConnectionT]):
 
         return _Kept(asyncio.create_task(open_in_time()), credential)
 
+    async def _check_if_idle(self, kept: _Kept[ConnectionT]) -> None:
+        """Marks it as lost unless it answers. Calls that come together share one ping."""
+        if self._ping and kept.is_open() and time.monotonic() - kept.heard_at > FRESH_FOR:
+            if kept.pinging is None or kept.pinging.done():
+                kept.pinging = asyncio.create_task(_ping(kept, self._ping))
+            await asyncio.wait([kept.pinging])
+
     def _discard(self, kept: _Kept[ConnectionT]) -> asyncio.Task[None]:
         task = asyncio.create_task(_close(kept))
         self._closing.add(task)
@@ -65,9 +90,18 @@ class _Keeper(Generic[ConnectionT]):
         return task
 
 
+async def _ping(kept: _Kept[ConnectionT], ping: Ping[ConnectionT]) -> None:
+    try:
+        async with asyncio.timeout(PING_TIMEOUT):
+            await ping(kept.opening.result())
+        kept.heard_at = time.monotonic()
+    except Exception:
+        kept.is_lost = True
+
+
 async def _close(kept: _Kept[Any]) -> None:
     kept.opening.cancel()
-    await asyncio.wait([kept.opening])
+    await asyncio.wait(filter(None, [kept.opening, kept.pinging]))
     if kept.is_open():
         try:
             await kept.opening.result().close()
@@ -76,8 +110,8 @@ async def _close(kept: _Kept[Any]) -> None:
 
 
 class Pool(_Keeper[ConnectionT]):
-    def __init__(self, open_connection: Open[ConnectionT], size: int) -> None:
-        super().__init__(open_connection)
+    def __init__(self, open_connection: Open[ConnectionT], size: int, ping: Ping[ConnectionT] | None = None) -> None:
+        super().__init__(open_connection, ping)
         self._places = asyncio.Semaphore(size)
         self._idle: list[_Kept[ConnectionT]] = []
 
@@ -86,9 +120,15 @@ class Pool(_Keeper[ConnectionT]):
         await self._places.acquire()
         kept = self._take_idle(credential) or self._open(credential)
         try:
-            yield await asyncio.shield(kept.opening)
+            await self._check_if_idle(kept)
+            if kept.pinging and not kept.serves(credential):
+                self._discard(kept)
+                self._discard_idle()  # they have been idle for longer still
+                kept = self._open(credential)
+            yield await kept.connection()
+            kept.heard_at = time.monotonic()
         finally:
-            if kept.serves(credential):
+            if kept.serves(credential) and (kept.pinging is None or kept.pinging.done()):
                 self._idle.append(kept)
                 self._places.release()
             else:
@@ -103,9 +143,12 @@ class Pool(_Keeper[ConnectionT]):
             self._discard(kept)
         return None
 
-    async def close(self) -> None:
+    def _discard_idle(self) -> None:
         while self._idle:
             self._discard(self._idle.pop())
+
+    async def close(self) -> None:
+        self._discard_idle()
         await asyncio.gather(*self._closing)
 
 
@@ -114,13 +157,16 @@ class Shared(_Keeper[ConnectionT]):
 
     @asynccontextmanager
     async def use(self, credential: Credential | None) -> AsyncIterator[ConnectionT]:
+        if self._current and self._current.serves(credential):
+            await self._check_if_idle(self._current)
         kept = self._current
         if kept is None or not kept.serves(credential):
             self._retire()
             kept = self._current = self._open(credential)
         kept.users += 1
         try:
-            yield await asyncio.shield(kept.opening)
+            yield await kept.connection()
+            kept.heard_at = time.monotonic()
         finally:
             kept.users -= 1
             if kept is not self._current and not kept.users:

@@ -70,7 +70,9 @@ class A2aConnector(Connector[A2aSettings, A2aRequest]):
                 raise invalid_params(f"A2A would round the number {exact_json.preview(number)}. Send it as text.")
             fields["id"] = attempt.idempotency_key or str(uuid.uuid4())
             self._remote = self._remote or await import_extra(REMOTE, extra="a2a")
-            reply: Reply = await self._remote.Request(self, attempt).make(request.operation, fields)
+            reply: Reply = await self._remote.Request(self, attempt, capability.is_action).make(
+                request.operation, fields
+            )
             return reply
 
         return masked(send)

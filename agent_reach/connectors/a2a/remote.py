@@ -44,8 +44,8 @@ _TURNED_AWAY = (
 
 
 class Request(httpx.AsyncBaseTransport):
-    def __init__(self, connector: A2aConnector, attempt: Attempt) -> None:
-        self._connector, self._attempt = connector, attempt
+    def __init__(self, connector: A2aConnector, attempt: Attempt, is_action: bool) -> None:
+        self._connector, self._attempt, self._is_action = connector, attempt, is_action
         self._reply: Reply | None = None
 
     async def make(self, operation: str, fields: JsonObject) -> Reply:
@@ -107,7 +107,9 @@ class Request(httpx.AsyncBaseTransport):
         if attempt.credential:
             url = signer_for(attempt.credential).sign(url, headers)
         try:
-            received = await connector.client.exchange(request.method, url, headers, request.content, attempt.timeout)
+            received = await connector.client.exchange(
+                request.method, url, headers, request.content, attempt.timeout, fresh=self._is_action
+            )
         except NeverSentError as error:
             raise connector.unreachable(str(error)) from None
         except NoReplyError as error:

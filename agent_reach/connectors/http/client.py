@@ -2,6 +2,8 @@
 
 - Nothing is sent twice, no redirect is followed, no cookie is kept, and the environment's proxy is not used.
 - The library raises `ConnectError` for a lost reply too, so only its cause proves that a request never left.
+- A request that meets a connection as the server closes it is lost without such proof. So one that must not be lost
+  takes a connection from a second pool, which keeps none for as long as a server's shortest idle time-out.
 - Its messages quote the URL, which may hold a credential, so none of those is passed on.
 """
 
@@ -16,6 +18,7 @@ from pyreqwest.proxy import ProxyBuilder
 from pyreqwest.response import Response
 
 from agent_reach.connectors.http.spec import HttpSettings
+from agent_reach.connectors.keeping import FRESH_FOR
 
 CONNECT_TIMEOUT = timedelta(seconds=5)
 IDLE_TIMEOUT = timedelta(seconds=50)  # under the minute after which many load balancers forget a connection
@@ -45,19 +48,26 @@ class Received(msgspec.Struct):
 
 
 class HttpClient:
-    """A pool of connections, opened on first use."""
+    """Pools of connections, each opened on first use."""
 
     def __init__(self, settings: HttpSettings) -> None:
         self._settings = settings
         self._read_limit = settings.max_reply_bytes + 1
-        self._pool: Client | None = None
+        self._pools: dict[bool, Client] = {}  # by whether its connections are fresh
 
     async def exchange(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        timeout: float,
+        *,
+        fresh: bool = False,
     ) -> Received:
         if timeout <= 0:
             raise NeverSentError("no time was left")
-        pool = self._pool or self._open()
+        pool = self._pools.get(fresh) or self._open(fresh)
         try:
             builder = pool.request(method, url).headers(headers).timeout(timedelta(0, timeout))
             request = (builder if body is None else builder.body_bytes(body)).build_streamed()
@@ -74,14 +84,14 @@ class HttpClient:
         return Received(response.status, response, data.to_bytes() if data else b"")
 
     async def close(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool:
-            await pool.close()
+        while self._pools:
+            await self._pools.popitem()[1].close()
 
-    def _open(self) -> Client:
+    def _open(self, fresh: bool) -> Client:
         tls, proxy = self._settings.tls, self._settings.proxy
         builder = ClientBuilder().http1_only().follow_redirects(False).no_proxy().user_agent("agent-reach")
-        builder = builder.connect_timeout(CONNECT_TIMEOUT).pool_idle_timeout(IDLE_TIMEOUT)
+        idle_timeout = timedelta(seconds=FRESH_FOR) if fresh else IDLE_TIMEOUT
+        builder = builder.connect_timeout(CONNECT_TIMEOUT).pool_idle_timeout(idle_timeout)
         try:
             if proxy:
                 builder = builder.proxy(ProxyBuilder.all(proxy))
@@ -89,12 +99,12 @@ class HttpClient:
                 builder = builder.add_root_certificate_pem(Path(tls.ca_file).read_bytes())
             if identity := [Path(file).read_bytes() for file in (tls.certificate_file, tls.key_file) if file]:
                 builder = builder.identity_pem(b"\n".join(identity))
-            self._pool = builder.build()
+            self._pools[fresh] = builder.build()
         except OSError as error:
             raise NeverSentError(f"the sidecar cannot read {error.filename} ({error.strerror})") from None
         except ValueError:
             raise NeverSentError("its tls files are not a PEM certificate and an unencrypted key") from None
-        return self._pool
+        return self._pools[fresh]
 
 
 def _causes(error: DetailedPyreqwestError) -> list[str]:

@@ -102,7 +102,9 @@ class _Operation:
         if signer:
             url = signer.sign(url, headers := headers.copy())
         try:
-            return await self._connector.client.exchange(outgoing.method, url, headers, outgoing.body, timeout)
+            return await self._connector.client.exchange(
+                outgoing.method, url, headers, outgoing.body, timeout, fresh=self._is_action
+            )
         except NeverSentError as error:
             raise self._connector.unreachable(str(error)) from None
         except NoReplyError as error:

@@ -10,9 +10,10 @@ from agent_reach.connectors.extras import import_extra
 from agent_reach.connectors.keeping import Shared
 from agent_reach.connectors.masking import masked
 from agent_reach.connectors.mcp.pins import Pins
+from agent_reach.connectors.mcp.refusals import never_ran
 from agent_reach.connectors.mcp.spec import McpRequest, McpSettings
 from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Effect
+from agent_reach.failure import Effect, Failure
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 from agent_reach.templates import Scope, compile_value, scope_of
@@ -59,21 +60,24 @@ class McpConnector(Connector[McpSettings, McpRequest]):
             arguments = render(attempt.scope)
             async with Exchange(self, attempt) as exchange, self._server.use(attempt.credential) as server:
                 exchange.may_have_effect = True
-                reply = await server.call(request.tool, arguments)
-            return self._unwrap(reply.body, request) if reply.status == 200 else reply
+                reply = await server.call(request.tool, arguments, capability.is_action)
+            if reply.status != 200:
+                return reply
+            if reply.body.get("isError"):
+                raise self._tool_error(reply.body, request, arguments, server.input_schemas.get(request.tool))
+            return Reply(_value_of(reply.body))
 
         return masked(send)
 
-    def _unwrap(self, result: JsonObject, request: McpRequest) -> Reply:
-        value = _value_of(result)
-        if not result.get("isError"):
-            return Reply(value)
-        # Servers report any exception this way, even their own time-outs, so it does not prove that nothing was done.
-        effect = Effect.NONE if request.atomic else Effect.UNKNOWN
+    def _tool_error(
+        self, result: JsonObject, request: McpRequest, arguments: JsonObject, schema: JsonObject | None
+    ) -> Failure:
         text = " ".join(block["text"] for block in result["content"] if block["type"] == "text")
+        # Servers report any exception this way, even their own time-outs, so alone it proves nothing.
+        effect = Effect.NONE if request.atomic or never_ran(request.tool, text, arguments, schema) else Effect.UNKNOWN
         failure = reported(self.name, text, effect, result.get("structuredContent"))
-        failure.reply = Reply(value, 400)
-        raise failure
+        failure.reply = Reply(_value_of(result), 400)
+        return failure
 
     async def close(self) -> None:
         await self._server.close()

@@ -55,6 +55,7 @@ class Server:
         self._is_broken = False
         self._should_list = asyncio.Event()
         self._listed_at = 0.0
+        self.input_schemas: dict[str, JsonObject] = {}  # by tool
 
     async def open(self, settings: McpSettings, credential: Credential | None) -> None:
         """Raises `OSError`."""
@@ -86,11 +87,11 @@ class Server:
         self._holding.cancel()
         await asyncio.wait([self._holding])
 
-    async def call(self, tool: str, arguments: JsonObject) -> Reply:
+    async def call(self, tool: str, arguments: JsonObject, is_action: bool) -> Reply:
         """The body of a successful reply is the protocol's result. Raises `Failure`, or `OSError` if none came."""
         if time.monotonic() > self._listed_at + LIST_INTERVAL:
             self._should_list.set()
-        token = delivery.set(record := Delivery())
+        token = delivery.set(record := Delivery(needs_fresh_connection=is_action))
         try:
             result = await self._client.session.call_tool(tool, to_sdk(arguments), allow_input_required=True)
         except MCPError as error:
@@ -157,7 +158,9 @@ class Server:
                     raise ConnectionError(f"it lists more than {MAX_TOOLS} tools")
                 if not (cursor := page.next_cursor):
                     break
-        self._on_tools([from_sdk(tool.model_dump(by_alias=True, exclude_none=True)) for tool in tools])
+        definitions = [from_sdk(tool.model_dump(by_alias=True, exclude_none=True)) for tool in tools]
+        self.input_schemas = {definition["name"]: definition["inputSchema"] for definition in definitions}
+        self._on_tools(definitions)
 
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):

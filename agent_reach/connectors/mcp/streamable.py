@@ -15,12 +15,16 @@ from mcp.client.streamable_http import streamable_http_client
 
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.http.signing import signer_for
+from agent_reach.connectors.keeping import FRESH_FOR
 from agent_reach.connectors.mcp.numbers import mark_text, unmark_text
 from agent_reach.connectors.mcp.spec import McpSettings
+
+_IDLE_TIMEOUT = 4.0  # seconds; Node and uvicorn close a connection after 5
 
 
 @dataclass
 class Delivery:
+    needs_fresh_connection: bool = False
     could_not_connect: bool = False
     status: int = 0
     headers: dict[str, str] = field(default_factory=dict)
@@ -57,12 +61,22 @@ class _Body(httpx2.AsyncByteStream):
         await self._response.aclose()
 
 
-class _Transport(httpx2.AsyncHTTPTransport):
+class _Transport(httpx2.AsyncBaseTransport):
     def __init__(self, settings: McpSettings, credential: Credential | None) -> None:
         verify = ssl.create_default_context(cafile=settings.ca_file)
-        super().__init__(verify=verify, limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32))
+        self._usual, self._fresh = (
+            httpx2.AsyncHTTPTransport(
+                verify=verify,
+                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=idle),
+            )
+            for idle in (_IDLE_TIMEOUT, FRESH_FOR)
+        )
         self._limit = settings.max_message_bytes
         self._signer = signer_for(credential) if credential else None
+
+    async def aclose(self) -> None:
+        await self._usual.aclose()
+        await self._fresh.aclose()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         record = delivery.get(None)
@@ -75,7 +89,9 @@ class _Transport(httpx2.AsyncHTTPTransport):
         content = unmark_text(await request.aread())
         signed = httpx2.Request(request.method, url, headers=headers, content=content, extensions=request.extensions)
         try:
-            response = await super().handle_async_request(signed)
+            response = await (self._fresh if record.needs_fresh_connection else self._usual).handle_async_request(
+                signed
+            )
         except (httpx2.ConnectError, httpx2.ConnectTimeout):
             record.could_not_connect = True
             raise

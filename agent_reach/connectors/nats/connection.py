@@ -67,6 +67,9 @@ class NatsConnection:
         async with asyncio.timeout(2):
             await self._client.close()
 
+    async def ping(self) -> None:
+        await self._watch("", self._client.flush())
+
     def check_size(self, data: bytes, headers: dict[str, str]) -> None:
         framed = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         if len(data) + len(f"NATS/1.0\r\n{framed}\r\n".encode() if headers else b"") > self._client.max_payload:

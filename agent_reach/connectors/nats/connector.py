@@ -51,7 +51,7 @@ class NatsConnector(Connector[NatsSettings, NatsRequest]):
 
     def __init__(self, name: str, settings: NatsSettings) -> None:
         super().__init__(name, settings)
-        self._connection = Shared(self._open)
+        self._connection = Shared(self._open, lambda connection: connection.ping())
 
     async def _open(self, credential: Credential | None) -> "NatsConnection":
         module = await import_extra("agent_reach.connectors.nats.connection", extra="nats")

@@ -1,9 +1,11 @@
 """The SQL connector.
 
 An action's statement and its commit are separate steps. Whatever goes wrong before the commit is sent therefore leaves
-nothing behind, and only a commit that gets no answer has an unknown outcome.
+nothing behind, and only a commit that gets no answer has an unknown outcome. In MySQL a statement can commit by itself,
+so there the doubt begins when the statement is sent.
 """
 
+from functools import partial
 from typing import Any
 
 from agent_reach.catalog.model import Capability
@@ -16,7 +18,7 @@ from agent_reach.connectors.extras import import_extra
 from agent_reach.connectors.keeping import Pool
 from agent_reach.connectors.sql.session import Rows, Session, StatementError, Work
 from agent_reach.connectors.sql.statement import Dialect, Statement
-from agent_reach.failure import Cause, Effect, Failure
+from agent_reach.failure import Cause, Code, Effect, Failure
 from agent_reach.replies.reply import Reply
 
 _DIALECTS: dict[str, Dialect] = {
@@ -65,7 +67,7 @@ class SqlConnector(Connector[SqlSettings, SqlRequest]):
 
     def __init__(self, name: str, settings: SqlSettings) -> None:
         super().__init__(name, settings)
-        self._pool = Pool(lambda credential: open_session(settings, credential), settings.max_connections)
+        self._pool = Pool(partial(open_session, settings), settings.max_connections, lambda session: session.ping())
 
     def prepare(self, capability: Capability, request: SqlRequest) -> Send:
         try:
@@ -76,14 +78,22 @@ class SqlConnector(Connector[SqlSettings, SqlRequest]):
         max_rows = request.max_rows or self.settings.max_rows
 
         async def send(attempt: Attempt) -> Reply:
+            if statement.not_reading and not writes:
+                message = f"A query is read-only, so it cannot use {statement.not_reading}. Nothing was sent."
+                raise Failure(Code.UPSTREAM_ERROR, message, "Tell the operator to declare it with `kind: action`.")
             text, values = statement.bind(attempt.scope)
-            work = Work(text, values, writes, attempt.timeout, Rows(max_rows, self.settings.max_bytes))
+            exchange = Exchange(self, attempt)
+
+            def on_irrevocable() -> None:
+                exchange.may_have_effect = writes
+
+            rows = Rows(max_rows, self.settings.max_bytes)
+            work = Work(text, values, writes, attempt.timeout, rows, statement.verb, on_irrevocable)
             try:
-                async with Exchange(self, attempt) as exchange, self._pool.use(attempt.credential) as session:
-                    exchange.may_have_effect = writes and not session.can_always_roll_back
+                async with exchange, self._pool.use(attempt.credential) as session:
                     result = await session.run(work)
                     if writes:
-                        exchange.may_have_effect = True
+                        on_irrevocable()
                         await session.commit()
                     return Reply(result)
             except StatementError as error:

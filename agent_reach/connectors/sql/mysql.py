@@ -2,6 +2,9 @@
 
 A rollback does not undo everything here: DDL and procedures commit by themselves, and MyISAM tables have no
 transactions. So a failed action counts as undone only if it was plain DML, rolled back without a warning.
+
+For the same reason a read-only transaction alone does not hold a query: a statement or a procedure can end it and go
+on. So the session is read-only too, and a procedure runs in an XA transaction, which it cannot end.
 """
 
 # mypy: allow-untyped-calls
@@ -10,6 +13,8 @@ import asyncio
 import datetime
 import math
 import re
+import secrets
+import struct
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -29,6 +34,8 @@ from agent_reach.failure import Effect, Failure
 from agent_reach.replies.values import bytes_value, unlabelled_value
 
 _ACCESS_DENIED = 1045
+_XA_REFUSAL = 1399
+_LEFT_TRANSACTION = "A procedure in a read-only query cannot commit, start a transaction or run DDL"
 _CLIENT_ERRORS = range(2000, 3000)
 _TRANSIENT = {1205, 1213, 1317, 1969, 3024}  # a lock wait, a deadlock, an interruption, and each server's time-out
 _PLAIN_DML = re.compile(r"\s*(insert|update|delete|replace|with|select)\b", re.IGNORECASE)
@@ -84,27 +91,30 @@ async def _open(login: dict[str, Any]) -> _MeteredConnection:
 
 
 class MysqlSession:
-    can_always_roll_back = False
-
     def __init__(self, connection: _MeteredConnection, login: dict[str, Any]) -> None:
         self._connection = connection
         self._login = login
         self._prepared: LRUCache[str, Any] = LRUCache(_MAX_PREPARED)
-        self._limits = ""
+        self._limits = self._access = ""
+        self._xid = ""  # of the XA transaction that is open
         self._is_busy = False
 
     def is_usable(self) -> bool:
         return not self._is_busy and not self._connection._stream_broken  # type: ignore[attr-defined]
 
+    async def ping(self) -> None:
+        await self._connection.ping(reconnect=False)
+
     async def run(self, work: Work) -> Json:
         self._is_busy = True
         try:
             await self._set_limits(work)
-            await self._connection.query("start transaction" if work.writes else "start transaction read only")
+            await self._begin(work)
             statement = await self._prepare(work.text)
         except MySQLError as error:
             raise await self._roll_back(error, is_undoable=True) from None
         self._connection.rows, self._connection.received = work.rows, 0
+        work.on_irrevocable()
         try:
             value = _value_of(await statement.execute(list(map(_bindable, work.values))), work.rows)
             if not work.writes:
@@ -130,6 +140,20 @@ class MysqlSession:
                 async with asyncio.timeout(2), await _open(self._login) as other:
                     await other.query(f"kill {self._connection.thread_id():d}")
 
+    async def _begin(self, work: Work) -> None:
+        access, is_procedure = "read write" if work.writes else "read only", work.verb == "call"
+        if access != self._access or is_procedure:
+            await self._connection.query(f"set session transaction {access}")
+        self._access = access
+        if is_procedure:
+            self._access = self._limits = ""  # it may change the session's settings
+        if is_procedure and not work.writes:
+            xid = secrets.token_hex(16)
+            await self._connection.query(f"xa start '{xid}'")
+            self._xid = xid
+        else:
+            await self._connection.query("start transaction" if work.writes else "start transaction read only")
+
     async def _set_limits(self, work: Work) -> None:
         """The server's own limits, which end a statement even if this process has died."""
         seconds = math.ceil(work.timeout) + 1
@@ -149,6 +173,10 @@ class MysqlSession:
 
     async def _end(self, command: str) -> None:
         self._connection.rows = None
+        if xid := self._xid:
+            with suppress(MySQLError):  # a deadlock has ended it already
+                await self._connection.query(f"xa end '{xid}'")
+            self._xid, command = "", f"xa rollback '{xid}'"
         await self._connection.query(command)
         self._is_busy = False
 
@@ -157,12 +185,13 @@ class MysqlSession:
         code = error.args[0]
         if not isinstance(code, int) or code in _CLIENT_ERRORS:
             return ConnectionError("the connection was lost")
+        message = _LEFT_TRANSACTION if code == _XA_REFUSAL and self._xid else str(error.args[-1])
         try:
             await self._end("rollback")
         except MySQLError:
             return ConnectionError("the connection was lost")
         has_warned = self._connection._result.warning_count  # type: ignore[attr-defined]
-        return StatementError(str(code), str(error.args[-1]), code in _TRANSIENT, is_undoable and not has_warned)
+        return StatementError(str(code), message, code in _TRANSIENT, is_undoable and not has_warned)
 
 
 def _bindable(value: Json) -> Json:
@@ -176,9 +205,16 @@ def _value_of(result: Any, rows: Rows) -> Json:
     return rows.add(columns, [list(map(_as_json, row, types)) for row in result.rows[: rows.max_rows + 1]])
 
 
+def _single_precision(value: float) -> str:
+    """The shortest text that stands for this 32-bit float and no other, which can take nine digits."""
+    spellings = (f"{value:.{digits}g}" for digits in (7, 8))
+    exact = struct.pack("f", value)
+    return next((text for text in spellings if struct.pack("f", float(text)) == exact), f"{value:.9g}")
+
+
 def _as_json(value: Json, column_type: int) -> Json:
     if isinstance(value, float):
-        return exact_number(f"{value:.7g}" if column_type == FIELD_TYPE.FLOAT else repr(value))
+        return exact_number(_single_precision(value) if column_type == FIELD_TYPE.FLOAT else repr(value))
     if isinstance(value, bytes):
         return int.from_bytes(value) if column_type == FIELD_TYPE.BIT else bytes_value(value)
     if isinstance(value, datetime.date):

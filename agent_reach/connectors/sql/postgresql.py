@@ -41,8 +41,6 @@ async def connect(url: str, credential: Credential | None) -> "PostgresqlSession
 
 
 class PostgresqlSession:
-    can_always_roll_back = True
-
     def __init__(self, connection: psycopg.AsyncConnection) -> None:
         self._connection = connection
         self._libpq = connection.pgconn
@@ -57,6 +55,9 @@ class PostgresqlSession:
 
     def is_usable(self) -> bool:
         return not (self._is_busy or self._has_ended) and self._libpq.transaction_status == TransactionStatus.IDLE
+
+    async def ping(self) -> None:
+        await self._round_trip([], b"select", [], [], Rows(1, 100))
 
     async def run(self, work: Work) -> Json:
         parameters = [parameter(value) for value in work.values]

@@ -1,6 +1,6 @@
 """What each database's module implements, and the rows that it fills."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -51,6 +51,8 @@ class Work:
     writes: bool
     timeout: float
     rows: Rows
+    verb: str
+    on_irrevocable: Callable[[], None]  # to call before a step whose effect would outlast a lost connection
 
 
 @dataclass
@@ -66,7 +68,7 @@ class StatementError(Exception):
 class Session(Connection, Protocol):
     """One connection. Its methods raise `StatementError`, `Failure`, or `OSError` if the connection is lost."""
 
-    can_always_roll_back: bool
+    async def ping(self) -> None: ...
 
     async def run(self, work: Work) -> Json:
         """Runs a statement in a transaction, which is read-only unless it writes, and then is left open."""

@@ -34,8 +34,6 @@ async def connect(url: str, credential: Credential | None) -> "SqliteSession":
 
 
 class SqliteSession:
-    can_always_roll_back = True
-
     def __init__(self, path: Path) -> None:
         self._path = path
         self._inode = path.stat().st_ino
@@ -59,6 +57,9 @@ class SqliteSession:
             return not self._is_busy and not self._database.in_transaction and self._path.stat().st_ino == self._inode
         except OSError:
             return False
+
+    async def ping(self) -> None:
+        """A file has no connection to lose."""
 
     async def run(self, work: Work) -> Json:
         values = [_bindable(value) for value in work.values]

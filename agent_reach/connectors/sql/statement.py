@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 from agent_reach import exact_json
@@ -47,6 +48,11 @@ _IN_NOTHING = {
 _SESSION_VERBS = frozenset(
     {"begin", "start", "commit", "end", "rollback", "abort", "savepoint", "set", "use", "attach", "lock", "pragma"}
 )
+# A read-only transaction lets through many other statements, such as FLUSH, KILL, REINDEX and COPY to a file.
+_READING_VERBS = frozenset(
+    {"(", "select", "with", "values", "table", "show", "describe", "desc", "explain", "checksum", "call"}
+)
+_EXECUTABLE_COMMENT = re.compile(r"/\*M?!(.*?)\*/", re.DOTALL)  # MySQL runs what is inside
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,8 @@ class Statement:
     def __init__(self, text: str, dialect: Dialect, parameters: Collection[str]) -> None:
         self._dialect = dialect
         tokens = _one_statement(list(_tokens(text, dialect)))
-        verb = tokens[0][0].lower()
+        self.verb = verb = tokens[0][0].lower()
+        self.not_reading = _not_reading(text, tokens, dialect)
         if verb in _SESSION_VERBS:
             raise ValueError(f"{verb.upper()} would change the connection for later calls, so it cannot be used.")
         self._parts: list[str | _Slot] = []
@@ -133,6 +140,22 @@ def _one_statement(tokens: list[re.Match[str]]) -> list[re.Match[str]]:
     if not tokens or any(token[0] == ";" for token in tokens):
         raise ValueError("Give exactly one statement.")
     return tokens
+
+
+def _not_reading(text: str, tokens: list[re.Match[str]], dialect: Dialect) -> str:
+    """The part of a statement that makes it more than a read, if any. The server judges what its functions do."""
+    words = [token[0].lower() for token in tokens]
+    if dialect == "mysql":
+        if _EXECUTABLE_COMMENT.search(text, 0, tokens[0].start()):
+            return "an executable comment before its first word"
+        hidden = " ".join(_EXECUTABLE_COMMENT.findall(text)).lower()
+        if {("into", "outfile"), ("into", "dumpfile")} & {*pairwise(words)} or re.search("(out|dump)file", hidden):
+            return "INTO a file"
+        if words[0] == "analyze" and words[1:2] in (["select"], ["with"], ["format"]):
+            return ""  # MariaDB's EXPLAIN ANALYZE
+    if dialect == "sqlite" and words[0] == "explain" and "pragma" in words[1:4]:
+        return "PRAGMA"  # which acts as it is compiled, even under EXPLAIN
+    return "" if words[0] in _READING_VERBS else words[0].upper()
 
 
 def _check_none_is_quoted(tokens: list[re.Match[str]], unbound: set[str]) -> None:

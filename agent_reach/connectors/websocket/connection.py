@@ -72,6 +72,9 @@ class Conversation:
     async def close(self) -> None:
         await self._socket.close()
 
+    async def ping(self) -> None:
+        await (await self._socket.ping())
+
     async def ask(self, message: JsonObject | bytes, reply_when: Condition | None) -> Reply:
         """Sends fields, to which an id is added, or bytes, after which the connection is not used again."""
         if isinstance(message, bytes):

@@ -4,6 +4,7 @@ With `id_field`, all calls share one connection, and a reply is known by its id.
 request, so each call has a connection to itself: a late or second reply must never reach the next caller.
 """
 
+from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from agent_reach.catalog.model import Capability
@@ -15,7 +16,7 @@ from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange
 from agent_reach.connectors.extras import import_extra
 from agent_reach.connectors.http.fields import check_headers
-from agent_reach.connectors.keeping import Pool, Shared
+from agent_reach.connectors.keeping import Ping, Pool, Shared
 from agent_reach.connectors.masking import masked
 from agent_reach.connectors.payloads import Payload
 from agent_reach.replies.reply import Reply
@@ -53,7 +54,9 @@ class WebSocketConnector(Connector[WebSocketSettings, WebSocketRequest]):
 
     def __init__(self, name: str, settings: WebSocketSettings) -> None:
         super().__init__(name, settings)
-        self._connections = Shared(self._open) if settings.id_field else Pool(self._open, settings.max_connections)
+        ping: Ping[Conversation] = methodcaller("ping")
+        size = settings.max_connections
+        self._connections = Shared(self._open, ping) if settings.id_field else Pool(self._open, size, ping)
 
     async def _open(self, credential: Credential | None) -> "Conversation":
         module = await import_extra("agent_reach.connectors.websocket.connection", extra="websocket")

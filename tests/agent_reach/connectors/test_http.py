@@ -20,6 +20,8 @@ from agent_reach.connectors.registry import create_connector, prepare_request
 from agent_reach.failure import Effect, Failure
 from agent_reach.importers.openapi.importer import import_openapi
 from agent_reach.templates import scope_of
+from tests.support.balancer import Balancer
+from tests.support.connectors import Driven
 
 LIST, MAP = ["blue", "black"], {"R": 100, "G": 200}
 AWKWARD = "</a>&\"'\r\n订单"
@@ -204,3 +206,28 @@ async def test_a_private_ca_and_a_client_certificate_are_used(pems):
         await over_tls(pems, "server", files, wants_client=True)
     files |= {"certificate_file": "client.crt", "key_file": "client.key"}
     assert await over_tls(pems, "server", files, wants_client=True) is True
+
+
+async def test_an_action_is_not_sent_on_a_connection_that_the_server_may_be_closing(upstream):
+    async with Balancer(upstream.url) as balancer, Driven({"http": {"base_url": balancer.url}}) as api:
+        for kind in ("query", "action"):
+            await api.call({"method": "POST"}, kind=kind)
+        await balancer.idle()
+        opened = balancer.connections
+        await api.call({})
+        assert balancer.connections == opened  # a query can be sent again, so it keeps its warm connection
+        balancer.forget()
+        assert (await api.call({"method": "POST"}, kind="action"))["method"] == "POST"
+
+
+async def test_an_a2a_action_is_not_sent_on_a_connection_that_the_server_may_be_closing(upstream):
+    answer = {"message": {"messageId": "1", "role": "ROLE_AGENT", "parts": [{"text": "Done"}]}}
+    upstream.on("/message:send", answer)
+    async with (
+        Balancer(upstream.url) as balancer,
+        Driven({"a2a": {"url": balancer.url, "binding": "HTTP+JSON"}}) as agent,
+    ):
+        await agent.call({"text": "Go"}, kind="action")
+        await balancer.idle()
+        balancer.forget()
+        assert (await agent.call({"text": "Go"}, kind="action"))["text"] == "Done"

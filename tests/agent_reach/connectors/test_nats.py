@@ -9,6 +9,7 @@ import pytest
 from agent_reach.catalog.problems import CatalogError
 from agent_reach.connectors.base import Credential
 from agent_reach.failure import Cause, Code, Effect
+from tests.support.balancer import Balancer
 from tests.support.connectors import Driven
 from tests.support.servers import running_nats
 
@@ -121,6 +122,14 @@ async def test_a_lost_server_ends_a_waiting_call_and_is_reached_again(tmp_path):
             assert (await bus.failure({"publish": "x"}, kind="action")).effect is Effect.NONE
             server.start()
             await bus.call({"publish": "x"}, kind="action")
+
+
+async def test_an_action_succeeds_after_a_balancer_has_dropped_the_idle_connection(url):
+    async with Balancer(url) as balancer, Driven({"nats": {"url": balancer.url}}, LOGIN) as bus:
+        await bus.call({"publish": "fine"}, kind="action")
+        await balancer.idle()
+        balancer.forget()
+        assert await bus.call({"publish": "fine"}, kind="action") == {"published": True}
 
 
 @pytest.mark.parametrize("request_", [{}, {"publish": "a"}, {"request": "a.*"}, {"request": "a", "jetstream": True}])

@@ -7,6 +7,7 @@ from websockets.asyncio.server import serve
 from agent_reach import exact_json
 from agent_reach.connectors.base import Credential
 from agent_reach.failure import Cause, Code, Effect
+from tests.support.balancer import Balancer
 from tests.support.connectors import Driven, until
 from tests.support.processes import free_port
 
@@ -94,3 +95,17 @@ async def test_a_failed_handshake_had_no_effect_and_a_redirect_is_not_followed(u
             failure = await socket.failure({"text": "hello"})
         assert (failure.effect, failure.cause) == (Effect.NONE, cause or Cause.TRANSIENT)
     assert upstream.handshakes == ["/?key=wrong-secret", "/moved"]
+
+
+async def test_an_idle_connection_is_kept_while_it_answers_and_replaced_once_a_balancer_has_dropped_it(upstream):
+    async with (
+        Balancer(f"ws://127.0.0.1:{upstream.port}") as balancer,
+        Driven({"websocket": {"url": balancer.url, "id_field": "id"}}, KEY) as socket,
+    ):
+        await ask(socket, 0)
+        await balancer.idle()
+        assert (await ask(socket, 1), balancer.connections) == (1, 1)
+        await balancer.idle()
+        balancer.forget()
+        assert await asyncio.gather(*(ask(socket, n, kind="action") for n in range(3))) == [0, 1, 2]
+        assert balancer.connections == 2

@@ -32,6 +32,13 @@ async def test_the_everything_server_answers_many_calls_at_once():
         assert "image" in [block["type"] for block in await server.call({"tool": "get-tiny-image"})]
 
 
+async def test_a_call_that_the_typescript_sdk_turns_away_had_no_effect():
+    async with Driven({"mcp": {"command": [tool("mcp-server-everything"), "stdio"]}}) as server:
+        for name, words in [("get-sum", "expected number"), ("absent", "not found")]:
+            failure = await server.failure({"tool": name}, {"a": "one"}, kind="action")
+            assert failure.effect is Effect.NONE and words in failure.message
+
+
 async def test_the_filesystem_server_writes_reads_and_reports_errors(tmp_path):
     async with Driven({"mcp": {"command": [tool("mcp-server-filesystem"), str(tmp_path)]}}) as server:
         path, content = str(tmp_path / "--note $(id).txt"), "页" * 700_000

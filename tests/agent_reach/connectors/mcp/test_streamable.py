@@ -13,6 +13,7 @@ from agent_reach import exact_json
 from agent_reach.connectors.base import Credential
 from agent_reach.failure import Cause, Code, Effect
 from agent_reach.importers.mcp import import_mcp, server_settings
+from tests.support.balancer import Balancer
 from tests.support.connectors import Driven, until
 from tests.support.mcp_sdk_server import application
 from tests.support.processes import free_port
@@ -113,6 +114,25 @@ async def test_each_failure_has_the_effect_that_it_proves_and_nothing_is_sent_tw
             failure = await server.failure({"tool": "repeat"}, {"text": "x"})
             assert (failure.effect, failure.cause) == (effect, cause), failure
     assert upstream.calls == len(cases)
+
+
+async def test_a_call_that_the_python_sdk_turns_away_had_no_effect(upstream):
+    async with upstream.connector() as server:
+        for name, words in [("repeat", "Field required"), ("absent", "Unknown tool")]:
+            failure = await server.failure({"tool": name}, kind="action")
+            assert failure.effect is Effect.NONE and words in failure.message
+
+
+async def test_an_action_is_not_sent_on_a_connection_that_the_server_may_be_closing():
+    async with (
+        Upstream(is_old=False).running() as upstream,
+        Balancer(f"http://127.0.0.1:{upstream.port}/mcp") as balancer,
+        Driven({"mcp": {"url": balancer.url}}, TOKEN) as server,
+    ):
+        await server.call({"tool": "repeat"}, {"text": "x"}, kind="action")
+        await balancer.idle()
+        balancer.forget()
+        assert await server.call({"tool": "repeat"}, {"text": "x"}, kind="action") == {"result": "x"}
 
 
 async def test_a_refused_credential_is_reported_as_one(upstream):

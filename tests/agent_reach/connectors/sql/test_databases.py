@@ -2,16 +2,19 @@
 
 import asyncio
 from decimal import Decimal
+from urllib.parse import urlsplit
 
+import asyncmy
 import pytest
 
 from agent_reach import exact_json
 from agent_reach.connectors.base import Credential
 from agent_reach.failure import Cause, Code, Effect
+from tests.support.balancer import Balancer
 from tests.support.connectors import until
 from tests.support.databases import ENDLESS_ROWS, Database
 from tests.support.processes import free_port
-from tests.support.servers import USER, running_mariadb, running_postgresql
+from tests.support.servers import PASSWORD, USER, running_mariadb, running_postgresql
 
 SERVERS = ["postgresql", "mysql"]
 SLOW = {
@@ -90,6 +93,11 @@ async def test_mariadb_values_arrive_exactly(db):
     )
 
 
+@only("mysql")
+async def test_a_mariadb_float_keeps_the_digits_that_tell_it_from_the_next(db):
+    assert await db.query("select cast(16777216 as float) as n") == [{"n": 16777216}]
+
+
 @only(*SERVERS)
 async def test_long_numbers_are_bound_exactly(db):
     for number in (Decimal("1234567890123456.71"), 10**30, -(2**63) - 1):
@@ -121,6 +129,83 @@ async def test_a_query_cannot_write(db):
     failure = await db.fails("delete from orders")
     assert "read" in failure.message.lower() and failure.effect is Effect.NONE
     assert await db.change("update orders set customer = 'Ann'") == {"rows_affected": 2}
+
+
+async def assert_refused_as_a_query(db, *statements):
+    for statement in statements:
+        failure = await db.fails(statement)
+        assert "read" in failure.message.lower() and failure.effect is Effect.NONE, statement
+    assert await db.query("select id from orders order by id") == [{"id": 1}, {"id": 2}]
+    assert await db.change("delete from orders") == {"rows_affected": 2}
+
+
+@only("mysql")
+async def test_a_mysql_query_cannot_write_by_ending_its_transaction(db):
+    await assert_refused_as_a_query(
+        db,
+        "truncate orders",
+        "drop table orders",
+        "/*!100000 set statement tx_read_only = 0 for */ truncate orders",
+        "/*! create table copied as */ select * from orders",
+        "create user intruder",
+        "flush status",
+        "select * from orders into outfile 'orders.txt'",
+        "select * from orders /*! into outfile 'orders.txt' */",
+    )
+
+
+async def define(db, routine):
+    """The connector takes no statement with a semicolon in it."""
+    login = {"user": USER, "password": PASSWORD.encode(), "database": "test"}
+    async with await asyncmy.connect(host="127.0.0.1", port=urlsplit(db.url).port, **login) as connection:
+        await connection.query(f"create or replace {routine}")
+
+
+@only("mysql")
+@pytest.mark.parametrize(
+    "body",
+    [
+        "truncate orders",
+        "start transaction; insert into orders values (3, 'Cy'); commit",
+        "start transaction read write; insert into orders values (3, 'Cy'); commit",
+        "set session transaction read write; commit; insert into orders values (3, 'Cy')",
+        "set statement tx_read_only = 0 for truncate orders",
+    ],
+)
+async def test_a_mysql_procedure_cannot_write_for_a_query(db, body):
+    await define(db, f"procedure tamper() begin {body}; end")
+    await assert_refused_as_a_query(db, "call tamper()", "call tamper()")
+    await db.change("call tamper()")
+
+
+@only("mysql")
+async def test_a_mysql_procedure_can_read_for_a_query_and_leaves_no_setting_behind(db):
+    await define(db, "procedure listing() begin select id from orders where id = 1; set session tx_read_only = 0; end")
+    for _ in range(2):
+        assert await db.query("call listing()") == [{"id": 1}]
+        assert await db.query("select @@tx_read_only as is_on") == [{"is_on": 1}]
+
+
+@only("postgresql")
+async def test_a_postgresql_query_cannot_do_what_a_read_only_transaction_allows(db):
+    await assert_refused_as_a_query(
+        db, "copy orders to '/dev/null'", "reindex table orders", "analyze orders", "prepare kept as select 1"
+    )
+
+
+@only("sqlite")
+async def test_a_sqlite_query_cannot_turn_read_only_off(db):
+    await assert_refused_as_a_query(db, "explain pragma query_only = 0", "with t as (select 1) delete from orders")
+
+
+async def test_a_query_can_be_any_statement_that_reads(db):
+    others = {
+        "sqlite": ["explain query plan select * from orders", "values (1)"],
+        "postgresql": ["table orders", "(select 1) union (select 2)", "show timezone", "explain analyze select 1"],
+        "mysql": ["describe orders", "show tables", "analyze select 1", "select /*! sql_no_cache */ 'into outfile'"],
+    }
+    for statement in ["/* a note */ WITH t as (select 1 as n) select n from t", *others[db.dialect]]:
+        assert await db.query(statement)
 
 
 async def test_a_refused_action_had_no_effect_and_the_connection_goes_on(db):
@@ -214,6 +299,25 @@ async def test_a_connection_is_kept_and_replaced_once_the_server_has_ended_it(db
         await admin.end_connection(first[0]["id"])
         await asyncio.sleep(0.2)
     assert await db.query(which) != first
+
+
+@pytest.mark.parametrize(("db", "is_silent"), [("mysql", False), ("postgresql", True)], indirect=["db"])
+async def test_an_action_succeeds_after_a_balancer_has_dropped_the_idle_connections(db, is_silent):
+    async with Balancer(db.url, is_silent) as balancer, Database(balancer.url) as behind:
+        await asyncio.gather(behind.query("select 1"), behind.query("select 1"))
+        await balancer.idle()
+        balancer.forget()
+        request = {"statement": "delete from orders"}
+        assert await behind.call(request, kind="action", timeout=20) == {"rows_affected": 2}
+
+
+@only(*SERVERS)
+async def test_a_connection_that_was_lost_before_the_statement_proves_that_nothing_happened(db, monkeypatch):
+    monkeypatch.setattr("agent_reach.connectors.keeping.FRESH_FOR", 600, raising=False)
+    async with Balancer(db.url) as balancer, Database(balancer.url) as behind:
+        await behind.query("select 1")
+        balancer.forget()
+        assert (await behind.fails("delete from orders", kind="action")).effect is Effect.NONE
 
 
 @only(*SERVERS)
