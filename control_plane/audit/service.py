@@ -11,8 +11,10 @@ import grpc
 import msgspec
 import sqlalchemy as sa
 from google.protobuf.message import Message
+from redis.exceptions import RedisError
 
 from agent_reach import exact_json
+from agent_reach.audit.gaps import gap_notice, is_gap
 from agent_reach.audit.record import Record
 from agent_reach.hosting.process import StartupError
 from agent_reach.params.secrets import SecretParams
@@ -28,6 +30,7 @@ from control_plane.audit.report import report
 from control_plane.audit.tally import DAY
 from control_plane.audit.tree import tree_of
 from control_plane.core import Core
+from control_plane.inbox.service import MAX_OPEN_FOR_AGENT
 
 UPKEEP_INTERVAL = 5.0
 
@@ -59,7 +62,7 @@ async def _keep_up(audit: AuditLog, retention_us: int) -> None:
 class AuditService:
     def __init__(self, core: Core) -> None:
         self._log, self._registry, self._background = core.audit, core.registry, core.background
-        self._engine = core.audit.store.engine
+        self._engine, self._inbox = core.audit.store.engine, core.inbox
 
     @allow(Role.AGENT)
     async def append(self, request: pb.AuditBatch, caller: Identity) -> pb.AuditReceipt:
@@ -72,6 +75,10 @@ class AuditService:
                 self._mask_forbidden(record)
         if records:
             await self._log.append(caller.name, request.id, records)
+        if gaps := list(filter(is_gap, records)):
+            subject, message = gap_notice(parsed(gaps[-1].details))
+            with suppress(RedisError):  # the record stands, and a full Redis must not hold up the audit
+                await self._inbox.post("audit", subject, message, caller.name, at_most=MAX_OPEN_FOR_AGENT)
         return pb.AuditReceipt()
 
     async def record_change(self, caller: Identity, method: str, request: Message, outcome: Any) -> None:

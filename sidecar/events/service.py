@@ -15,7 +15,7 @@ from agent_reach.wire import failed
 from sidecar.core import Core
 from sidecar.events.feed import DEFAULT_CONSUMER, Feed, admitted
 from sidecar.pipeline.call import Call, Request, Result
-from sidecar.pipeline.runner import MAX_ID_LENGTH
+from sidecar.pipeline.runner import DEFAULT_TIMEOUT, MAX_ID_LENGTH
 from sidecar.results.gating import Gating
 from sidecar.results.refs import Refs
 
@@ -50,7 +50,10 @@ class Subscriptions:
             answer = failure
         finally:
             self._open -= 1
-            self._core.recorder.record(call, answer)
+            if isinstance(answer, Failure) and not call.sequel:
+                self._core.recorder.record_refusal(call, answer)
+            else:
+                self._core.recorder.record(call, answer)
         if isinstance(answer, Failure):
             error = failed(answer).error
             error.message, error.suggestion = error.message[:MAX_MESSAGE_LENGTH], error.suggestion[:MAX_MESSAGE_LENGTH]
@@ -66,6 +69,7 @@ class Subscriptions:
             raise Failure(
                 Code.OVERLOADED, f"The sidecar is at its limit of {MAX_STREAMS} subscriptions.", retryable=True
             )
+        await self._core.recorder.wait_for_room(DEFAULT_TIMEOUT / 2)
         if len(opening.consumer) > MAX_ID_LENGTH:
             raise invalid_params(f"A consumer's name is at most {MAX_ID_LENGTH} characters.")
         call.params = parse_params(opening.params_json)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 from agent_reach.failure import Code, Failure, invalid_params, outcome_unknown, shutting_down
@@ -9,7 +10,7 @@ from agent_reach.hosting.logs import trace_id
 from sidecar.audit.recorder import Recorder
 from sidecar.link.link import Link
 from sidecar.pipeline.call import Call, Request, Result
-from sidecar.pipeline.plan import Superseded
+from sidecar.pipeline.plan import Plan, Superseded
 from sidecar.snapshots.table import Table
 
 DEFAULT_TIMEOUT = 15.0
@@ -39,6 +40,8 @@ class Runner:
             return self.refuse(call, Failure(Code.OVERLOADED, message, advice, retryable=True, retry_after=0.1))
         self.in_flight += 1
         try:
+            if self._recorder.spool.full and (refusal := await self._hold_back(call)):
+                return refusal
             return await self._recorded(call)
         finally:
             self.in_flight -= 1
@@ -46,7 +49,8 @@ class Runner:
     def refuse(self, call: Call, failure: Failure) -> Failure:
         """Records a call that never entered the pipeline."""
         self._begin(call)
-        self._record(call, failure)
+        self._announce(call, failure)
+        self._recorder.record_refusal(call, failure)
         return failure
 
     async def nested(self, call: Call) -> Result:
@@ -61,6 +65,15 @@ class Runner:
         if isinstance(answer, Failure):
             raise answer
         return answer
+
+    async def _hold_back(self, call: Call) -> Failure | None:
+        """Until the call can be recorded, for up to half of its time."""
+        timeout = _timeout_of(call.request, self._table.plans.get(call.request.capability))
+        try:
+            await self._recorder.wait_for_room(call.started + timeout / 2 - time.monotonic())
+        except Failure as failure:
+            return self.refuse(call, failure.with_traceback(None))
+        return None
 
     async def _recorded(self, call: Call) -> Result | Failure:
         answer: Result | Failure
@@ -82,10 +95,13 @@ class Runner:
             listener(call)
         trace_id.set(call.trace_id)
 
-    def _record(self, call: Call, answer: Result | Failure) -> None:
+    def _announce(self, call: Call, answer: Result | Failure) -> None:
         call.answered = True
         for listener in self.on_answer:
             listener(call, answer)
+
+    def _record(self, call: Call, answer: Result | Failure) -> None:
+        self._announce(call, answer)
         if not call.action.was_sent_under_claim:
             self._recorder.record(call, answer)
 
@@ -104,16 +120,21 @@ class Runner:
                 raise invalid_params(f"{plan.name} is a subscription: use Subscribe.")
             if request.only_if_query and capability.is_action:
                 raise outcome_unknown("The connection to the sidecar broke after the call was sent.")
-            timeout = request.timeout or (capability.timeout.seconds if capability.timeout else DEFAULT_TIMEOUT)
-            if request.lineage:
-                timeout = min(timeout, request.lineage.time_left_ms / 1000)
-            call.deadline = call.started + min(timeout, MAX_TIMEOUT)
+            call.deadline = call.started + _timeout_of(request, plan)
             try:
                 return await plan.handler(call)
             except Superseded:
                 if call.action.may_have_happened:
                     raise
                 await self._table.settled(call.remaining)
+
+
+def _timeout_of(request: Request, plan: Plan | None) -> float:
+    usual = plan.capability.timeout if plan else None
+    timeout = request.timeout or (usual.seconds if usual else DEFAULT_TIMEOUT)
+    if request.lineage:
+        timeout = min(timeout, request.lineage.time_left_ms / 1000)
+    return min(timeout, MAX_TIMEOUT)
 
 
 def check_sizes(request: Request) -> None:

@@ -27,7 +27,6 @@ from agent_reach.params.validation import parse_params
 from agent_reach.series.pages import next_link
 from agent_reach.templates import compile_value, scope_of
 from agent_reach.tokens import MasterKey, Role
-from agent_reach.v1.audit_pb2 import AuditBatch
 from sidecar.audit.spool import Spool
 from tests.chaos.world import catalog
 from tests.properties.effort import EFFORT
@@ -199,15 +198,17 @@ def test_a_damaged_openapi_document_gives_a_valid_catalog_or_a_clear_error(tmp_p
 
 def test_a_damaged_spool_file_holds_up_no_other(tmp_path):
     (token := tmp_path / "token").write_text(MasterKey("k" * 32).issue(Role.AGENT, "support", 60))
-    spool, dice = Spool(tmp_path / "audit", token, 2**20), random.Random(SEED)
+    spool, dice = Spool(tmp_path / "audit", token, 2**20, pytest.fail), random.Random(SEED)
     for _ in range(20 * EFFORT):
-        for name in ("first", "second"):
-            spool.add(AuditBatch(id=name, records=b'[[1, "run", "capability"]]'))
-        data = bytearray(spool.waiting[0].read_bytes())
+        for name in (b"first", b"second"):
+            spool.append(b'[1, "run", "%b"]\n' % name)
+            spool.seal()
+        data = bytearray(spool.sealed[0].path.read_bytes())
         data[dice.randrange(len(data))] = dice.randrange(256)
-        spool.waiting[0].write_bytes(data[: dice.choice([None, dice.randrange(len(data))])])
-        while (batch := spool.oldest()).id != "second":
-            spool.remove_oldest()
-        assert batch.records == b'[[1, "run", "capability"]]'
+        spool.sealed[0].path.write_bytes(data[: dice.choice([None, dice.randrange(len(data))])])
+        assert spool.oldest().id
+        assert spool.salvage()[0] is None
+        spool.set_aside()
+        assert spool.oldest().records == b'[[1, "run", "second"]]'
         spool.remove_oldest()
-        assert not spool.waiting
+        assert not spool.sealed
