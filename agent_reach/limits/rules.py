@@ -5,7 +5,7 @@ A key leaves out the limit's size, so that raising or lowering a limit keeps wha
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from agent_reach.catalog.model import Agent, Catalog, Grant
 from agent_reach.catalog.scalars import Rates, money
@@ -50,6 +50,14 @@ class Limit:
         return (RunBudgetExceeded if self.by_run else Failure)(
             Code.BUDGET_EXCEEDED, f"{self.label} has too little left for this call.", advice, retry_after=wait
         )
+
+
+class Need(NamedTuple):
+    """What one call takes from one counter."""
+
+    limit: Limit
+    key: str
+    amount: int
 
 
 def limits_of(catalog: Catalog, agent: str, name: str, grants: tuple[Grant, ...]) -> list[Limit]:

@@ -50,6 +50,7 @@ class LeaseRequest(_message.Message):
     RUN_ID_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
     LIFE_MS_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
     lease_id: _builtins.str
     """Names the new leases. A request with an id that was granted already takes nothing more."""
     calls: _builtins.int
@@ -67,6 +68,10 @@ class LeaseRequest(_message.Message):
 
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def others(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeaseRequest]:
+        """More requests, each granted or refused by itself, in order. Their own settlements and others are ignored."""
+
     def __init__(
         self,
         *,
@@ -78,10 +83,11 @@ class LeaseRequest(_message.Message):
         run_id: _builtins.str = ...,
         context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         life_ms: _builtins.int = ...,
+        others: _abc.Iterable[Global___LeaseRequest] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "capability", b"capability", "context", b"context", "lease_id", b"lease_id", "life_ms", b"life_ms", "run_id", b"run_id", "settlements", b"settlements", "wants", b"wants"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "capability", b"capability", "context", b"context", "lease_id", b"lease_id", "life_ms", b"life_ms", "others", b"others", "run_id", b"run_id", "settlements", b"settlements", "wants", b"wants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -148,13 +154,24 @@ class LeaseReply(_message.Message):
     GRANTED_FIELD_NUMBER: _builtins.int
     REFUSED_KEY_FIELD_NUMBER: _builtins.int
     RETRY_AFTER_MS_FIELD_NUMBER: _builtins.int
+    IS_NEXT_FIELD_NUMBER: _builtins.int
+    LIFE_MS_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
     refused_key: _builtins.str
     """The limit that has no room. Empty unless refused."""
     retry_after_ms: _builtins.int
     """When it will have room. Zero for a limit that never starts again."""
+    is_next: _builtins.bool
+    """Other agents hold part of this agent's share of the refused limit, and the next permits are kept for it."""
+    life_ms: _builtins.int
+    """How long the granted leases live, which can be less than was asked. Zero means the limits' usual life."""
     @_builtins.property
     def granted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """One for each want, in order. Empty when refused, or when this replica's catalog has no such limits."""
+
+    @_builtins.property
+    def others(self) -> _containers.RepeatedCompositeFieldContainer[Global___LeaseReply]:
+        """One for each of the request's others, in order. One that is missing was not granted."""
 
     def __init__(
         self,
@@ -162,10 +179,13 @@ class LeaseReply(_message.Message):
         granted: _abc.Iterable[_builtins.int] | None = ...,
         refused_key: _builtins.str = ...,
         retry_after_ms: _builtins.int = ...,
+        is_next: _builtins.bool = ...,
+        life_ms: _builtins.int = ...,
+        others: _abc.Iterable[Global___LeaseReply] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "refused_key", b"refused_key", "retry_after_ms", b"retry_after_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "is_next", b"is_next", "life_ms", b"life_ms", "others", b"others", "refused_key", b"refused_key", "retry_after_ms", b"retry_after_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.calls.rig import Rig
-from benchmarks.wide import catalogs, crowds, payloads, refusals
+from benchmarks.wide import catalogs, contention, crowds, payloads, refusals
 
-PARTS = {"payloads": payloads, "crowds": crowds, "catalogs": catalogs, "refusals": refusals}
+PARTS = {"payloads": payloads, "crowds": crowds, "contention": contention, "catalogs": catalogs, "refusals": refusals}
 
 
 async def run(part, folder):

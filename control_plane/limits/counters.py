@@ -20,10 +20,18 @@ class Want(NamedTuple):
     demand: int = 0
 
 
+class Request(NamedTuple):
+    lease_id: str  # starts with its agent and a slash
+    wants: Sequence[Want]
+    calls: int
+    life_ms: int
+
+
 @dataclass(frozen=True)
 class Refused:
     key: str
     wait_ms: int
+    is_next: bool  # other agents hold part of this one's share, and the next permits are kept for it
 
 
 class Counters:
@@ -34,14 +42,24 @@ class Counters:
 
     async def lease(self, lease_id: str, wants: Sequence[Want], calls: int, life_ms: int) -> list[int] | Refused:
         """What was granted of each want. Empty if the request should be made again, under a new id."""
-        now = await self.now() if any(want.limit.period for want in wants) else 0
-        keys = [key for want in wants for key in _redis_keys(want.key)]
-        arguments: list[str | int] = [lease_id, calls, life_ms]
-        for limit, _, amount, demand in wants:
-            kind, time = _timing(limit, now)
-            arguments += [kind, limit.size, amount, demand, round(time * 1000)]
-        refused_by, *rest = await self._lease(keys, arguments)
-        return Refused(wants[refused_by - 1].key, rest[0]) if refused_by else rest
+        return (await self.lease_each([Request(lease_id, wants, calls, life_ms)]))[0]
+
+    async def lease_each(self, requests: Sequence[Request]) -> list[list[int] | Refused]:
+        """Like `lease`, for many in one round trip."""
+        if not requests:
+            return []
+        now = await self.now() if any(want.limit.period for request in requests for want in request.wants) else 0
+        keys = [key for request in requests for want in request.wants for key in _redis_keys(want.key)]
+        arguments: list[str | int] = []
+        for lease_id, wants, calls, life_ms in requests:
+            arguments += [lease_id, calls, life_ms, len(wants)]
+            for limit, _, amount, demand in wants:
+                kind, time = _timing(limit, now)
+                arguments += [kind, limit.size, amount, demand, round(time * 1000)]
+        return [
+            Refused(request.wants[refused_by - 1].key, rest[0], bool(rest[1])) if refused_by else rest
+            for request, (refused_by, *rest) in zip(requests, await self._lease(keys, arguments), strict=True)
+        ]
 
     async def settle(self, leases: Sequence[tuple[str, str, int]]) -> None:
         """Takes each lease's key, id and use."""
@@ -58,8 +76,8 @@ class Counters:
         return await server_time(self._redis)
 
 
-def _redis_keys(key: str) -> tuple[str, str]:
-    return f"reach:{{limits}}:counter:{key}", f"reach:{{limits}}:lapses:{key}"
+def _redis_keys(key: str) -> tuple[str, str, str]:
+    return f"reach:{{limits}}:counter:{key}", f"reach:{{limits}}:lapses:{key}", f"reach:{{limits}}:shares:{key}"
 
 
 def _timing(limit: Limit, now: float) -> tuple[str, float]:

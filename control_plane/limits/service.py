@@ -5,7 +5,7 @@ import grpc
 from agent_reach.catalog.problems import suggest
 from agent_reach.failure import Failure
 from agent_reach.guards.quotas import quotas_of
-from agent_reach.limits.account import MAX_LIFE
+from agent_reach.limits.account import MAX_STRETCHED_LIFE
 from agent_reach.limits.rules import Limit, budgets_of, limits_of
 from agent_reach.providers.lineage import inherited_budgets
 from agent_reach.times import rfc3339
@@ -13,7 +13,7 @@ from agent_reach.tokens import READERS, Identity, Role
 from agent_reach.v1 import limits_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core
-from control_plane.limits.counters import Counters, Refused, Want
+from control_plane.limits.counters import Counters, Refused, Request, Want
 from control_plane.limits.periods import period_end
 from control_plane.registry.registry import Registry
 
@@ -31,33 +31,23 @@ class LimitService:
         # With its agent in a lease's id, one agent cannot settle another's.
         if request.settlements:
             await self._counters.settle([(s.key, f"{caller.name}/{s.lease_id}", s.used) for s in request.settlements])
-        if not request.wants:
-            return pb.LeaseReply()
-        limits = self._limits_by_key(caller.name, request)
-        if not all(want.key in limits and want.amount for want in request.wants):
-            return pb.LeaseReply()
-        granted = await self._counters.lease(
-            f"{caller.name}/{request.lease_id}",
-            [Want(limits.pop(want.key), want.key, want.amount, want.demand) for want in request.wants],
-            max(1, request.calls),
-            min(request.life_ms, int(MAX_LIFE * 1000)),
-        )
-        if isinstance(granted, Refused):
-            return pb.LeaseReply(refused_key=granted.key, retry_after_ms=granted.wait_ms)
-        return pb.LeaseReply(granted=granted)
+        asks = [request, *request.others]
+        limits = {name: self._limits_of(caller.name, name) for name in {ask.capability for ask in asks if ask.wants}}
+        checked = [_checked(caller.name, ask, limits[ask.capability]) if ask.wants else None for ask in asks]
+        verdicts = iter(await self._counters.lease_each([each for each in checked if each]))
+        first, *others = (_reply(next(verdicts), each.life_ms) if each else pb.LeaseReply() for each in checked)
+        first.others.extend(others)
+        return first
 
-    def _limits_by_key(self, agent: str, request: pb.LeaseRequest) -> dict[str | None, Limit]:
+    def _limits_of(self, agent: str, capability: str) -> list[Limit]:
         version = self._registry.current
-        grants = version.grants(agent, request.capability)
+        grants = version.grants(agent, capability)
         if not grants:
-            return {}
-        quotas = quotas_of(agent, request.capability, version.catalog.capabilities[request.capability], grants)
-        limits = limits_of(version.catalog, agent, request.capability, grants) + [quota.limit for quota in quotas]
+            return []
+        quotas = quotas_of(agent, capability, version.catalog.capabilities[capability], grants)
+        limits = limits_of(version.catalog, agent, capability, grants) + [quota.limit for quota in quotas]
         limits += inherited_budgets(version.catalog, version.senders_to(agent))
-        try:
-            return {limit.key(request.run_id, request.context): limit for limit in limits}
-        except Failure:
-            return {}
+        return limits
 
     @allow(Role.AGENT)
     async def get_spent(self, request: pb.GetSpentRequest, caller: Identity) -> pb.Spent:
@@ -96,3 +86,23 @@ class LimitService:
                         resets=rfc3339(period_end(limit.period, now)) if limit.period else "",
                     )
         return report
+
+
+def _checked(agent: str, ask: pb.LeaseRequest, limits: list[Limit]) -> Request | None:
+    """None unless it wants only `limits`, and each of them once."""
+    try:
+        by_key = {limit.key(ask.run_id, ask.context): limit for limit in limits}
+        wants = [Want(by_key.pop(want.key), want.key, want.amount, want.demand) for want in ask.wants]
+    except (Failure, KeyError):
+        return None
+    if not all(want.amount for want in wants):
+        return None
+    return Request(
+        f"{agent}/{ask.lease_id}", wants, max(1, ask.calls), min(ask.life_ms, int(MAX_STRETCHED_LIFE * 1000))
+    )
+
+
+def _reply(verdict: list[int] | Refused, life_ms: int) -> pb.LeaseReply:
+    if isinstance(verdict, Refused):
+        return pb.LeaseReply(refused_key=verdict.key, retry_after_ms=verdict.wait_ms, is_next=verdict.is_next)
+    return pb.LeaseReply(granted=verdict, life_ms=life_ms)

@@ -11,10 +11,11 @@ class Relay:
     """Gives each connection to the next of `ports`, as a load balancer does.
 
     `cut` is None, or one of CUTS: nothing arrives until it heals, only requests do, or connections are refused.
+    `delay` is the seconds for which each read is held, either way.
     """
 
     def __init__(self, ports):
-        self.cut = None
+        self.cut, self.delay = None, 0
         self._ports, self._turns, self._open = ports, itertools.count(), set()
 
     async def __aenter__(self):
@@ -50,6 +51,8 @@ class Relay:
             cleanup.callback(self._open.discard, writer)
             cleanup.callback(writer.close)
             while self.cut != "reset" and (data := await reader.read(2**16)):
+                if self.delay:
+                    await asyncio.sleep(self.delay)
                 while self.cut in held_by:
                     await asyncio.sleep(0.02)
                 if writer.is_closing():

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from agent_reach import AsyncClient, Status
+from tests.chaos.relay import Relay
 from tests.support.processes import eventually
 
 CATALOG = """
@@ -27,6 +28,7 @@ capabilities:
   dear: {<<: *plain, cost: 0.50}
   single: {<<: *plain, max_concurrent: 1}
 agents:
+  crowd: {allow: [{capability: cheap}], run_budget: 1.00}
   support:
     allow: [{capability: "*"}, {capability: shared.narrow, rate_limit: 3/hour}]
     budget: 0.10/month
@@ -83,7 +85,10 @@ async def test_budgets_hold_for_a_call_a_run_and_a_period(client, stack):
     assert (await client.call("plain")).ok
 
     def spent():
-        return [(use["spent"], use["reserved"]) for use in stack.records("budget", "--run-id", "first")]
+        return [
+            (use["spent"], use["reserved"])
+            for use in stack.records("budget", "--agent", "support", "--run-id", "first")
+        ]
 
     await asyncio.to_thread(eventually, lambda: spent() == [(0.1, 0), (0.03, 0)])
 
@@ -97,3 +102,16 @@ async def test_calls_past_the_concurrency_cap_wait_and_then_are_refused(client, 
     released.set()
     assert (await first).ok
     assert (await patient).ok
+
+
+async def test_callers_in_their_own_runs_are_served_in_a_crowd_and_over_a_slow_link(stack, sidecar):
+    async def statuses(runs):
+        outcomes = await asyncio.gather(*(client.call("cheap", run_id=str(run), timeout=30) for run in runs))
+        return {outcome.status for outcome in outcomes}
+
+    async with Relay([stack.control_plane.port]) as link:
+        distant = await asyncio.to_thread(stack.start_sidecar, "crowd", control_plane=link.address)
+        async with AsyncClient(distant.address) as client:
+            assert await statuses(range(600)) == {Status.OK}
+            link.delay = 0.46  # so that an answer comes after a lease's usual life
+            assert await statuses(range(600, 610)) == {Status.OK}
