@@ -25,6 +25,7 @@ class Code(StrEnum):
     OUTCOME_UNKNOWN = "OUTCOME_UNKNOWN"
     IN_PROGRESS = "IN_PROGRESS"
     KEY_REUSED = "KEY_REUSED"
+    DUPLICATE_ACTION = "DUPLICATE_ACTION"
     SCHEMA_UNSAFE = "SCHEMA_UNSAFE"
     UNAVAILABLE = "UNAVAILABLE"
     OVERLOADED = "OVERLOADED"
@@ -73,6 +74,7 @@ class Failure(Exception):
     effect: Effect = Effect.NONE
     effect_is_declared: bool = False  # by the catalog, which is believed
     cause: Cause = Cause.PERMANENT
+    never_left: bool = False  # refused here before any request was made, so it counts toward no limit
     reply: "Reply | None" = None  # what the upstream answered; for conditions, never shown whole
     data: Json = None  # details for the caller, returned as the outcome's data
     ref: str = ""  # set by the gate, if it kept only a part of `data`
@@ -88,7 +90,8 @@ class Failure(Exception):
 
 
 def invalid_params(message: str) -> Failure:
-    return Failure(Code.INVALID_PARAMS, message, "Correct the parameters and call again. Nothing was sent.")
+    advice = "Correct the parameters and call again. Nothing was sent."
+    return Failure(Code.INVALID_PARAMS, message, advice, never_left=True)
 
 
 def no_capability(name: str) -> Failure:

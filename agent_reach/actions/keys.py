@@ -24,6 +24,11 @@ class Keys:
         self._capability = capability
         self._template = Text(template) if template else None
 
+    @property
+    def can_collide(self) -> bool:
+        """Whether two end users' calls can have the same key upstream."""
+        return self._template is not None and all(each.name != "context.user" for each in self._template.placeholders)
+
     def of(self, params: JsonObject, context: Mapping[str, str], given: str) -> Key:
         """The template's, else the caller's, else a new one. Raises `Failure` if the template lacks a value."""
         if self._template:

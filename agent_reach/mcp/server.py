@@ -153,6 +153,8 @@ def _described(tool: Tool) -> types.Tool:
 def _facts(outcome: Outcome) -> JsonObject:
     """For the client's code, which should not have to parse what the model reads."""
     facts: JsonObject = {"status": outcome.status.name, "trace_id": outcome.trace_id}
+    if outcome.replayed:
+        facts["replayed"] = True
     if outcome.truncated:
         facts |= {"truncated": True, "ref": outcome.ref}
     if error := outcome.error:

@@ -11,12 +11,12 @@ from agent_reach.connectors.mcp.numbers import mark_text
 from agent_reach.mcp.server import ToolServer
 from agent_reach.sdk.client import AsyncClient
 from agent_reach.tools.dispatcher import Caller, Dispatcher
-from agent_reach.tools.keys import Keys
+from agent_reach.tools.keys import RememberedKeys
 
 
 async def serve(address: str | None, configured: Caller) -> None:
     async with AsyncClient(address) as client, stdio_server(cast(Any, _lines())) as (reading, writing):
-        server = ToolServer(Dispatcher(client, Keys()), configured)
+        server = ToolServer(Dispatcher(client, RememberedKeys()), configured)
         async with server.announcing():
             await server.run(reading, writing, server.create_initialization_options())
 

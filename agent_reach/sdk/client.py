@@ -28,6 +28,7 @@ class CallOptions(TypedDict, total=False):
 
     timeout: float  # seconds
     idempotency_key: str
+    derived_key: bool
     repeat: bool
     run_id: str
     context: Mapping[str, str]

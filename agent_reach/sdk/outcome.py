@@ -86,6 +86,11 @@ class Outcome:
         return self.message.truncated
 
     @property
+    def replayed(self) -> bool:
+        """Whether this is an earlier call's stored outcome, so that nothing was sent for this one."""
+        return self.message.replayed
+
+    @property
     def ref(self) -> str:
         return self.message.ref
 

@@ -112,7 +112,7 @@ class Dispatcher:
 
     async def _call(self, capability: str, params: str, key: str, caller: Caller) -> Outcome:
         return await self._sidecar.call(
-            capability, params, **caller, idempotency_key=key, repeat=False, full=False, intent=""
+            capability, params, **caller, idempotency_key=key, derived_key=True, repeat=False, full=False, intent=""
         )
 
     async def _call_once(self, capability: str, params: str, call_id: str, caller: Caller) -> Outcome:
@@ -120,16 +120,17 @@ class Dispatcher:
             identity = fingerprint(capability, decode(params.strip() or "{}"), caller.get("context", {}))
         except ValueError:
             return await self._call(capability, params, "", caller)  # the sidecar says what is wrong with them
-        key = self._keys.key(identity, caller.get("run_id", ""), call_id)
+        run_id = caller.get("run_id", "")
+        key = self._keys.key(identity, run_id, call_id)
         try:
             outcome = await self._call(capability, params, key, caller)
         except asyncio.CancelledError:
-            self._keys.unheard(identity, key)
+            self._keys.unheard(identity, run_id, key)
             raise
         if outcome.message.error.code == Code.OUTCOME_UNKNOWN:
-            self._keys.unheard(identity, key)
+            self._keys.unheard(identity, run_id, key)
         elif outcome.ok:
-            self._keys.heard(identity)
+            self._keys.heard(identity, run_id)
         return outcome
 
     def _answer(self, outcome: Outcome) -> Answer:

@@ -134,6 +134,8 @@ class ClaimAction(_message.Message):
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     KEYLESS_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    PAST_FIELD_NUMBER: _builtins.int
     due_ms: _builtins.int
     """Unsettled after this long, the action is unknown."""
     repeat: _builtins.bool
@@ -146,6 +148,10 @@ class ClaimAction(_message.Message):
     """The key was made for this call, so nobody can ask for its outcome by it."""
     probe: _builtins.bool
     """Only asks whether a claim is in the way. If none is, the verdict is KIND_UNSPECIFIED."""
+    run_id: _builtins.str
+    """The call's run. Empty is a run of its own here, shared by all calls that have none."""
+    past: _builtins.str
+    """The id of an identical action that took effect unheard, and that does not stand in this claim's way."""
     def __init__(
         self,
         *,
@@ -155,10 +161,12 @@ class ClaimAction(_message.Message):
         idempotency_key: _builtins.str = ...,
         keyless: _builtins.bool = ...,
         probe: _builtins.bool = ...,
+        run_id: _builtins.str = ...,
+        past: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_ms", b"due_ms", "idempotency_key", b"idempotency_key", "keyless", b"keyless", "probe", b"probe", "record", b"record", "repeat", b"repeat"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_ms", b"due_ms", "idempotency_key", b"idempotency_key", "keyless", b"keyless", "past", b"past", "probe", b"probe", "record", b"record", "repeat", b"repeat", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -279,22 +287,56 @@ class ActionId(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     fingerprint: _builtins.str
     """What the asker is about to do, to be compared with the claim's."""
+    run_id: _builtins.str
+    """If set, an identical action of this run that is open or unheard is read instead of `id`."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         fingerprint: _builtins.str = ...,
+        run_id: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run_id", b"_run_id", "run_id", b"run_id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run_id", b"_run_id", "fingerprint", b"fingerprint", "id", b"id", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__run_id: _TypeAlias = _typing.Literal["run_id"]  # noqa: Y015
+    _WhichOneofArgType__run_id: _TypeAlias = _typing.Literal["_run_id", b"_run_id"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__run_id) -> _WhichOneofReturnType__run_id | None: ...
+
+Global___ActionId: _TypeAlias = ActionId  # noqa: Y015
+
+@_typing.final
+class ActionMark(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    REPLACING_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """A digest."""
+    value: _builtins.str
+    """At most 64 bytes."""
+    replacing: _builtins.str
+    """A value that may be overwritten."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        value: _builtins.str = ...,
+        replacing: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "replacing", b"replacing", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ActionId: _TypeAlias = ActionId  # noqa: Y015
+Global___ActionMark: _TypeAlias = ActionMark  # noqa: Y015
 
 @_typing.final
 class HeldAction(_message.Message):
@@ -307,6 +349,7 @@ class HeldAction(_message.Message):
     TOKEN_FIELD_NUMBER: _builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
+    SAME_RUN_FIELD_NUMBER: _builtins.int
     CALL_JSON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _builtins.str
@@ -319,6 +362,8 @@ class HeldAction(_message.Message):
     idempotency_key: _builtins.str
     outcome: _builtins.bytes
     """Empty if it is not done, or was concluded with no result."""
+    same_run: _builtins.bool
+    """It is of the run that was asked about."""
     call_json: _builtins.str
     """For admins: the call, as `reach audit` shows it."""
     def __init__(
@@ -331,11 +376,12 @@ class HeldAction(_message.Message):
         token: _builtins.str = ...,
         idempotency_key: _builtins.str = ...,
         outcome: _builtins.bytes = ...,
+        same_run: _builtins.bool = ...,
         call_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "call_json", b"call_json", "id", b"id", "idempotency_key", b"idempotency_key", "identical", b"identical", "outcome", b"outcome", "state", b"state", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "call_json", b"call_json", "id", b"id", "idempotency_key", b"idempotency_key", "identical", b"identical", "outcome", b"outcome", "same_run", b"same_run", "state", b"state", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

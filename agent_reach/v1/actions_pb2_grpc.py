@@ -44,6 +44,11 @@ class ActionsStub:
                 request_serializer=agent__reach_dot_v1_dot_actions__pb2.ActionId.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_actions__pb2.HeldAction.FromString,
                 _registered_method=True)
+        self.Mark = channel.unary_unary(
+                '/agent_reach.v1.Actions/Mark',
+                request_serializer=agent__reach_dot_v1_dot_actions__pb2.ActionMark.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_actions__pb2.ActionMark.FromString,
+                _registered_method=True)
         self.Conclude = channel.unary_unary(
                 '/agent_reach.v1.Actions/Conclude',
                 request_serializer=agent__reach_dot_v1_dot_actions__pb2.Conclusion.SerializeToString,
@@ -73,6 +78,13 @@ class ActionsServicer:
 
     def Inspect(self, request, context):
         """For sidecars. Reads one of the agent's own claims.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Mark(self, request, context):
+        """For sidecars. Sets one of the agent's marks for a day, unless it is set. Returns the value that stood, or none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -111,6 +123,11 @@ def add_ActionsServicer_to_server(servicer, server):
                     servicer.Inspect,
                     request_deserializer=agent__reach_dot_v1_dot_actions__pb2.ActionId.FromString,
                     response_serializer=agent__reach_dot_v1_dot_actions__pb2.HeldAction.SerializeToString,
+            ),
+            'Mark': grpc.unary_unary_rpc_method_handler(
+                    servicer.Mark,
+                    request_deserializer=agent__reach_dot_v1_dot_actions__pb2.ActionMark.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_actions__pb2.ActionMark.SerializeToString,
             ),
             'Conclude': grpc.unary_unary_rpc_method_handler(
                     servicer.Conclude,
@@ -182,6 +199,33 @@ class Actions:
             '/agent_reach.v1.Actions/Inspect',
             agent__reach_dot_v1_dot_actions__pb2.ActionId.SerializeToString,
             agent__reach_dot_v1_dot_actions__pb2.HeldAction.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Mark(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.Actions/Mark',
+            agent__reach_dot_v1_dot_actions__pb2.ActionMark.SerializeToString,
+            agent__reach_dot_v1_dot_actions__pb2.ActionMark.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,8 @@ class ActionsStub:
     """For sidecars. Carries out the writes in order, in one step."""
     Inspect: _grpc.UnaryUnaryMultiCallable[_actions_pb2.ActionId, _actions_pb2.HeldAction]
     """For sidecars. Reads one of the agent's own claims."""
+    Mark: _grpc.UnaryUnaryMultiCallable[_actions_pb2.ActionMark, _actions_pb2.ActionMark]
+    """For sidecars. Sets one of the agent's marks for a day, unless it is set. Returns the value that stood, or none."""
     Conclude: _grpc.UnaryUnaryMultiCallable[_actions_pb2.Conclusion, _actions_pb2.HeldAction]
     """For admins, and for a sidecar that has verified one of its agent's actions. Settles an unknown outcome."""
     List: _grpc.UnaryUnaryMultiCallable[_actions_pb2.ListActionsRequest, _actions_pb2.HeldActions]
@@ -49,6 +51,8 @@ class ActionsAsyncStub(ActionsStub):
     """For sidecars. Carries out the writes in order, in one step."""
     Inspect: _aio.UnaryUnaryMultiCallable[_actions_pb2.ActionId, _actions_pb2.HeldAction]  # type: ignore[assignment]
     """For sidecars. Reads one of the agent's own claims."""
+    Mark: _aio.UnaryUnaryMultiCallable[_actions_pb2.ActionMark, _actions_pb2.ActionMark]  # type: ignore[assignment]
+    """For sidecars. Sets one of the agent's marks for a day, unless it is set. Returns the value that stood, or none."""
     Conclude: _aio.UnaryUnaryMultiCallable[_actions_pb2.Conclusion, _actions_pb2.HeldAction]  # type: ignore[assignment]
     """For admins, and for a sidecar that has verified one of its agent's actions. Settles an unknown outcome."""
     List: _aio.UnaryUnaryMultiCallable[_actions_pb2.ListActionsRequest, _actions_pb2.HeldActions]  # type: ignore[assignment]
@@ -72,6 +76,14 @@ class ActionsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_actions_pb2.HeldAction, _abc.Awaitable[_actions_pb2.HeldAction]]:
         """For sidecars. Reads one of the agent's own claims."""
+
+    @_abc_1.abstractmethod
+    def Mark(
+        self,
+        request: _actions_pb2.ActionMark,
+        context: _ServicerContext,
+    ) -> _typing.Union[_actions_pb2.ActionMark, _abc.Awaitable[_actions_pb2.ActionMark]]:
+        """For sidecars. Sets one of the agent's marks for a day, unless it is set. Returns the value that stood, or none."""
 
     @_abc_1.abstractmethod
     def Conclude(

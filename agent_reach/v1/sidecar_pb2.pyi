@@ -63,8 +63,8 @@ class ReachRequest(_message.Message):
     def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Call]: ...
     @_builtins.property
     def abandoned(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """The ids of earlier calls that nobody waits for any more. They run on and are answered, but an identical action is
-        then taken for a retry, and gets the stored outcome. Read before `calls`.
+        """The ids of earlier calls that nobody waits for any more. One that has not been sent never is. An action that has
+        been sent runs on, and its retry gets the stored outcome. Each is still answered. Read before `calls`.
         """
 
     def __init__(
@@ -140,6 +140,7 @@ class Call(_message.Message):
     INTENT_FIELD_NUMBER: _builtins.int
     USER_TOKEN_FIELD_NUMBER: _builtins.int
     ONLY_IF_QUERY_FIELD_NUMBER: _builtins.int
+    DERIVED_KEY_FIELD_NUMBER: _builtins.int
     LINEAGE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Chosen by the client, and returned in the outcome."""
@@ -168,6 +169,10 @@ class Call(_message.Message):
     """The end user's own token, for connectors that exchange it. It is never stored, logged or sent to an upstream."""
     only_if_query: _builtins.bool
     """Set when sending a query again after a broken stream. If the capability is an action by now, it is not run."""
+    derived_key: _builtins.bool
+    """The key was derived from the id of a model's tool call, so a retry by the model has another. An identical action
+    in the same run is then taken for a retry. Unset, two keys mean two actions.
+    """
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """On whose behalf the agent acts, such as `user` or `tenant`. The agent's code sets it, never the model."""
@@ -193,11 +198,12 @@ class Call(_message.Message):
         intent: _builtins.str = ...,
         user_token: _builtins.str = ...,
         only_if_query: _builtins.bool = ...,
+        derived_key: _builtins.bool = ...,
         lineage: Global___Lineage | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lineage", b"lineage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "context", b"context", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_token", b"user_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "context", b"context", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_token", b"user_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -290,6 +296,7 @@ class Outcome(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     NEXT_STEPS_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
+    REPLAYED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     status: Global___Status.ValueType
     summary: _builtins.str
@@ -310,6 +317,8 @@ class Outcome(_message.Message):
     """Who produced the result, and when."""
     kind: _builtins.str
     """"query" or "action". Empty when the capability is not one of this agent's."""
+    replayed: _builtins.bool
+    """This is the stored outcome of an earlier call, and nothing was sent for this one. The summary says so too."""
     @_builtins.property
     def error(self) -> Global___Error:
         """Unset for STATUS_OK and STATUS_DEGRADED."""
@@ -339,10 +348,11 @@ class Outcome(_message.Message):
         source: _builtins.str = ...,
         next_steps: _abc.Iterable[_builtins.str] | None = ...,
         kind: _builtins.str = ...,
+        replayed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cost_micros", b"cost_micros", "data_json", b"data_json", "error", b"error", "id", b"id", "kind", b"kind", "latency_us", b"latency_us", "next_steps", b"next_steps", "ref", b"ref", "source", b"source", "status", b"status", "summary", b"summary", "trace_id", b"trace_id", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cost_micros", b"cost_micros", "data_json", b"data_json", "error", b"error", "id", b"id", "kind", b"kind", "latency_us", b"latency_us", "next_steps", b"next_steps", "ref", b"ref", "replayed", b"replayed", "source", b"source", "status", b"status", "summary", b"summary", "trace_id", b"trace_id", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

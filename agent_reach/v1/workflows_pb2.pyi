@@ -35,6 +35,8 @@ class BeginWorkflowRequest(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     SAME_AS_FIELD_NUMBER: _builtins.int
+    PAST_FIELD_NUMBER: _builtins.int
+    MAY_BE_RETRY_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     """Digests, as in `ActionWrite`."""
     fingerprint: _builtins.str
@@ -54,6 +56,10 @@ class BeginWorkflowRequest(_message.Message):
     """Notes that the entry takes over, and that are removed in the same step."""
     same_as: _builtins.str
     """Instead of opening an entry, makes the key name the entry with this id."""
+    past: _builtins.str
+    """The id of an identical entry that ended unheard, and that does not stand in this one's way."""
+    may_be_retry: _builtins.bool
+    """The call may be a retry. Of the identical entries in its way, one of its own run is then named first."""
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -71,10 +77,12 @@ class BeginWorkflowRequest(_message.Message):
         run: _builtins.str = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         same_as: _builtins.str = ...,
+        past: _builtins.str = ...,
+        may_be_retry: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "fingerprint", b"fingerprint", "head", b"head", "holder", b"holder", "key", b"key", "nonce", b"nonce", "notes", b"notes", "repeat", b"repeat", "run", b"run", "run_id", b"run_id", "same_as", b"same_as", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "fingerprint", b"fingerprint", "head", b"head", "holder", b"holder", "key", b"key", "may_be_retry", b"may_be_retry", "nonce", b"nonce", "notes", b"notes", "past", b"past", "repeat", b"repeat", "run", b"run", "run_id", b"run_id", "same_as", b"same_as", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -14,6 +14,7 @@ RETENTION = 24 * 3600
 UNTOLD_FOR = 3600  # how long an action that took effect, with its caller none the wiser, answers for an identical one
 LAPSE_GRACE = 2.0  # past its due time, for a settlement that is on its way
 PAGE = 1000
+TWINS_SEARCHED = 100  # the latest ones
 
 Effect: TypeAlias = Literal["applied", "none", "unknown"]
 Timing: TypeAlias = Literal["prompt", "late", "concluded"]
@@ -27,6 +28,7 @@ class Terms(msgspec.Struct, array_like=True):
     fingerprint: str
     approvals: Sequence[str]
     sealed_key: bytes
+    run: str = ""  # a keyed digest; empty for a call with no run
 
 
 class Write(NamedTuple):
@@ -77,6 +79,7 @@ class Claims:
         self._redis = redis
         self._write = load_script(redis, __file__, "write.lua", replicas)
         self._forgive = load_script(redis, __file__, "forgive.lua")
+        self._mark = load_script(redis, __file__, "mark.lua")
 
     async def write(self, writes: Sequence[Write], sender: Sender = _NOBODY) -> Written:
         """With no writes, it only checks that Redis has lost none."""
@@ -109,6 +112,14 @@ class Claims:
             found = await pipeline.execute()
         return [_held(action_id, fields, now) for action_id, fields in zip(ids, found, strict=True) if fields]
 
+    async def twins(self, fingerprint: str) -> list[Held]:
+        return await self.read(*await twins_in(self._redis, keyspace.twins(fingerprint)))
+
+    async def mark(self, name: str, value: str, replacing: str) -> str:
+        """The value that stood in the way, or nothing if the mark was set."""
+        standing: bytes = await self._mark([keyspace.mark(name)], [value, replacing, RETENTION])
+        return standing.decode()
+
     async def unsettled(self) -> list[Held]:
         """The oldest unknown claims, then the running ones."""
         unknown: Any = await self._redis.zrange(keyspace.UNKNOWN, 0, PAGE - 1)
@@ -123,6 +134,12 @@ class Claims:
         if overdue:
             claims = await self.read(*map(bytes.decode, overdue))
             await self.write([held.settlement("unknown") for held in claims if held.state == "unknown"])
+
+
+async def twins_in(redis: Redis, key: str) -> list[str]:
+    """The ids that stand in the way of an identical call: the open ones, then the untold ones from the latest."""
+    ids: Any = await redis.zrevrangebyscore(key, "+inf", await server_time(redis) * 1000, 0, TWINS_SEARCHED)
+    return [each.decode() for each in ids]
 
 
 def _held(action_id: str, fields: dict[bytes, bytes], now: float) -> Held:

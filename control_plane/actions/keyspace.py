@@ -20,6 +20,10 @@ def twins(fingerprint: str) -> str:
     return f"{_PREFIX}twins:{fingerprint}"
 
 
+def mark(name: str) -> str:
+    return f"{_PREFIX}mark:{name}"
+
+
 def sender(name: str) -> str:
     """The number of its last write."""
     return f"{_PREFIX}sender:{name}"

@@ -26,6 +26,7 @@ from control_plane.core import Core
 
 JOURNAL_INTERVAL = 0.2
 WATCH_INTERVAL = 1.0
+MAX_MARK_LENGTH = 64
 
 _EFFECTS: dict[int, Effect] = {pb.ACTION_EFFECT_NONE: "none", pb.ACTION_EFFECT_APPLIED: "applied"}
 
@@ -78,11 +79,19 @@ class ActionsService:
         approvals = [seal.name(agent, subject) for subject in write.approvals]
         if kind == "claim":
             claim = write.claim
+            repeats = 1 if claim.repeat else claim.past or 0
             if claim.probe:
-                return Write("probe", write.number, action_id, "", fingerprint, (), (0, int(claim.repeat), "", ""))
-            terms = Terms(claim.keyless, agent, fingerprint, approvals, seal.close(claim.idempotency_key.encode()))
+                return Write("probe", write.number, action_id, "", fingerprint, (), (0, repeats, "", ""))
+            terms = Terms(
+                claim.keyless,
+                agent,
+                fingerprint,
+                approvals,
+                seal.close(claim.idempotency_key.encode()),
+                self._run(agent, claim.run_id),
+            )
             entry = Entry.sent_by(agent, claim.record).encode(seal) if action_id else b""
-            arguments = (claim.due_ms, int(claim.repeat), entry, msgspec.json.encode(terms))
+            arguments = (claim.due_ms, repeats, entry, msgspec.json.encode(terms))
             return Write("claim", write.number, action_id, write.token, fingerprint, approvals, arguments)
         settle = write.settle
         effect = _EFFECTS.get(settle.effect, "unknown")
@@ -93,19 +102,33 @@ class ActionsService:
 
     @allow(Role.AGENT)
     async def inspect(self, request: pb.ActionId, caller: Identity) -> pb.HeldAction:
-        for held in await self._claims.read(request.id):
+        fingerprint = self._seal.name(caller.name, request.fingerprint)
+        run = self._run(caller.name, request.run_id) if request.HasField("run_id") else None
+        found = await self._claims.read(request.id)
+        if run is not None and found and found[0].terms.run != run:
+            found = [held for held in await self._claims.twins(fingerprint) if held.terms.run == run] or found
+        for held in found:
             if held.terms.agent == caller.name:
-                identical = held.terms.fingerprint == self._seal.name(caller.name, request.fingerprint)
+                identical = held.terms.fingerprint == fingerprint
                 return pb.HeldAction(
                     id=held.id,
                     state=held.state,
                     age_ms=int(held.age * 1000),
                     identical=identical,
+                    same_run=held.terms.run == run,
                     token=held.token,
                     idempotency_key=self._seal.open(held.terms.sealed_key).decode() if identical else "",
                     outcome=self._seal.open(held.sealed_outcome) if identical else b"",
                 )
         return pb.HeldAction(state="free")
+
+    def _run(self, agent: str, run_id: str) -> str:
+        return run_id and self._seal.name(agent, run_id)
+
+    @allow(Role.AGENT)
+    async def mark(self, request: pb.ActionMark, caller: Identity) -> pb.ActionMark:
+        name, value = self._seal.name(caller.name, request.name), request.value[:MAX_MARK_LENGTH]
+        return pb.ActionMark(value=await self._claims.mark(name, value, request.replacing))
 
     @allow(*APPROVERS, Role.AGENT)
     async def conclude(self, request: pb.Conclusion, caller: Identity) -> pb.HeldAction:

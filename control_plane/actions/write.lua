@@ -37,10 +37,12 @@ local function expire_with_last_member(twins)
   if latest and latest ~= 'inf' then redis.call('PEXPIREAT', twins, whole(tonumber(latest))) end
 end
 
+-- `repeats` is 1 to pass every twin, or else 0 or the id of an untold one to pass. Open twins sort before any such.
 local function probe(write, _, repeats)
   if redis.call('EXISTS', write.claim) == 1 then return KEY_HELD, write.id end
-  local twin = repeats == '0' and redis.call('ZREVRANGEBYSCORE', write.twins, '+inf', now_text, 'LIMIT', 0, 1)[1]
-  if twin then return TWIN_HELD, twin end
+  if repeats == '1' then return NONE end
+  local twin = redis.call('ZREVRANGEBYSCORE', write.twins, '+inf', now_text, 'WITHSCORES', 'LIMIT', 0, 1)
+  if twin[1] and (twin[1] ~= repeats or twin[2] == 'inf') then return TWIN_HELD, twin[1] end
   return NONE
 end
 

@@ -30,6 +30,10 @@ CAUSES: dict[str, Verdict] = {
     Code.OUTCOME_UNKNOWN: Verdict("Outcome unknown", "bad", "It was sent, and may or may not have happened."),
     Code.IN_PROGRESS: Verdict("Already running", "bad", "The same action was under way, so it was not sent twice."),
     Code.KEY_REUSED: Verdict("Reference reused", "bad", "Its reference already belongs to a different action."),
+    Code.DUPLICATE_ACTION: Verdict(
+        "Possible duplicate", "warn", "The same action had just happened, so it was not sent."
+    ),
+    Code.CALLER_GONE: Verdict("Withdrawn", "quiet", "The agent stopped waiting before it was sent, so it was not."),
     Code.SCHEMA_UNSAFE: Verdict("Unexpected answer", "bad", "The system's answer has changed shape, and was withheld."),
     Code.UNAVAILABLE: Verdict("Unavailable", "bad", "Something that it needs was down."),
     Code.OVERLOADED: Verdict("Too busy", "bad", "Too many calls were running at once."),

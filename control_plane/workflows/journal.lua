@@ -56,8 +56,9 @@ function operations.begin(holder, nonce, repeats, head, about, same_as, ...)
     redis.call('PEXPIRE', entry, retention)
     return {KEY_HELD, same_as}
   end
-  local twin = repeats == '0' and redis.call('ZREVRANGEBYSCORE', twins, '+inf', whole(now), 'LIMIT', 0, 1)[1]
-  if twin then return {TWIN_HELD, twin} end
+  -- `repeats` is 1 to pass every twin, or else 0 or the id of an untold one to pass. Open twins sort before any such.
+  local twin = repeats ~= '1' and redis.call('ZREVRANGEBYSCORE', twins, '+inf', whole(now), 'WITHSCORES', 'LIMIT', 0, 1)
+  if twin and twin[1] and (twin[1] ~= repeats or twin[2] == 'inf') then return {TWIN_HELD, twin[1]} end
   if redis.call('ZCARD', leases) >= MAX_RUNNING then return {FULL, ''} end
   if head == '' then return {FREE, ''} end
 

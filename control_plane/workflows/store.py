@@ -8,6 +8,7 @@ from redis.asyncio import Redis
 
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.workflows import HANDLE
+from control_plane.actions.claims import twins_in
 from control_plane.actions.seal import Seal
 from control_plane.state.redis import load_script, server_time
 
@@ -50,10 +51,19 @@ class Store:
         kind, entry_id = await self._change(
             Entry(f"{HANDLE}-{self._seal.name(agent, request.key)}", "", about),
             "begin",
-            *(request.holder, request.nonce, int(request.repeat), self._seal.close(request.head)),
+            *(
+                request.holder,
+                request.nonce,
+                1 if request.repeat else request.past or 0,
+                self._seal.close(request.head),
+            ),
             *(msgspec.json.encode(about), request.same_as, *request.notes),
             more_keys=self._notes_keys(agent, request.run),
         )
+        if kind == pb.WorkflowBegun.KIND_TWIN_HELD and request.may_be_retry:
+            for twin in await twins_in(self._redis, _twins_key(twins)):
+                if (entry := await self.find(twin)) and entry.about.run_id == request.run_id:
+                    return pb.WorkflowBegun(kind=kind, id=twin)
         return pb.WorkflowBegun(kind=kind, id=entry_id)
 
     async def find(self, entry_id: str) -> Entry | None:
@@ -125,7 +135,7 @@ class Store:
         return self._seal.open(sealed)
 
     async def _change(self, entry: Entry, operation: str, *arguments: Any, more_keys: tuple[str, ...] = ()) -> Any:
-        twins = f"{_PREFIX}:twins:{entry.about.twins}"
+        twins = _twins_key(entry.about.twins)
         keys = [_entry_key(entry.id), twins, *_lease_keys(entry.about.agent), _RUNNING, _FLAGGED, *more_keys]
         return await self._journal(keys, [operation, entry.id, LEASE_MS, RETENTION_MS, *arguments])
 
@@ -136,6 +146,10 @@ class Store:
 
 def _entry_key(entry_id: str) -> str:
     return f"{_PREFIX}:entry:{entry_id}"
+
+
+def _twins_key(name: str) -> str:
+    return f"{_PREFIX}:twins:{name}"
 
 
 def _lease_keys(agent: str) -> tuple[str, str]:

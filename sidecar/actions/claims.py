@@ -2,21 +2,24 @@
 
 - Nothing inside this stage runs without a claim, and the claim uses up the call's approvals in the same step.
 - A failure frees the claim only if its effect is `NONE` and the action's state agrees. Any doubt is `OUTCOME_UNKNOWN`.
-- A call that finds a claim in its way sends nothing. It gets that claim's outcome, or a refusal.
+- A call that finds a claim in its way sends nothing. It waits, or gets that claim's outcome or a refusal.
+- The caller is looked for after the claim is taken, because from then on a repeat elsewhere meets the claim.
 """
 
 import asyncio
 from dataclasses import replace
 
 from agent_reach.actions.approvals import rules_of
-from agent_reach.actions.keys import Keys, fingerprint
+from agent_reach.actions.duplicates import Phase, Relation, Step, next_step, relation_of
+from agent_reach.actions.keys import Key, Keys, fingerprint
 from agent_reach.actions.states import Move
 from agent_reach.failure import Code, Effect, Failure, outcome_unknown
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions import stored
+from sidecar.actions.duplicates import UNHEARD, Marks, has_chosen_key
 from sidecar.actions.holds import Hold
 from sidecar.actions.receipts import Receipts
-from sidecar.actions.refusals import check_permitted, in_progress, key_reused
+from sidecar.actions.refusals import check_permitted, duplicate_of, in_progress, key_reused
 from sidecar.actions.verify import TURN, Verifier
 from sidecar.actions.writer import Writer
 from sidecar.core import Core
@@ -35,6 +38,7 @@ class Claims:
         self.core = core
         self.writer = Writer(core.link, core.background)
         self.receipts = Receipts(self.writer, core.background)
+        self.marks = Marks(core.link)
         self._watching = False
         core.cleanup.push_async_callback(self.writer.close)
         core.cleanup.callback(self.receipts.close)
@@ -68,24 +72,34 @@ class Claims:
 class _Action:
     def __init__(self, claims: Claims, plan: Plan, inner: Handler) -> None:
         self._link, self._writer, self._receipts = claims.core.link, claims.writer, claims.receipts
+        self._stalls, self._marks = claims.core.stalls, claims.marks
         self._name, self._cost, self._inner = plan.name, plan.capability.cost.micros, inner
         self._keys = Keys(plan.name, plan.capability.idempotency_key)
-        self._terms, self._stalls = terms_of(plan), claims.core.stalls
+        # An upstream that honours a key answers it with the first result, whoever asks under the same credential.
+        self._shared = plan.upstream if self._keys.can_collide and plan.capability.idempotency_header else None
+        self._terms = terms_of(plan)
         verify = plan.capability.verify
         self._verifier = Verifier(claims.core, claims.writer, plan, verify) if verify else None
 
     async def handle(self, call: Call) -> Result:
-        key = self._keys.of(call.params, call.request.context, call.request.idempotency_key)
-        identity = fingerprint(self._name, call.params, call.request.context)
+        key, identity = self._names_of(call)
         while True:
             self._receipts.hurry(identity)
             hold = Hold(self._writer, call, key, identity)
             verdict = await hold.take(repeat=call.request.repeat, cost=self._cost)
             if verdict.kind == pb.Verdict.KIND_GRANTED:
-                return _delivered(await self._carry_out(hold, key.upstream))
+                return _delivered(await self._carry_out(hold, key))
             check_permitted(verdict)
-            if earlier := await self._earlier_answer(hold, verdict):
-                return _delivered(earlier)
+            held, relation = await self._inspect(hold, key, verdict)
+            if _step(call, held, relation) is not Step.REFUSE_ONCE:
+                if earlier := await self._earlier_answer(hold, held, relation):
+                    return _delivered(earlier)
+            elif await self._marks.was_refused_before(
+                call, key.digest if has_chosen_key(call, key) else "", held.token
+            ):
+                call.past_duplicate = held.id
+            else:
+                raise duplicate_of(stored.unpack(held.outcome, self._terms))
 
     async def recall(self, call: Call) -> Result:
         try:
@@ -94,21 +108,31 @@ class _Action:
             if call.action.claimed or failure.code not in _GUARDS:
                 raise
             refusal = failure
-        key = self._keys.of(call.params, call.request.context, call.request.idempotency_key)
-        identity = fingerprint(self._name, call.params, call.request.context)
+        key, identity = self._names_of(call)
         while True:
             self._receipts.hurry(identity)
             hold = Hold(self._writer, call, key, identity)
-            verdict = await hold.probe()
-            if answer := await self._earlier_answer(hold, verdict) if verdict else refusal:
-                return _delivered(answer)
+            if not (verdict := await hold.probe()):
+                raise refusal
+            held, relation = await self._inspect(hold, key, verdict)
+            if relation is Relation.SEPARATE and held.state in ("running", "done"):
+                raise refusal
+            if earlier := await self._earlier_answer(hold, held, relation):
+                return _delivered(earlier)
 
-    async def _carry_out(self, hold: Hold, key: str) -> Result | Failure:
+    def _names_of(self, call: Call) -> tuple[Key, str]:
+        request = call.request
+        key = self._keys.of(call.params, request.context, request.idempotency_key)
+        return key, fingerprint(self._name, call.params, request.context)
+
+    async def _carry_out(self, hold: Hold, key: Key) -> Result | Failure:
         call = hold.call
         call.action.claimed = True
         try:
+            if self._shared and call.request.context and not self._shared.delivered.per_user:
+                await self._marks.reserve_key(self._name, key, hold.id)
             await self._stalls.catch_up(call.caller)
-            answer = await self._answer(call, key)
+            answer = await self._answer(call, key.upstream)
         except BaseException:
             if call.action.may_have_happened:
                 hold.submit(Effect.UNKNOWN, outcome_unknown("The call was cut short inside the sidecar."))
@@ -147,31 +171,38 @@ class _Action:
                 return found
         return unknown
 
-    async def _earlier_answer(self, hold: Hold, verdict: pb.Verdict) -> Result | Failure | None:
-        """What the claim that is in the way means for this call. None if it is time to try claiming again."""
+    async def _inspect(self, hold: Hold, key: Key, verdict: pb.Verdict) -> tuple[pb.HeldAction, Relation]:
+        """The claim that is in the way. Raises `Failure` if it has the call's key, but is another action."""
         call, same_key = hold.call, verdict.kind == pb.Verdict.KIND_KEY_HELD
-        held = await self._link.call(self._writer.stub.Inspect, pb.ActionId(id=hold.id, fingerprint=hold.fingerprint))
-        if held.state == "free":
-            await asyncio.sleep(POLL_INTERVAL)
-            return None
-        if not held.identical:
-            return key_reused()
-        call.notes["action"] = held.id
-        if held.state == "unknown":
-            if self._verifier and await self._verifier.conclude(call, held, call.remaining * TURN):
-                return None
-            return outcome_unknown("This action was sent before, and no answer came. It was not sent again.")
-        can_wait = call.remaining > _TIME_TO_ANSWER
-        if held.state == "done" and (same_key or held.age_ms >= RECEIPT_PATIENCE_MS):
-            return await self._replay(hold, held, same_key=same_key)
-        if not can_wait or (held.state == "running" and not same_key):
-            return in_progress(same_key=same_key)
+        chosen_key = has_chosen_key(call, key)
+        run_id = None if same_key or chosen_key else call.request.run_id
+        asked = pb.ActionId(id=hold.id, fingerprint=hold.fingerprint, run_id=run_id)
+        held = await self._link.call(self._writer.stub.Inspect, asked)
+        if held.state != "free":
+            if not held.identical:
+                raise key_reused()
+            call.notes["action"] = held.id
+        return held, relation_of(same_key=same_key, same_run=held.same_run, chosen_key=chosen_key)
+
+    async def _earlier_answer(self, hold: Hold, held: pb.HeldAction, relation: Relation) -> Result | Failure | None:
+        """What the claim that is in the way means for this call. None if it is time to try claiming again."""
+        call = hold.call
+        match _step(call, held, relation):
+            case Step.UNKNOWN:
+                if self._verifier and await self._verifier.conclude(call, held, call.remaining * TURN):
+                    return None
+                return outcome_unknown("This action was sent before, and no answer came. It was not sent again.")
+            case Step.REPLAY:
+                return await self._replay(hold, held, relation)
+            case Step.IN_PROGRESS:
+                return in_progress(relation)
+        call.check_wanted()
         await asyncio.sleep(min(max(POLL_INTERVAL, held.age_ms / 10_000), 1, call.remaining / 2))
         return None
 
-    async def _replay(self, hold: Hold, held: pb.HeldAction, *, same_key: bool) -> Result | Failure | None:
+    async def _replay(self, hold: Hold, held: pb.HeldAction, relation: Relation) -> Result | Failure | None:
         call, answer = hold.call, stored.unpack(held.outcome, self._terms)
-        if not same_key:
+        if relation is Relation.RETRY:
             if hold.key and not hold.key.made_up:
                 # This key now names that action too, or sending it again would run as a deliberate repeat.
                 call.approvals = ()
@@ -182,10 +213,19 @@ class _Action:
                 hold.submit(Effect.APPLIED, outcome=held.outcome)
                 self._receipts.owe(call, hold.fingerprint, hold.id, hold.token)
             if isinstance(answer, Result):
-                answer.degraded, answer.summary = True, f"{answer.summary} {stored.UNTOLD}"
+                answer.degraded, answer.summary = True, f"{answer.summary} {UNHEARD}".lstrip()
         call.action.move(Move.REPLAY)
         self._receipts.owe(call, hold.fingerprint, held.id, held.token)
         return answer
+
+
+def _step(call: Call, held: pb.HeldAction, relation: Relation) -> Step:
+    if held.state == "free":
+        return Step.WAIT
+    phase: Phase = "running" if held.state == "running" else "unknown"
+    if held.state == "done":
+        phase = "unheard" if held.age_ms >= RECEIPT_PATIENCE_MS else "fresh"
+    return next_step(relation, phase, can_wait=call.remaining > _TIME_TO_ANSWER)
 
 
 def _is_claimed(plan: Plan) -> bool:

@@ -47,6 +47,7 @@ class Hold:
             record.cost_micros += cost
             claim.record = msgspec.json.encode(record)
             claim.idempotency_key, claim.keyless = self.key.upstream, self.key.made_up
+            claim.run_id, claim.past = self.call.request.run_id, self.call.past_duplicate
         verdict = None
         try:
             verdict = await self._writer.submit(write)

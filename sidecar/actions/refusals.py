@@ -1,7 +1,9 @@
 """Why an action was not sent, in words that keep a model from finding a way around."""
 
+from agent_reach.actions.duplicates import Relation
 from agent_reach.failure import Code, Effect, Failure
 from agent_reach.v1 import actions_pb2 as pb
+from sidecar.pipeline.call import Result
 
 
 class Unapproved(Exception):
@@ -24,10 +26,30 @@ def key_reused() -> Failure:
     return Failure(Code.KEY_REUSED, message, "Send the first call unchanged, or use a new key for a different action.")
 
 
-def in_progress(*, same_key: bool) -> Failure:
-    if same_key:
+def key_of_another_user() -> Failure:
+    message = "This action's idempotency key belongs to another end user's action. Nothing was sent."
+    return Failure(
+        Code.KEY_REUSED, message, "If the two are different, the operator must add {context.user} to the key."
+    )
+
+
+def in_progress(relation: Relation) -> Failure:
+    if relation is Relation.SAME_KEY:
         message, advice = "This action is still running.", "Call again with the same key to get its outcome."
         return Failure(Code.IN_PROGRESS, message, advice, retryable=True, retry_after=1, effect=Effect.UNKNOWN)
-    # Not retryable: once the first has succeeded, this call would run as a deliberate repeat.
     message = "An identical action is still running, so this one was not sent."
+    if relation is Relation.SEPARATE:
+        return Failure(Code.IN_PROGRESS, message, "Call again. They take turns.", retryable=True, retry_after=1)
+    # Not retryable: once the first has succeeded, this call would run as a deliberate repeat.
     return Failure(Code.IN_PROGRESS, message, "Do not repeat it. Wait for the first.", effect=Effect.UNKNOWN)
+
+
+def duplicate_of(earlier: Result | Failure) -> Failure:
+    """Not retryable, because only the caller can tell whether the earlier action was the one that it meant."""
+    said = f"It ended with {earlier}" if isinstance(earlier, Failure) else earlier.summary
+    message = (
+        "This call was not sent. An identical action, from another run or under another key, has taken effect, and "
+        f"its caller may not know. Any data here is that action's result. {said}"
+    )
+    advice = "If that is the action you meant, it is done. If you mean one more, make the same call again."
+    return Failure(Code.DUPLICATE_ACTION, message.rstrip(), advice, data=earlier.data)

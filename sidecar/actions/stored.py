@@ -7,8 +7,6 @@ from agent_reach.failure import Effect, Failure
 from sidecar.pipeline.call import Result
 
 MAX_DATA_BYTES = 2**20
-REPLAYED = "This action had already been carried out, and was not sent again."
-UNTOLD = "Its caller may never have heard so. To do it a second time, call again."
 
 
 class _Stored(msgspec.Struct, array_like=True):
@@ -38,14 +36,14 @@ def pack(answer: Result | Failure, terms: str) -> bytes:
 def unpack(outcome: bytes, terms: str) -> Result | Failure:
     """`terms` are today's. Data that was allowed under others is withheld."""
     if not outcome:
-        return Result(None, summary=f"{REPLAYED} Its result is not known.", degraded=True)
+        return Result(None, summary="Its result is not known.", degraded=True)
     stored = _decoder.decode(outcome)
     if stored.terms != terms:
-        data, text = None, f"{REPLAYED} Its result is withheld, because what this agent may see has changed."
+        data, text = None, "Its result is withheld, because what this agent may see has changed."
     elif stored.data is None:
-        data, text = None, f"{REPLAYED} Its result was too large to keep."
+        data, text = None, "Its result was too large to keep."
     else:
-        data, text = exact_json.loads(stored.data), f"{REPLAYED} {stored.text}".rstrip()
+        data, text = exact_json.loads(stored.data), stored.text
     if stored.code:
         return Failure(stored.code, text, stored.suggestion, effect=Effect.APPLIED, data=data)
     degraded = stored.degraded or stored.terms != terms or stored.data is None

@@ -26,6 +26,7 @@ def call_from(message: pb.Call, params: JsonObject, caller: Caller, started: flo
         message.user_token,
         message.only_if_query,
         message.lineage if message.HasField("lineage") else None,
+        message.derived_key,
     )
     return Call(request, message.traceparent, caller, started=started)
 
@@ -40,6 +41,8 @@ def outcome_of(call_id: int, call: Call, answer: Result | Failure, max_bytes: in
     )
     if call.plan:
         outcome.kind = call.plan.capability.kind
+    if call.action.is_replayed:
+        outcome.replayed = True
     for capability, result, seconds, _ in call.attempts:
         outcome.attempts.add(capability=capability, result=result, latency_us=int(seconds * 1e6))
     if isinstance(answer, Failure):

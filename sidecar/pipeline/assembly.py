@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sidecar.actions.approvals import Approvals
 from sidecar.actions.claims import Claims
+from sidecar.actions.duplicates import mark_replays
 from sidecar.audit.replies import keep_replies
 from sidecar.cache.assembly import Cache
 from sidecar.core import Core
@@ -60,6 +61,7 @@ class Pipeline:
         # Once for each call.
         self._call_stages: list[Stage] = [
             Gating(refs).stage,  # outermost, so that every answer fits, and none is lost to the deadline here
+            mark_replays,  # outside whatever goes on to wait for a replayed job or task
             admit,  # before the rest, so that nothing is spent on a call that policy refuses
             jobs.stage,  # outside the deadline and the claim, which are the submission's; it keeps its own time
             providers.stage,  # outside the claim, so that a task that is handed off again is waited for again

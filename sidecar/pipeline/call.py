@@ -49,6 +49,7 @@ class Request(msgspec.Struct, frozen=True):
     user_token: str = ""
     only_if_query: bool = False
     lineage: Lineage | None = None
+    derived_key: bool = False
     fresh: bool = False  # only the upstream's own answer will do: no cached result and no fallback
 
     def __repr__(self) -> str:  # the fields hold secrets
@@ -95,6 +96,7 @@ class Call(msgspec.Struct, eq=False):
     over_run_budget: bool = False  # one of which lets it go over its run's budget
     link: str = ""  # the next page's URL
     deeds: "list[Deed] | None" = None  # a step's, which gathers how to undo what it does
+    past_duplicate: str = ""  # an unheard identical action that this run or key has been refused for, and now passes
     hand_off: HandOff | None = None
 
     # Gathered on the way

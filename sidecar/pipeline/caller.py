@@ -70,7 +70,8 @@ class Stalls:
 
     async def catch_up(self, caller: Caller | None) -> None:
         """Returns once whatever the caller said during a stall has been read. With no stall, that is at once."""
-        self.tick()
+        if self._ticked is not None:  # it is being watched, and may have woken before the watcher
+            self.tick()
         if caller is None or not self._backlog(self._clock()):
             return
         stream, quiet, read = caller.stream, 0, -1

@@ -48,8 +48,7 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply]] | No
             return result
         except Failure as failure:
             effect = failure.effect
-            # A value that the connector could not encode never left, and so was no attempt.
-            verdict = "" if failure.code == Code.INVALID_PARAMS else failure.message
+            verdict = "" if failure.never_left else failure.message
             raise
         finally:
             upstream.attempts_running -= 1

@@ -19,7 +19,6 @@ from agent_reach.failure import Code, Effect, Failure
 from agent_reach.gate.screen import Screen
 from agent_reach.series.states import result_of
 from agent_reach.templates import ABSENT, compile_value, placeholders_in
-from sidecar.actions.stored import REPLAYED
 from sidecar.core import Core
 from sidecar.events.callbacks import callbacks
 from sidecar.pipeline.call import Call, Handler, Result
@@ -65,7 +64,7 @@ class Jobs:
             job = Job(secrets.token_hex(8), plan.name, terms_of(plan), params, since)
             keeping = self._core.work.spawn(self._handles.keep(job, call.request.context))
             if result := await self._wait(plan, spec, job, call):
-                return replace(result, summary=REPLAYED) if call.action.is_replayed else result
+                return result
             await asyncio.wait([keeping], timeout=call.remaining / 2)
             if keeping.done() and not keeping.result():
                 message = "The job is running, but its handle could not be kept. The data is what submitting it gave."

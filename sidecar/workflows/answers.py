@@ -9,7 +9,7 @@ from agent_reach.gate.screen import Screen
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.workflows.outcome import failure_of, legacy_of, output_of, report_of, summary_of
 from agent_reach.workflows.progress import Progress
-from agent_reach.workflows.records import Head, decode_event, decode_head
+from agent_reach.workflows.records import decode_event, decode_head
 from sidecar.core import Core
 from sidecar.pipeline.call import Call, Result
 from sidecar.results.refs import terms_of
@@ -58,7 +58,8 @@ class Answers:
             raise Unfinished(execution.id)
         if execution.progress.state == "failed":  # and all that it did has been undone
             call.action.move(Effect.NONE)
-        return self._answer(call, execution.id, execution.progress)
+        self._hand_over(call, execution.id, execution.progress)
+        return _result_of(execution.progress)
 
     async def read(self, entry_id: str) -> pb.JournalEntry:
         return await self._core.link.insist(self._journal.stub.Read, pb.ReadWorkflowRequest(id=entry_id))
@@ -79,13 +80,24 @@ class Answers:
         if entry.state == "closed":
             message = "A person has closed it, and has dealt with whatever it left."
             raise Failure(Code.OUTCOME_UNKNOWN, message, "Ask them.", effect=Effect.UNKNOWN, data=report_of(progress))
-        return self._screened(call, head, entry_id, progress)
+        self._core.table.look_up(head.capability, direct=False)  # or nobody has heard it
+        self._hand_over(call, entry_id, progress)
+        return self._screened(progress)
 
-    def _screened(self, call: Call, head: Head, entry_id: str, progress: Progress) -> Result:
-        plan = self._core.table.look_up(head.capability, direct=False)
-        screen = Screen(plan.capability)
+    def of_another(self, call: Call, entry: pb.JournalEntry) -> Result | Failure:
+        """The outcome of an entry that is over, for a call that is only shown it. It stays unheard."""
+        progress = Progress(decode_head(entry.head), map(decode_event, entry.events))
+        self._learn_secrets(call, progress)
         try:
-            result = self._answer(call, entry_id, progress)
+            return self._screened(progress)
+        except Failure as failure:
+            return failure
+
+    def _screened(self, progress: Progress) -> Result:
+        head = progress.head
+        screen = Screen(self._core.table.look_up(head.capability, direct=False).capability)
+        try:
+            result = _result_of(progress)
         except Failure as failure:
             screen.redact_failure(failure)
             raise
@@ -95,25 +107,33 @@ class Answers:
         result.data, result.source = screen.result(result.data), head.capability
         return result
 
-    def _answer(self, call: Call, entry_id: str, progress: Progress) -> Result:
-        call.notes["workflow_state"], call.workflow_ended, call.secrets = progress.state, True, progress.secrets
-        if plan := self._core.table.plans.get(progress.head.capability):  # `call` may be one that only waited
-            call.secrets = {*call.secrets, *plan.parameters.secrets.values_in(progress.head.params)}
+    def _hand_over(self, call: Call, entry_id: str, progress: Progress) -> None:
+        """The entry's outcome is about to be the call's own."""
+        call.notes["workflow_state"], call.workflow_ended = progress.state, True
+        self._learn_secrets(call, progress)
         self._core.work.spawn(self._tell(call, entry_id))
         if (deeds := deeds_of_step(call)) is not None:
             deeds += legacy_of(progress)
-        if not progress.head.steps:
-            return Result(report_of(progress), summary=summary_of(progress), degraded=bool(progress.left))
-        if progress.failed:
-            raise failure_of(progress)
-        degraded = ", ".join(sorted(progress.degraded))
-        summary = degraded and f"These steps gave only a degraded result: {degraded}."
-        return Result(output_of(progress), summary=summary, degraded=bool(degraded))
+
+    def _learn_secrets(self, call: Call, progress: Progress) -> None:
+        call.secrets = progress.secrets
+        if plan := self._core.table.plans.get(progress.head.capability):  # `call` may be one that only waited
+            call.secrets = {*call.secrets, *plan.parameters.secrets.values_in(progress.head.params)}
 
     async def _tell(self, call: Call, entry_id: str) -> None:
         await asyncio.sleep(TELL_DELAY)
         if call.was_heard:
             await self._journal.offer(self._journal.stub.Tell, pb.TellRequest(id=entry_id))
+
+
+def _result_of(progress: Progress) -> Result:
+    if not progress.head.steps:
+        return Result(report_of(progress), summary=summary_of(progress), degraded=bool(progress.left))
+    if progress.failed:
+        raise failure_of(progress)
+    degraded = ", ".join(sorted(progress.degraded))
+    summary = degraded and f"These steps gave only a degraded result: {degraded}."
+    return Result(output_of(progress), summary=summary, degraded=bool(degraded))
 
 
 def terms_of_workflow(table: Table, name: str) -> str:

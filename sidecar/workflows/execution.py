@@ -10,10 +10,11 @@ from agent_reach.failure import Code
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.v1.sidecar_pb2 import Lineage
 from agent_reach.workflows.outcome import legacy_of, report_of
-from agent_reach.workflows.progress import Progress, Task
+from agent_reach.workflows.progress import Progress, Task, fault_of
 from agent_reach.workflows.records import MAX_EVENT_BYTES, Deed, Ended, Fault, Head, Note, decode_event, encode
 from sidecar.core import Core
 from sidecar.pipeline.call import Call, Request
+from sidecar.pipeline.caller import caller_has_gone
 from sidecar.pipeline.runner import MAX_TIMEOUT
 from sidecar.workflows.journal import Journal, note_for
 from sidecar.workflows.tasks import Performance
@@ -40,6 +41,8 @@ class Execution:
         self._position, self._size = len(events), sum(map(len, events))
         self._in_doubt = set() if caller else set(self.progress.running)
         self._confirmed = time.monotonic()
+        # A caller that was answered before the entry had begun may have made its call again, and met nothing.
+        self._withdrawn, self._caller = caller is not None and caller.answered, caller and caller.caller
         self.parent, self.undoer = self._stand_in(caller, _lineage_of(head)), self._stand_in(caller, None)
         self.parent.cost = self.progress.cost
         if plan := core.table.plans.get(head.capability):
@@ -49,6 +52,9 @@ class Execution:
     async def run(self) -> None:
         """Raises `LostError`."""
         progress = self.progress
+        if self._caller and self._head.steps:
+            await self._core.stalls.catch_up(self._caller)
+            self._withdrawn |= self._caller.has_gone
         await self._note(Note([Deed(self._head.nonce, self._head.capability, unknown=True)], pending=True))
         await self._run_tasks()
         await self._note(Note(legacy_of(progress)))
@@ -75,6 +81,8 @@ class Execution:
                 running.cancel()
 
     async def _perform(self, task: Task) -> Ended:
+        if self._withdrawn and not task.undoes:
+            return Ended(task.name, time.time(), fault=fault_of(caller_has_gone()))
         parent = self.undoer if task.undoes else self.parent
         performance = Performance(self._core, parent, task, self._ready, in_doubt=task.name in self._in_doubt)
         performance.asked_a_person = self.news.set

@@ -9,6 +9,7 @@ import secrets
 import time
 from dataclasses import replace
 
+from agent_reach.actions.duplicates import Phase, Step, next_step, relation_of
 from agent_reach.actions.keys import Keys, fingerprint
 from agent_reach.actions.states import Move
 from agent_reach.catalog.model import Capability
@@ -16,8 +17,8 @@ from agent_reach.failure import Code, Effect, Failure, invalid_params, outcome_u
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.workflows import HANDLE, ROLLBACK
 from agent_reach.workflows.records import MAX_HEAD_BYTES, Head, decode_head, encode
-from sidecar.actions.refusals import in_progress, key_reused
-from sidecar.actions.stored import REPLAYED, UNTOLD
+from sidecar.actions.duplicates import UNHEARD, Marks, has_chosen_key
+from sidecar.actions.refusals import duplicate_of, in_progress, key_reused
 from sidecar.core import Core
 from sidecar.limits.permits import Permits
 from sidecar.pipeline.call import AttemptNote, Call, Handler, Result
@@ -36,12 +37,14 @@ from sidecar.workflows.undos import Undos, deeds_of_step
 TELL_PATIENCE = 2.0  # a sidecar that is alive has said by then that its caller was told
 
 _ROLLBACK = Capability(kind="action", description="Undo the actions that this run has carried out, last first.")
+_HALF_DONE = "An identical call was left half done, and waits for a person. This one was not run."
 _Kind = pb.WorkflowBegun
 
 
 class Workflows:
     def __init__(self, core: Core, jobs: Jobs) -> None:
         self._core, self._journal = core, Journal(core.link)
+        self._marks = Marks(core.link)
         self._engine, self._runs = Engine(core, self._journal), Runs(core, self._journal)
         self._answers = Answers(core, self._journal, self._engine)
         self.undos = Undos(core, self._journal).stage
@@ -99,8 +102,11 @@ class Workflows:
     def _request(self, plan: Plan, call: Call) -> pb.BeginWorkflowRequest:
         is_action = plan.capability.is_action
         keys = Keys(plan.name, plan.capability.idempotency_key)
+        key = keys.of(call.params, call.request.context, call.request.idempotency_key if is_action else "")
         return pb.BeginWorkflowRequest(
-            key=keys.of(call.params, call.request.context, call.request.idempotency_key if is_action else "").digest,
+            key=key.digest,
+            may_be_retry=not has_chosen_key(call, key),
+            past=call.past_duplicate,
             fingerprint=_fingerprint(call),
             repeat=call.request.repeat or not is_action,
             holder=self._journal.holder,
@@ -138,25 +144,34 @@ class Workflows:
 
     async def _enter(self, call: Call, request: pb.BeginWorkflowRequest) -> Result | str:
         """The answer of the entry that is in the way. With none, a request with a head has begun, under this id."""
-        give_up = time.monotonic() + min(TELL_PATIENCE, time_left(call) / 2)
+        ended: dict[str, float] = {}  # when each entry was first seen to be over
         while (begun := await self._ask(call, request)).kind in (_Kind.KIND_KEY_HELD, _Kind.KIND_TWIN_HELD):
             entry, same_key = await self._answers.read(begun.id), begun.kind == _Kind.KIND_KEY_HELD
             if not entry.state:
                 raise unavailable("An earlier call's record has just expired.")
+            head = decode_head(entry.head)
+            if head.fingerprint != request.fingerprint:
+                raise key_reused()
             if same_key:
-                if decode_head(entry.head).fingerprint != request.fingerprint:
-                    raise key_reused()
-                return await self._replay(call, begun.id, entry, untold=bool(request.same_as))
-            if entry.state == "running":
-                raise in_progress(same_key=False)
-            if entry.state == "flagged" and call.request.capability != ROLLBACK:
-                raise outcome_unknown(
-                    "An identical call was left half done, and waits for a person. This one was not run."
-                )
-            if time.monotonic() > give_up:
-                request.same_as = begun.id  # or sending this key again would run as a deliberate repeat
-            else:
-                await asyncio.sleep(POLL_INTERVAL)
+                return await self._replay(call, begun.id, entry, unheard=bool(request.same_as))
+            relation = relation_of(
+                same_key=False, same_run=head.run_id == request.run_id, chosen_key=not request.may_be_retry
+            )
+            match next_step(relation, _phase(call, entry, head, ended), can_wait=time_left(call) > POLL_INTERVAL):
+                case Step.IN_PROGRESS:
+                    raise in_progress(relation)
+                case Step.UNKNOWN:
+                    raise outcome_unknown(_HALF_DONE)
+                case Step.REPLAY:
+                    request.same_as = begun.id  # or sending this key again would run as a deliberate repeat
+                case Step.REFUSE_ONCE:
+                    chosen_key = "" if request.may_be_retry else request.key
+                    if not await self._marks.was_refused_before(call, chosen_key, head.nonce):
+                        raise duplicate_of(self._answers.of_another(call, entry))
+                    request.past = call.past_duplicate = begun.id
+                case Step.WAIT:
+                    call.check_wanted()
+                    await asyncio.sleep(POLL_INTERVAL)
         return begun.id
 
     async def _ask(self, call: Call, request: pb.BeginWorkflowRequest) -> pb.WorkflowBegun:
@@ -176,15 +191,19 @@ class Workflows:
             raise Failure(Code.OVERLOADED, message, "Nothing was sent. Try again later.", retryable=True, retry_after=1)
         return begun
 
-    async def _replay(self, call: Call, entry_id: str, entry: pb.JournalEntry, *, untold: bool) -> Result:
+    async def _replay(self, call: Call, entry_id: str, entry: pb.JournalEntry, *, unheard: bool) -> Result:
         call.action.move(Move.REPLAY)
-        try:
-            result = await self._answers.later(call, entry_id, entry)
-        except Failure as failure:
-            failure.message = f"This is the outcome of an earlier call, which was not run again. {failure.message}"
-            raise
-        summary = " ".join(filter(None, [REPLAYED, result.summary, UNTOLD if untold else ""]))
-        return replace(result, summary=summary, degraded=result.degraded or untold)
+        result = await self._answers.later(call, entry_id, entry)
+        return replace(result, summary=f"{result.summary} {UNHEARD}".lstrip(), degraded=True) if unheard else result
+
+
+def _phase(call: Call, entry: pb.JournalEntry, head: Head, ended: dict[str, float]) -> Phase:
+    if entry.state == "running":
+        return "running"
+    if entry.state == "flagged" and call.request.capability != ROLLBACK:
+        return "unknown"
+    waited = time.monotonic() - ended.setdefault(head.nonce, time.monotonic())
+    return "unheard" if waited >= min(TELL_PATIENCE, time_left(call)) else "fresh"
 
 
 def _fingerprint(call: Call) -> str:

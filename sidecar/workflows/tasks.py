@@ -67,6 +67,7 @@ class Performance:
                 task.params,
                 timeout=0,
                 idempotency_key=digest(task.name) if self._is_action else "",
+                derived_key=True,
                 repeat=self._parent.request.repeat,
                 fresh=task.again and not self._is_action,
             )

@@ -119,7 +119,7 @@ def test_a_call_that_took_no_effect_frees_its_key(clients, upstream, name):
     assert clients[1].call("do.plain", {"name": name, "amount": 1}, idempotency_key=name).ok
 
 
-def test_while_an_action_runs_its_key_waits_and_any_other_is_refused(clients, upstream, name):
+def test_while_an_action_runs_its_key_waits_and_a_retry_with_none_is_refused(clients, upstream, name):
     released, params = upstream.hold(f"/do/{name}"), {"name": name}
     with ThreadPoolExecutor() as pool:
         first = pool.submit(clients[0].call, "do.plain", params, idempotency_key=name)
@@ -149,8 +149,9 @@ def test_a_late_reply_settles_the_claim_and_answers_the_retry(stack, clients, up
     released.set()
     records = stack.audit(2, run_id=name)
     assert sorted((r["code"], float(r["cost"])) for r in records) == [("", 0), ("OUTCOME_UNKNOWN", 0.01)]
-    for key in (name, name):
-        assert clients[1].call("do.plain", {"name": name}, idempotency_key=key).data == {"held": True}
+    for _ in range(2):
+        retry = clients[1].call("do.plain", {"name": name}, idempotency_key=name, derived_key=True, run_id=name)
+        assert (retry.ok, retry.replayed, retry.data) == (True, True, {"held": True})
     assert len(upstream.requests(f"/do/{name}")) == 1
     assert clients[1].call("do.plain", {"name": name}).status is Status.OK
     assert len(upstream.requests(f"/do/{name}")) == 2
@@ -168,7 +169,7 @@ def test_a_caller_that_hung_up_gets_the_outcome_when_it_calls_again(stack, clien
         assert stub.ReachOnce(call).error.code == "IN_PROGRESS"  # and so the sidecar has seen the cancellation
     released.set()
     stack.audit(run_id=name, status="STATUS_OK")
-    again = clients[0].call("do.plain", {"name": name})
+    again = clients[0].call("do.plain", {"name": name}, run_id=name)
     assert (again.status, again.data) == (Status.DEGRADED, {"held": True})
     assert len(upstream.requests(f"/do/{name}")) == 1
 
@@ -199,7 +200,7 @@ def test_an_answer_that_a_frozen_sidecar_gave_too_late_answers_the_retry(stack, 
             released.set()
             assert first.result().error.code == "OUTCOME_UNKNOWN"
     stack.audit(run_id=name, status="STATUS_OK")
-    assert clients[0].call("do.plain", {"name": name}).status is Status.DEGRADED
+    assert clients[0].call("do.plain", {"name": name}, run_id=name).status is Status.DEGRADED
     assert len(upstream.requests(f"/do/{name}")) == 1
 
 

@@ -188,5 +188,5 @@ async def test_an_action_that_its_caller_cancelled_is_not_repeated_by_a_retry(st
         await impatient.call("my.state")  # by when the sidecar has heard
         released.set()
         await asyncio.to_thread(stack.audit, capability="my.slow")
-        retry = await impatient.call("my.slow", idempotency_key="new")
+        retry = await impatient.call("my.slow", idempotency_key="new", derived_key=True)
     assert (retry.status, len(upstream.requests("/slow"))) == (Status.DEGRADED, 1)

@@ -184,7 +184,8 @@ def test_a_workflow_goes_on_after_a_job_and_a_caller_that_never_heard_does_not_r
 
     assert "finished" in [record["details"].get("workflow_state") for record in records]
     for _ in range(2):
-        assert client.call("exported", {"name": name}, idempotency_key=name).data["job"] == {"done": True}
+        retry = client.call("exported", {"name": name}, idempotency_key=name, derived_key=True)
+        assert (retry.ok, retry.replayed, retry.data["job"]) == (True, True, {"done": True})
     assert sent() == ["/export/x", "/send/x-true"]
 
 
