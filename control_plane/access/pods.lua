@@ -5,8 +5,6 @@
 -- Returns when the pod's first known token was issued. All times are in seconds.
 local first_tokens, silent_after, pod, revoked = KEYS[1], KEYS[2], ARGV[1], tonumber(ARGV[4])
 
--- A full Redis lets a script go on once it has made a write that frees memory, and pods must connect then too.
-redis.call('ZREM', silent_after, pod)
 for _, silent in ipairs(redis.call('ZRANGEBYSCORE', silent_after, '-inf', redis.call('TIME')[1], 'LIMIT', 0, 100)) do
   redis.call('ZREM', silent_after, silent)
   if tonumber(redis.call('HGET', first_tokens, silent) or 0) > revoked then redis.call('HDEL', first_tokens, silent) end

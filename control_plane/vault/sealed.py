@@ -38,10 +38,9 @@ class Sealed(Mirror[str], Generic[T]):
         while True:
             await self.reload()
             if self.get(field) not in (old, None):
-                return None
-            stored = self._stored.get(field.encode(), b"")
-            if await self._cipher.swap(self._key, field, stored, msgspec.json.encode(self._seal(new))):
-                return await self._bus.signal(self._key)
+                return
+            if await self.put_if_unchanged(field, self._seal(new)):
+                return
 
     def _seal(self, value: T) -> str:
         return self._cipher.encrypt(msgspec.json.encode(value))

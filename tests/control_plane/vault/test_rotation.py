@@ -116,14 +116,14 @@ async def test_a_stored_refresh_token_follows_a_new_scope_but_not_a_new_server(r
 
 async def test_a_rotated_refresh_token_is_written_until_redis_takes_it(replica, upstream, spent, monkeypatch):
     vault, faults = replica(OLD), [RedisConnectionError()] * 2
-    swap = vault.cipher.swap
+    swap = vault.keyring.replacements.put_if_unchanged
 
     async def failing(*arguments):
         if faults:
             raise faults.pop()
         return await swap(*arguments)
 
-    monkeypatch.setattr(vault.cipher, "swap", failing)
+    monkeypatch.setattr(vault.keyring.replacements, "put_if_unchanged", failing)
     await vault.renewals.obtain("crm", rotating(upstream.url), "")
     await renew(replica(OLD), rotating(upstream.url))
     assert spent == ["first", "first+"] and not faults
