@@ -26,7 +26,7 @@ class RetrySpec(Spec):
 
 class BreakerSpec(Spec):
     failures: Positive = 5
-    open_for: Duration = Duration("60s")
+    open_for: Duration = Duration("60s")  # the longest wait for a trial
 
 
 class HealthSpec(Spec):

@@ -3,10 +3,12 @@
 import asyncio
 import math
 import time
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from agent_reach.failure import Cause, Code, Failure
-from agent_reach.recovery.breaker import Breaker, shows_upstream_up
+from agent_reach.recovery.breaker import EVERYONE, Breaker, Outage, rate_limit_wait, shows_upstream_up
 from agent_reach.recovery.strategy import Strategy
 from sidecar.link.notices import Notices
 from sidecar.pipeline.call import Call, Handler, Result
@@ -17,27 +19,40 @@ FAULT = "breaker"
 FAIR_WAIT = 5.0  # an attempt that its caller's deadline ends sooner than this says nothing of the upstream
 
 
+@dataclass(slots=True)
+class _Watch:
+    """A connector's breaker, and whether more than one end user has called it."""
+
+    breaker: Breaker
+    first_user: Mapping[str, str] | None = None
+    has_many_users: bool = False
+
+
 class Breakers:
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
-        self._breakers: WeakKeyDictionary[Upstream, Breaker] = WeakKeyDictionary()
+        self._watches: WeakKeyDictionary[Upstream, _Watch] = WeakKeyDictionary()
 
     def stage(self, plan: Plan, inner: Handler) -> Handler:
         upstream = plan.upstream
         if upstream is None:
             return inner
-        breaker = self._breakers.setdefault(upstream, Breaker(upstream.spec.breaker))
-        fair_wait = _fair_wait(plan)
+        watch = self._watches.setdefault(upstream, _Watch(Breaker(upstream.spec.breaker)))
+        breaker, fair_wait = watch.breaker, _fair_wait(plan)
 
         async def handle(call: Call) -> Result:
-            trial = (breaker.open_until or upstream.faults) and _admit_trial(upstream, breaker)
+            if not watch.has_many_users and call.request.context != watch.first_user:
+                watch.has_many_users, watch.first_user = watch.first_user is not None, call.request.context
+                upstream.faults.pop(FAULT, None)  # which was about the first
+            trials = _admit(upstream, breaker, call) if breaker.outages or upstream.faults else ()
             up: bool | None = None
+            limited_for = None
             try:
                 result = await inner(call)
                 up = True
                 return result
             except Failure as failure:
-                up = shows_upstream_up(failure) if call.attempts else None
+                up, limited_for = shows_upstream_up(failure) if call.attempts else None, rate_limit_wait(failure)
                 if failure.reply is None and call.remaining <= 0:
                     up = _after_time_out(call, fair_wait)
                 raise
@@ -45,38 +60,54 @@ class Breakers:
                 up = _after_time_out(call, fair_wait)
                 raise
             finally:
-                if trial:
-                    breaker.end_trial(up, time.monotonic())
-                    if up is False:
-                        self._report_open(upstream, call)
-                elif up:
+                if trials:
+                    breaker.end_trials(trials, passed=bool(up))
+                if up:
                     breaker.answered(call.started)
-                elif up is False and breaker.failed(call.started, time.monotonic()):
-                    self._report_open(upstream, call)
+                elif up is False:
+                    now = time.monotonic()
+                    for outage in breaker.failed(_user_of(call), call.started, now, trials, limited_for=limited_for):
+                        # A connector's only end user is everyone, unless a rate limit may be that user's own.
+                        is_alone = not (watch.has_many_users or (limited_for is not None and call.request.context))
+                        self._report(upstream, call, outage.until - now, is_down=is_alone or outage.of is EVERYONE)
 
         return handle
 
-    def _report_open(self, upstream: Upstream, call: Call) -> None:
-        spec = upstream.spec.breaker
-        upstream.faults[FAULT] = f"its breaker is open, after {spec.failures} calls in a row failed"
-        # The fault ends before the trial, since a capability that is shown as down might never be called again.
-        asyncio.get_running_loop().call_later(spec.open_for.seconds, upstream.faults.pop, FAULT, None)
-        name = call.request.capability
-        message = f"The breaker opened for {spec.open_for}, after a call to {name} (trace {call.trace_id})."
+    def _report(self, upstream: Upstream, call: Call, wait: float, *, is_down: bool) -> None:
+        if is_down:
+            upstream.faults[FAULT] = _is_open(upstream)
+            # The fault ends before the trial, since a capability that is shown as down might never be called again.
+            asyncio.get_running_loop().call_later(wait, upstream.faults.pop, FAULT, None)
+        cause = f"after a call to {call.request.capability} (trace {call.trace_id})"
+        message = f"The breaker opened{'' if is_down else ' for one end user'}, {cause}."
         self._notices.post("breaker", upstream.name, message)
 
 
-def _admit_trial(upstream: Upstream, breaker: Breaker) -> bool:
-    """Raises `Failure` unless this call is the breaker's trial."""
-    now = time.monotonic()
-    if not upstream.faults and breaker.begin_trial(now):
-        return True
-    reason = next(iter(upstream.faults.values()), "a trial call is finding out whether it is back")
-    health = upstream.spec.health
-    wait = max(breaker.open_until - now, 1.0) if breaker.open_until or not health else health.every.seconds
-    raise Failure(
+def _user_of(call: Call) -> Hashable:
+    return frozenset(call.request.context.items())
+
+
+def _admit(upstream: Upstream, breaker: Breaker, call: Call) -> list[Outage]:
+    """The trials that the call is. Raises `Failure` if it may not go."""
+    now, user = time.monotonic(), _user_of(call)
+    if probed := next((reason for source, reason in upstream.faults.items() if source != FAULT), None):
+        health = upstream.spec.health
+        raise _down(f"{upstream.name} is down: {probed}", health.every.seconds if health else 1.0)
+    if outage := breaker.refusing(user, now):
+        whom = " for this end user" if outage.of is not EVERYONE and call.request.context else ""
+        reason = _is_open(upstream) if now < outage.until else "a trial call is finding out whether it is back"
+        raise _down(f"{upstream.name} is down{whom}: {reason}", max(outage.until - now, 1.0))
+    return breaker.begin_trials(user)
+
+
+def _is_open(upstream: Upstream) -> str:
+    return f"its breaker is open, after {upstream.spec.breaker.failures} calls in a row failed"
+
+
+def _down(what: str, wait: float) -> Failure:
+    return Failure(
         Code.UNAVAILABLE,
-        f"{upstream.name} is down: {reason}. Nothing was sent.",
+        f"{what}. Nothing was sent.",
         f"Try again in {math.ceil(wait)} s, or do without it.",
         retryable=True,
         retry_after=wait,

@@ -14,6 +14,7 @@ CATALOG = """
 connectors:
   api: {http: {base_url: "%(url)s"}, retry_budget: 10, breaker: {failures: 1000}}
   fragile: {http: {base_url: "%(url)s"}, breaker: {open_for: 2s}}
+  usual: {http: {base_url: "%(url)s"}}
   thrifty: {http: {base_url: "%(url)s"}, retry_budget: 0, breaker: {failures: 1000}}
   closed: {http: {base_url: "http://127.0.0.1:%(closed_port)s"}, retry_budget: 10, breaker: {failures: 1000}}
 capabilities:
@@ -28,6 +29,7 @@ capabilities:
   get.once: *get
   get.impatient: {<<: *get, retry: {backoff: 5ms, attempt_timeout: 1s}}
   get.fragile: {<<: *get, connector: fragile, retry: {attempts: 1}}
+  get.usual: {<<: *get, connector: usual, retry: {attempts: 1}}
   get.thrifty: {<<: *get, connector: thrifty}
   get.mapped:
     <<: *get
@@ -173,7 +175,24 @@ def test_the_breaker_ignores_callers_mistakes_opens_on_five_failures_and_closes_
     assert client.call("get", {"name": "other-connector"}).ok
     eventually(lambda: client.call("get.fragile", params).ok, "the breaker to close")
     fifth, failed_trial, good_trial = upstream.requests("/outage")[4:]
-    assert min(failed_trial.time - fifth.time, good_trial.time - failed_trial.time) > 1.9
+    assert failed_trial.time - fifth.time > 0.9
+    assert good_trial.time - failed_trial.time > 1.9
+
+
+def test_by_default_a_short_outage_is_followed_by_a_trial_within_a_second(client, script):
+    params = script("blip", *[503] * 5, 200)
+    assert not any(client.call("get.usual", params).ok for _ in range(5))
+    outcome = client.call("get.usual", params)
+    assert outcome.ok or outcome.error.retry_after <= 1
+    eventually(lambda: outcome.ok or client.call("get.usual", params).ok, "the breaker to close")
+
+
+@pytest.mark.parametrize("status", [429, 500])
+def test_one_end_users_failures_leave_the_connector_open_to_others(client, script, status):
+    params, context = script(f"own-{status}", status, headers={"Retry-After": "30"}), {"user": f"met-{status}"}
+    errors = [client.call("get.usual", params, context=context).error for _ in range(6)]
+    assert client.call("get.usual", {"name": "fine"}, context={"user": "bob"}).ok
+    assert status == 500 or "usual is down for this end user" in errors[-1].message
 
 
 def test_a_fallback_runs_under_its_own_grant_and_says_so(client, script, upstream):

@@ -7,7 +7,7 @@ from agent_reach.catalog.recovery import BreakerSpec
 from agent_reach.catalog.responses import ResponseSpec
 from agent_reach.catalog.spec import parse
 from agent_reach.failure import Cause, Effect, Failure
-from agent_reach.recovery.breaker import Breaker, shows_upstream_up
+from agent_reach.recovery.breaker import EVERYONE, Breaker, shows_upstream_up
 from agent_reach.recovery.budget import FLOOR, WINDOW, RetryBudget
 from agent_reach.recovery.strategy import Strategy, provably_refused
 from agent_reach.replies.judge import Judge
@@ -44,24 +44,66 @@ def test_the_budget_is_a_floor_plus_a_share_of_recent_calls():
     assert sum(budget.spend(200) for _ in range(1000)) == FLOOR
 
 
+def fail(breaker, user, now, **options):
+    """A call that the breaker lets through, and that fails. Returns whom the breaker opened for."""
+    assert not breaker.refusing(user, now)
+    trials = breaker.begin_trials(user)
+    breaker.end_trials(trials, passed=False)
+    return [outage.of for outage in breaker.failed(user, now, now, trials, **options)]
+
+
 def test_the_breaker_opens_on_five_in_a_row_and_lets_one_trial_through():
     breaker = Breaker(BreakerSpec())
-    assert [breaker.failed(n, n) for n in range(1, 6)] == [False] * 4 + [True]
-    breaker.answered(6)
-    assert not breaker.begin_trial(64)
-    assert [breaker.begin_trial(65), breaker.begin_trial(65)] == [True, False]
-    breaker.end_trial(None, 66)
-    assert breaker.begin_trial(66)
-    breaker.end_trial(False, 67)
-    assert [breaker.begin_trial(126), breaker.begin_trial(127)] == [False, True]
-    breaker.end_trial(True, 128)
-    assert not breaker.open_until
+    assert [fail(breaker, "ada", now) for now in range(1, 6)] == [[]] * 4 + [["ada"]]
+    breaker.answered(5.5)
+    assert breaker.refusing("ada", 5.9)
+    assert not breaker.refusing("ada", 6)
+    trials = breaker.begin_trials("ada")
+    assert breaker.refusing("ada", 6)
+    breaker.end_trials(trials, passed=False)
+    assert not breaker.refusing("ada", 6)
+    breaker.end_trials(breaker.begin_trials("ada"), passed=True)
+    assert not breaker.outages
+
+
+def test_the_first_trial_is_after_a_second_and_the_wait_doubles_up_to_open_for():
+    breaker, now, waits = Breaker(BreakerSpec(failures=1)), 1, []
+    for _ in range(8):
+        fail(breaker, "ada", now)
+        waits.append(breaker.outages["ada"].until - now)
+        now += waits[-1]
+    assert waits == [1, 2, 4, 8, 16, 32, 60, 60]
+
+
+@pytest.mark.parametrize("limited_for", [None, 0])
+def test_one_end_users_failures_do_not_shut_others_out(limited_for):
+    breaker = Breaker(BreakerSpec())
+    for number in range(1, 20):
+        fail(breaker, "ada", 100 * number, limited_for=limited_for)
+    assert breaker.refusing("ada", 1900)
+    assert not breaker.refusing("bob", 1900)
+
+
+def test_rate_limits_open_it_only_for_those_who_met_them_and_for_as_long_as_the_upstream_asked():
+    breaker = Breaker(BreakerSpec())
+    opened = [scope for user in "abcdef" * 5 for scope in fail(breaker, user, 1, limited_for=30)]
+    assert opened == list("abcdef")
+    assert breaker.refusing("a", 2).until == 31
+
+
+def test_five_end_users_open_it_for_everyone_and_cannot_keep_it_open_by_themselves():
+    breaker = Breaker(BreakerSpec())
+    assert [fail(breaker, user, 1) for user in "abcde"] == [[]] * 4 + [[EVERYONE]]
+    assert breaker.refusing("z", 1.9)
+    assert fail(breaker, "a", 2) == []
+    assert fail(breaker, "f", 2) == [EVERYONE]
+    assert breaker.refusing("z", 2).until == 4
 
 
 def test_scattered_failures_that_end_together_are_not_a_run():
     breaker = Breaker(BreakerSpec())
     breaker.answered(started=10)
-    assert not any(breaker.failed(started, now=11) for started in range(1, 10))
+    assert not any(breaker.failed("ada", started, now=11) for started in range(1, 10))
 
 
 def test_a_rule_gives_its_code_and_words_but_cannot_make_an_action_safe_to_repeat():
