@@ -20,6 +20,7 @@ from control_plane.fleet import service as fleet
 from control_plane.health import duty as health
 from control_plane.inbox import service as inbox
 from control_plane.limits import service as limits
+from control_plane.memory import service as memory
 from control_plane.peers import service as peers
 from control_plane.providers import assembly as providers
 from control_plane.registry import mounted, pauses
@@ -57,6 +58,7 @@ FEATURES: list[Callable[[Core], Awaitable[None]]] = [
     events.install,
     providers.install,
     peers.install,
+    memory.install,
 ]
 
 

@@ -12,7 +12,9 @@ from control_plane.access.guard import Guard
 from control_plane.access.rpc import Services
 from control_plane.audit.log import AuditLog
 from control_plane.fleet.fleet import Fleet
+from control_plane.inbox.alarms import Alarms
 from control_plane.inbox.inbox import Inbox
+from control_plane.memory.memory import Memory
 from control_plane.queues.queues import Queues
 from control_plane.registry.registry import Registry
 from control_plane.registry.store import PAUSES
@@ -44,6 +46,8 @@ class Core:
         self.fleet = Fleet()
         self.audit = AuditLog(settings, cleanup)
         self.inbox = Inbox(redis)
+        self.alarms = Alarms(self.inbox)
+        self.memory = Memory(redis, (settings.redis_memory_mb or 0) * 2**20)
         self.vault = Vault(settings, master_key, redis, self.bus, self.registry, self.inbox)
-        self.queues = Queues(redis, replicas, self.background, lambda: self.vault.seal("events"))
+        self.queues = Queues(redis, replicas, self.background, lambda: self.vault.seal("events"), self.memory)
         self.resolver = Resolver(self)

@@ -31,6 +31,9 @@ class Settings:
     redis_replicas: Annotated[
         int | None, "Redis replicas that must confirm a claim or lease. One, if there are any.", Meta(ge=0)
     ] = None
+    redis_memory_mb: Annotated[
+        int | None, "The size of Redis, in MiB. By default its maxmemory, or half of its machine's memory.", Meta(ge=1)
+    ] = None
     state_dir: Annotated[Path, "Where the audit database is kept."] = Path(".reach/control-plane")
     catalog: Annotated[Path | None, "A catalog to apply at start, as the part 'default'."] = None
     parts: Annotated[Path | None, "Holds a folder for each catalog part, followed as it changes."] = None

@@ -1,17 +1,22 @@
 """The audit database, for the event loop. Writes and reads have threads of their own, and so hold up nothing else."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
 from agent_reach.audit.record import Record
+from control_plane.access.rpc import Refusal
 from control_plane.audit.database import open_database, reachable
 from control_plane.audit.store import AuditStore
 from control_plane.settings import Settings
 
 T = TypeVar("T")
+
+STUCK_AFTER = 10.0  # with batches waiting, and none stored
+FAILURE_LASTS = 30.0  # unless a batch is stored. Its sender tries again, but perhaps on another replica.
 
 
 class AuditLog:
@@ -23,10 +28,27 @@ class AuditLog:
         cleanup.callback(self.store.engine.dispose)
         self._writer = cleanup.enter_context(ThreadPoolExecutor(1, "audit"))  # SQLite takes one writer at a time
         self._readers = cleanup.enter_context(ThreadPoolExecutor(2, "audit-reader"))
+        self._waiting, self._progress, self._failing_until = 0, 0.0, 0.0
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether records cannot be stored just now."""
+        now = time.monotonic()
+        return now < self._failing_until or (self._waiting > 0 and now - self._progress > STUCK_AFTER)
 
     async def append(self, agent: str, batch_id: str, records: Sequence[Record]) -> None:
         """Stores a batch, unless it is stored already."""
-        await _on(self._writer, self.store.append, agent, batch_id, records)
+        if not self._waiting:
+            self._progress = time.monotonic()
+        self._waiting += 1
+        try:
+            await _on(self._writer, self.store.append, agent, batch_id, records)
+        except Refusal:
+            self._failing_until = time.monotonic() + FAILURE_LASTS
+            raise
+        finally:
+            self._waiting -= 1
+        self._progress, self._failing_until = time.monotonic(), 0.0
         for listener in self.listeners:
             listener(agent, records)
 

@@ -30,9 +30,16 @@ from control_plane.audit.report import report
 from control_plane.audit.tally import DAY
 from control_plane.audit.tree import tree_of
 from control_plane.core import Core
-from control_plane.inbox.service import MAX_OPEN_FOR_AGENT
+from control_plane.inbox.alarms import Alarm
 
 UPKEEP_INTERVAL = 5.0
+
+_UNWRITABLE = Alarm(
+    "audit_store",
+    "the audit database",
+    "The audit database cannot be written: it is away, or its disk is full. The control plane's log has the cause. "
+    "Records wait in the sidecars' spools and in Redis, and calls are refused once they have no room there.",
+)
 
 _batch_decoder = msgspec.json.Decoder(list[Record])
 
@@ -48,6 +55,7 @@ async def install(core: Core) -> None:
     core.services.add(pb, "Audit", service)
     core.services.add(pb, "Reports", ReportsService(core))
     core.services.on_change.append(service.record_change)
+    core.alarms.watch(_UNWRITABLE.kind, lambda: [_UNWRITABLE] if core.audit.is_failing else [])
     core.background.repeat(partial(_keep_up, core.audit, int(retention.seconds * 1e6) if retention else 0))
 
 
@@ -77,8 +85,8 @@ class AuditService:
             await self._log.append(caller.name, request.id, records)
         if gaps := list(filter(is_gap, records)):
             subject, message = gap_notice(parsed(gaps[-1].details))
-            with suppress(RedisError):  # the record stands, and a full Redis must not hold up the audit
-                await self._inbox.post("audit", subject, message, caller.name, at_most=MAX_OPEN_FOR_AGENT)
+            with suppress(RedisError):  # the record stands, and a Redis that is away must not hold up the audit
+                await self._inbox.post_for_sidecar("audit", subject, message, caller.name)
         return pb.AuditReceipt()
 
     async def record_change(self, caller: Identity, method: str, request: Message, outcome: Any) -> None:

@@ -14,6 +14,7 @@ from agent_reach.v1 import cache_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.cache.log import START, TOPIC, WriteLog
 from control_plane.core import Core
+from control_plane.memory.memory import MEMBER_BYTES
 
 MAX_OPEN_MS = 2 * 3600 * 1000
 MAX_WRITE_BYTES = 1024 + 40 * MAX_TAGS
@@ -56,7 +57,11 @@ class CacheService:
             raise Refusal("This agent has no such connector.", grpc.StatusCode.NOT_FOUND)
         if request.write.ByteSize() > MAX_WRITE_BYTES:
             raise Refusal(f"A write is at most {MAX_WRITE_BYTES} bytes.")
-        await self._log.announce(request.write, min(request.open_for_ms, MAX_OPEN_MS))
+        memory, open_for_ms = self._core.memory, min(request.open_for_ms, MAX_OPEN_MS)
+        if size := open_for_ms and request.write.ByteSize() + MEMBER_BYTES:
+            memory.admit(caller.name, size, under_way=True)  # its action has been claimed
+        memory.estimate(caller.name, exact_json.digest(request.write.SerializeToString()), size, open_for_ms / 1000)
+        await self._log.announce(request.write, open_for_ms)
         return pb.Announced()
 
     @allow(Role.AGENT)

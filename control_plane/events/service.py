@@ -17,6 +17,7 @@ from control_plane.events.inlet import queue_of
 from control_plane.events.listening import keep_listening
 from control_plane.peers.mail import seal_for_peers
 from control_plane.queues.messages import Delivery, Fault, Member
+from control_plane.queues.queues import keys_of_group
 from control_plane.registry.version import Version
 from control_plane.vault.problems import SecretError
 
@@ -56,6 +57,7 @@ def _webhook_troubles(core: Core, version: Version) -> list[str]:
 class EventsService:
     def __init__(self, core: Core, mail_seal: Seal) -> None:
         self._registry, self._queues, self._mail_seal = core.registry, core.queues, mail_seal
+        self._memory = core.memory
 
     @allow(Role.AGENT)
     async def settle(self, request: pb.SettleEventsRequest, caller: Identity) -> pb.EventsSettled:
@@ -67,16 +69,18 @@ class EventsService:
         about = {**exact_json.loads(request.about_json), "agent": caller.name}
         member = _member(reader, caller)._replace(about=about, start=cast(Any, request.start))
         faults = [Fault(each.cursor, each.reason, each.final) for each in request.failures]
-        await self._queues.settle(_queue(reader.capability, caller), member, request.acks, faults, request.leave)
+        queue = _queue(reader.capability, caller)
+        async with self._memory.keeping(caller.name, len(request.about_json), *keys_of_group(queue, member.group)):
+            await self._queues.settle(queue, member, request.acks, faults, request.leave)
         return pb.EventsSettled()
 
     @allow(Role.AGENT)
     async def take(self, request: pb.TakeRequest, caller: Identity) -> pb.StoredEvents:
         name, count = request.reader.capability, min(max(request.count, 1), MAX_TAKEN)
         await self._granted(name, caller)
-        taken = await self._queues.take(
-            _queue(name, caller), _member(request.reader, caller), request.turn, count, WAIT
-        )
+        queue, member = _queue(name, caller), _member(request.reader, caller)
+        async with self._memory.keeping(caller.name, 0, *keys_of_group(queue, member.group), under_way=True):
+            taken = await self._queues.take(queue, member, request.turn, count, WAIT)
         await self._granted(name, caller)
         return self._stored(name, taken)
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import struct
+from collections import Counter
 from typing import Any
 
 from redis.asyncio import Redis
@@ -17,6 +18,7 @@ from control_plane.state.redis import server_time
 ROSTERS = "reach:{fleet}:rosters"
 INTERVAL = 2.0
 STALE_AFTER = 3 * INTERVAL
+MAX_BYTES_AN_AGENT = 2**20
 _WRITTEN_AT = struct.Struct("!d")
 
 
@@ -52,4 +54,11 @@ class Roster:
         return [newest[key] for key in sorted(newest)]
 
     def _mine(self) -> list[pb.SidecarState]:
-        return [session.state for session in self._fleet.sessions if session.state.name]
+        """An agent's are left out past a size, since a sidecar can open any number of streams."""
+        states, sizes = [], Counter[str]()
+        named = (session.state for session in self._fleet.sessions if session.state.name)
+        for state in sorted(named, key=pb.SidecarState.ByteSize):
+            sizes[state.agent] += state.ByteSize()
+            if sizes[state.agent] <= MAX_BYTES_AN_AGENT:
+                states.append(state)
+        return states

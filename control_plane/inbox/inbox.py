@@ -14,6 +14,8 @@ NOTICES = "reach:{inbox}:notices"
 UNFORWARDED = "reach:{inbox}:unforwarded"
 OPENED_BY = "reach:{inbox}:opened-by:"
 MAX_MESSAGE_LENGTH = 2000
+MAX_OPEN_FOR_AGENT = 100
+MORE = "more"  # the subject of the notice that stands for those of an agent which found no room
 
 log = logging.getLogger(__name__)
 
@@ -37,18 +39,33 @@ class Inbox:
         self._redis = redis
         self._post = load_script(redis, __file__, "post.lua")
 
-    async def post(self, kind: str, subject: str, message: str, agent: str = "", *, at_most: int = 0) -> None:
+    async def post(self, kind: str, subject: str, message: str, agent: str = "", *, caused_by: str = "") -> None:
         """Opens a notice, or updates the open one with the same kind, subject and agent.
 
-        With `at_most`, a new one is dropped while the agent has that many open which were posted in this way.
+        Give `caused_by` if an agent can cause any number of them. Past its limit for the kind, one stands for the rest.
         """
+        if not await self._store(kind, subject, message, agent, caused_by and f"{caused_by}:{kind}"):
+            log.info("No room for a notice (%s, %s): %s", kind, subject, message[:MAX_MESSAGE_LENGTH])
+            summary = (
+                f"{caused_by} has over {MAX_OPEN_FOR_AGENT} notices of this kind, and the rest are only in the log."
+            )
+            await self._store(kind, MORE, f"{summary} The latest: {message}", caused_by, "")
+
+    async def post_for_sidecar(self, kind: str, subject: str, message: str, agent: str) -> None:
+        """Like `post`. A new notice is dropped while the agent's sidecars have their limit open, of all kinds."""
+        await self._store(kind, subject, message, agent, agent)
+
+    async def _store(self, kind: str, subject: str, message: str, agent: str, limited_as: str) -> bool:
         notice = Notice(
             notice_id(kind, subject, agent), kind, subject, message[:MAX_MESSAGE_LENGTH], agent, time.time()
         )
         queued_at = notice.time if self.has_webhook else ""
-        keys = [NOTICES, UNFORWARDED, OPENED_BY + agent]
-        if await self._post(keys, [notice.id, msgspec.json.encode(notice), queued_at, at_most]):
+        keys = [NOTICES, UNFORWARDED, OPENED_BY + limited_as]
+        at_most = MAX_OPEN_FOR_AGENT if limited_as else 0
+        verdict: int = await self._post(keys, [notice.id, msgspec.json.encode(notice), queued_at, at_most])
+        if verdict == 1:
             log.warning("Notice %s (%s, %s): %s", notice.id, kind, subject, notice.message)
+        return verdict >= 0
 
     async def notices(self) -> list[Notice]:
         notices = [msgspec.json.decode(stored, type=Notice) for stored in await self._redis.hvals(NOTICES)]
@@ -59,7 +76,9 @@ class Inbox:
 
     async def dismiss(self, identifier: str) -> Notice | None:
         stored: Any = await self._redis.hget(NOTICES, identifier)
-        await self._redis.hdel(NOTICES, identifier)
+        if stored:
+            await self.forwarded(identifier)  # or the queue would grow for as long as the webhook is down
+            await self._redis.hdel(NOTICES, identifier)
         return msgspec.json.decode(stored, type=Notice) if stored else None
 
     async def next_to_forward(self) -> Notice | None:

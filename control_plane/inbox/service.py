@@ -14,11 +14,13 @@ from control_plane.inbox.inbox import Inbox, Notice
 from control_plane.inbox.webhook import Webhook
 
 SIDECAR_KINDS = ("audit", "breaker", "connector", "drift")  # the others raise alerts or offer decisions
-MAX_OPEN_FOR_AGENT = 100
 
 
 async def install(core: Core) -> None:
     core.services.add(pb, "Inbox", InboxService(core.inbox))
+    core.background.repeat(core.alarms.keep_posted)
+    core.fleet.status_problems.append(lambda: core.alarms.messages(failures=True))
+    core.fleet.status_notes.append(lambda: core.alarms.messages(failures=False))
     if url := core.settings.inbox_webhook.strip():
         webhook = Webhook(core.inbox, url, os.environ.get("REACH_INBOX_WEBHOOK_SECRET", "").strip())
         core.inbox.has_webhook = True
@@ -33,8 +35,7 @@ class InboxService:
     async def post(self, request: pb.Notice, caller: Identity) -> pb.Posted:
         if request.kind not in SIDECAR_KINDS:
             raise Refusal(f"A sidecar's notice is of one of these kinds: {', '.join(SIDECAR_KINDS)}.")
-        subject = request.subject[:300]
-        await self._inbox.post(request.kind, subject, request.message, caller.name, at_most=MAX_OPEN_FOR_AGENT)
+        await self._inbox.post_for_sidecar(request.kind, request.subject[:300], request.message, caller.name)
         return pb.Posted()
 
     @allow(*READERS)

@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
+from redis.exceptions import RedisError
 
 from agent_reach import exact_json
 from agent_reach.events.filters import labels_for
@@ -23,6 +24,7 @@ from control_plane.core import Core
 from control_plane.events.inlet import queue_of
 from control_plane.queues.messages import Message, Retention
 from control_plane.queues.wakeups import Wakeups
+from control_plane.state.redis import NoRoomError
 from control_plane.tasks.board import LIFETIME
 
 MAX_MESSAGE_BYTES = 2**18
@@ -50,12 +52,12 @@ async def seal_for_peers(core: Core) -> Seal:
 
 class Mail:
     def __init__(self, core: Core, seal: Seal) -> None:
-        self._seal = seal
+        self._seal, self._memory = seal, core.memory
         self._redis, self._registry, self._queues = core.redis, core.registry, core.queues
         self._wakeups = Wakeups(core.redis, core.background)
 
     async def send(self, envelope: Envelope) -> JsonObject:
-        """Raises `Failure`, having stored nothing."""
+        """Raises `Failure` or `NoRoomError`, having stored no message."""
         if len(data := exact_json.encode(envelope)) > MAX_MESSAGE_BYTES:
             message = f"The message is {len(data):,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}."
             raise Failure(Code.TOO_LARGE, message, "Send less. Nothing was sent.")
@@ -64,11 +66,15 @@ class Mail:
         recipients = self._recipients(envelope)
         if envelope.kind == "request":
             parties = [scoped(envelope.sender, envelope.context), envelope.sender, envelope.to]
-            await self._redis.set(_key(envelope.id, "parties"), " ".join(parties), ex=LIFETIME, nx=True)
+            async with self._memory.keeping(envelope.sender, 0, key := _key(envelope.id, "parties")):
+                await self._redis.set(key, " ".join(parties), ex=LIFETIME, nx=True)
         filters = {"kind": envelope.kind, "from": envelope.sender, "task": envelope.task, "context": envelope.context}
         stored = Message(self._seal.close(data), f"{envelope.sender}/{envelope.id}", labels_for(filters))
         for agent in recipients:
-            await self._queues.append(queue_of(mailbox_of(agent)), [stored], KEEP)
+            try:
+                await self._queues.append(queue_of(mailbox_of(agent)), [stored], KEEP)
+            except NoRoomError as error:
+                raise error if agent == recipients[0] else RedisError("Redis filled up during a broadcast") from None
         return {"id": envelope.id, "to": recipients}
 
     async def response(self, request: str, sender: str, context: Mapping[str, str], wait: float) -> bytes | None:
@@ -98,8 +104,10 @@ class Mail:
         _, envelope.to, addressee = await self._parties(envelope.in_reply_to)
         if addressee != envelope.sender:
             raise invalid_params("in_reply_to: no request with this id was sent to this agent in the last day.")
-        key = _key(envelope.in_reply_to, "response")
-        await self._redis.set(key, self._seal.close(exact_json.encode(envelope)), ex=LIFETIME, nx=True)
+        key, sealed = _key(envelope.in_reply_to, "response"), self._seal.close(exact_json.encode(envelope))
+        # It is charged to the agent that asked for it, so that requests cannot use up their addressee's share.
+        async with self._memory.keeping(envelope.to, len(sealed), key, under_way=True):
+            await self._redis.set(key, sealed, ex=LIFETIME, nx=True)
         await self._wakeups.signal(key)
         return {"id": envelope.id, "to": [envelope.to]}
 

@@ -7,7 +7,7 @@ import msgspec
 
 from agent_reach import exact_json
 from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Failure
+from agent_reach.failure import Failure, unavailable
 from agent_reach.providers.answers import denial
 from agent_reach.tokens import Identity, Role
 from agent_reach.v1 import peers_pb2 as pb
@@ -16,6 +16,7 @@ from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core
 from control_plane.peers.mail import Envelope, Mail, seal_for_peers
 from control_plane.peers.shared_state import SharedState
+from control_plane.state.redis import NoRoomError
 from control_plane.tasks.service import LONGEST_WAIT
 
 _envelopes = msgspec.json.Decoder(Envelope, float_hook=Decimal)
@@ -23,7 +24,9 @@ _envelopes = msgspec.json.Decoder(Envelope, float_hook=Decimal)
 
 async def install(core: Core) -> None:
     seal = await seal_for_peers(core)
-    core.services.add(pb, "Peers", PeersService(Mail(core, seal), SharedState(core.redis, core.replicas, seal)))
+    core.services.add(
+        pb, "Peers", PeersService(Mail(core, seal), SharedState(core.redis, core.replicas, seal, core.memory))
+    )
 
 
 class PeersService:
@@ -64,5 +67,7 @@ async def _answered(work: Awaitable[JsonObject]) -> Answer:
         return Answer(kind=Answer.KIND_RESULT, data_json=exact_json.dumps(await work))
     except Failure as failure:
         return denial(failure)
+    except NoRoomError as error:
+        return denial(unavailable(str(error)))
     except ValueError as error:
         raise Refusal(f"The request is malformed: {error}") from None

@@ -10,6 +10,7 @@ from agent_reach.failure import Code, Failure
 from agent_reach.providers.messages import VERSION_CONFLICT
 from agent_reach.v1.peers_pb2 import StateEntry
 from control_plane.actions.seal import Seal
+from control_plane.memory.memory import Memory
 from control_plane.state.redis import load_script
 from control_plane.tasks.board import LIFETIME, run_key, takes_part
 
@@ -18,10 +19,10 @@ MAX_VALUE_BYTES = 2**16
 
 
 class SharedState:
-    """Its methods raise `Failure`, having changed nothing."""
+    """Its methods raise `Failure` or `NoRoomError`, having changed nothing."""
 
-    def __init__(self, redis: Redis, replicas: int, seal: Seal) -> None:
-        self._redis, self._seal = redis, seal
+    def __init__(self, redis: Redis, replicas: int, seal: Seal, memory: Memory) -> None:
+        self._redis, self._seal, self._memory = redis, seal, memory
         self._put = load_script(redis, __file__, "put.lua", replicas)
 
     async def get(self, entry: StateEntry, agent: str) -> JsonObject:
@@ -37,7 +38,8 @@ class SharedState:
         exact_json.loads(value)  # or it would spoil every read
         receipt = f"{state}:{exact_json.digest([agent, entry.write_id])}"
         arguments = [entry.key, entry.version, self._seal.close(value), MAX_KEYS, LIFETIME]
-        verdict, version = await self._put([state, receipt], arguments)
+        async with self._memory.keeping(entry.owner or agent, entry.ByteSize(), state, receipt):
+            verdict, version = await self._put([state, receipt], arguments)
         if verdict == b"full":
             raise Failure(Code.TOO_LARGE, f"A run's state has at most {MAX_KEYS} keys.", "Use one that it has.")
         if verdict == b"conflict":

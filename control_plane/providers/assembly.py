@@ -17,10 +17,10 @@ from control_plane.tasks.strays import Strays
 
 
 async def install(core: Core) -> None:
-    directory, seal = Directory(core.redis, core.bus), Seal(await core.vault.data_key("providers"))
+    directory, seal = Directory(core.redis, core.bus, core.memory), Seal(await core.vault.data_key("providers"))
     switchboard = Switchboard(core.redis, directory, core.background, seal)
-    board = Board(core.redis, core.replicas, core.background, seal)
-    handshake = Handshake(core.redis, switchboard, seal)
+    board = Board(core.redis, core.replicas, core.background, seal, core.memory)
+    handshake = Handshake(core.redis, switchboard, seal, core.memory)
     core.services.add(provide_pb2, "Provider", ProviderService(core, directory, board))
     core.services.add(relay_pb2, "Relay", RelayService(core, switchboard))
     core.services.add(relay_pb2, "Tasks", TasksService(core, switchboard, board, handshake))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import msgspec
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from control_plane.memory.memory import Memory
 from control_plane.providers.sessions import Session
 from control_plane.state.bus import Bus
 from control_plane.state.redis import server_time
@@ -30,14 +32,14 @@ class Instance(msgspec.Struct):
 
 
 class Directory:
-    def __init__(self, redis: Redis, bus: Bus) -> None:
+    def __init__(self, redis: Redis, bus: Bus, memory: Memory) -> None:
         self.replica = secrets.token_hex(8)
         self.sessions: set[Session] = set()  # this replica's
         self.replicas: set[str] = set()  # that hold any
         self.reachable: set[str] = set()  # the agents that take work
         self.listeners: list[Callable[[], None]] = []  # called when `reachable` has changed
         self._by_agent: dict[str, list[Instance]] = {}
-        self._redis, self._bus = redis, bus
+        self._redis, self._bus, self._memory = redis, bus, memory
         self._writing, self._reading = asyncio.Lock(), asyncio.Lock()  # or an older list could land last
         bus.follow(_TOPIC, self._read)
 
@@ -61,6 +63,11 @@ class Directory:
         async with self._writing:
             mine = [Instance(s.instance, s.agent, self.replica, s.digests, s.taking, s.load) for s in self.sessions]
             await self._redis.hset(LISTS, self.replica, msgspec.json.encode([await server_time(self._redis), mine]))
+        sizes = Counter[str]()
+        for instance in mine:
+            sizes[instance.agent] += len(msgspec.json.encode(instance))
+        for agent, size in sizes.items():
+            self._memory.estimate(agent, f"instances:{self.replica}", size, STALE_AFTER)
 
     async def _read(self) -> None:
         async with self._reading:

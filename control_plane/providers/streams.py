@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 import grpc
 from redis.exceptions import RedisError
 
+from agent_reach import exact_json
 from agent_reach.providers.answers import vetted
 from agent_reach.tokens import Identity, Role
 from agent_reach.v1 import provide_pb2 as pb
@@ -50,6 +51,7 @@ class ProviderService:
         try:
             entries = await self._registrar.read(agent, registration.capabilities_json)
             session = Session(agent, registration.instance, digests_of(entries))
+            self._core.memory.admit(agent, len(exact_json.encode(session.digests)), under_way=True)
             session.tasks.update(registration.tasks)
             # Listed first, so that a registration elsewhere keeps its names.
             self._directory.sessions.add(session)

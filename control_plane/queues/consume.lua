@@ -6,8 +6,9 @@
 local stream, meta, dead, group, held, ready, members = unpack(KEYS)
 local operation, group_name, member = ARGV[1], ARGV[2], ARGV[3]
 local lease, max_failures, max_dead = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6])
-local FIRST = 7 -- of the operation's own arguments
-local GROUP_LIFETIME, MAX_DEAD_BYTES = 90 * 86400, 64 * 2 ^ 20
+local max_dead_bytes = tonumber(ARGV[7])
+local FIRST = 8 -- of the operation's own arguments
+local GROUP_LIFETIME = 90 * 86400
 local PAGE, MAX_READ_BYTES, MAX_READ, SIGN_OF_LIFE = 32, 2 ^ 20, 2048, 250
 
 local time = redis.call('TIME')
@@ -40,7 +41,7 @@ end
 local function bury(cursor)
   local data = read(cursor)
   if not data then return end
-  if redis.call('HLEN', dead) >= max_dead or (tonumber(redis.call('HGET', meta, 'dead')) or 0) > MAX_DEAD_BYTES then
+  if redis.call('HLEN', dead) >= max_dead or (tonumber(redis.call('HGET', meta, 'dead')) or 0) > max_dead_bytes then
     stalled = 1
     return
   end

@@ -5,6 +5,7 @@
   silent goes to the others, before anything newer.
 - After `MAX_FAILURES` failed deliveries a message becomes a dead letter, for a person to retry or discard.
 - Whatever a group misses is told by `gap` on its next delivery.
+- A queue keeps less than its retention asks for if its share of Redis's memory is smaller.
 - Every call may be repeated after a lost reply, on any replica.
 - Redis sees only ids and labels, as digests. Messages, positions, groups' descriptions and faults are encrypted.
 """
@@ -20,15 +21,22 @@ from redis.asyncio import Redis
 from agent_reach import exact_json
 from agent_reach.hosting.background import Background, wait_for_event
 from control_plane.actions.seal import Seal
+from control_plane.memory.memory import Memory
+from control_plane.memory.shares import MESSAGES_PART, QUEUES, Account, account_of_queue
 from control_plane.queues.messages import DeadLetter, Delivery, Fault, Member, Message, Retention
 from control_plane.queues.wakeups import Wakeups
-from control_plane.state.redis import load_script, server_time
+from control_plane.state.redis import NoRoomError, load_script, server_time
 
 LEASE = 5.0
 MAX_FAILURES = 5
 MAX_DEAD_LETTERS = 1000
+MAX_DEAD_BYTES = 64 * 2**20
 MAX_REASON_LENGTH = 500
 MIN_IDS_KEPT = 100_000
+IDS_ALWAYS_KEPT = 100  # however small the share, so that an append can be repeated
+ID_BYTES = 160
+MESSAGE_BYTES = 32  # what Redis takes for a message, beside its labels and data
+_EVERYTHING = Retention(2**40, 2**40, 2**30)
 _SEALED_LINE = b"sealed:"
 _KEY_LOST = "It is encrypted under a key that was lost."
 
@@ -37,25 +45,36 @@ _is_cursor = re.compile(r"\d{1,15}-\d{1,15}", re.ASCII).fullmatch
 
 class Queues:
     def __init__(
-        self, redis: Redis, replicas: int, background: Background, seal: Callable[[], Awaitable[Seal]]
+        self, redis: Redis, replicas: int, background: Background, seal: Callable[[], Awaitable[Seal]], memory: Memory
     ) -> None:
         # Given the queue, the member, and whether its group is held up for lack of room among the dead letters.
         self.on_dead_letter: list[Callable[[str, Member, bool], Awaitable[None]]] = []
-        self._redis, self._seal = redis, seal
+        self._redis, self._seal, self._memory = redis, seal, memory
         self._wakeups = Wakeups(redis, background)
         self._append = load_script(redis, __file__, "append.lua", replicas)
         self._consume = load_script(redis, __file__, "consume.lua")
         self._decide = load_script(redis, __file__, "decide.lua")
+        memory.evictors |= dict.fromkeys(QUEUES, self._shrink)
 
     async def append(
         self, queue: str, messages: Sequence[Message], keep: Retention, *, position: bytes = b"", gap: bool = False
     ) -> int:
-        """How many were new. `position` is the writer's own, stored with them. `gap` says that it missed some."""
-        limits = [keep.max_count, keep.max_bytes, max(int(keep.seconds * 1000), 1), max(keep.max_count, MIN_IDS_KEPT)]
+        """How many were new. `position` is the writer's own, stored with them. `gap` says that it missed some.
+
+        Raises `NoRoomError` while Redis is full, or if one message is larger than the queue's room.
+        """
+        if self._memory.shares.is_full:
+            raise self._memory.refusal()
+        account, limits = account_of_queue(queue), self._limits(queue, keep)
+        if any(len(each.data) > self._room(queue)[0] for each in messages):
+            raise NoRoomError("The message is larger than its queue's share of the control plane's Redis.")
+        self._memory.expect(account, sum(len(each.data) for each in messages))
         close = (await self._seal()).close_marked
         fields = [field for data, id, labels in messages for field in (id and _word(id), _words(labels), close(data))]
         position = close(position)
-        added: int = await self._append(_keys(queue, "stream", "meta", "seen"), [*limits, position, int(gap), *fields])
+        keys = _keys(queue, "stream", "meta", "seen")
+        added: int = await self._append(keys, [*limits, position, int(gap), *fields])
+        self._memory.charge(account, *keys)
         if added:
             await self._wakeups.signal(queue)
         return added
@@ -127,8 +146,30 @@ class Queues:
         group, cursor = key.split(" ")
         keys = _keys(queue, "meta", "dead", f"group:{group}", f"ready:{group}")
         found = await self._decide(keys, [key, cursor, int(retry)])
+        self._memory.charge(account_of_queue(queue), *_keys(queue, "dead"))
         await self._wakeups.signal(queue)
         return bool(found)
+
+    async def _shrink(self, account: Account, _: int) -> None:
+        """For a queue whose share has fallen since it was last appended to."""
+        keys = _keys(account.owner, "stream", "meta", "seen")
+        await self._append(keys, [*self._limits(account.owner, _EVERYTHING), "", 0])
+        self._memory.charge(account, *keys)
+
+    def _limits(self, queue: str, keep: Retention) -> list[int]:
+        """The most messages, their bytes, their age in ms, and the most ids."""
+        for_messages, for_ids = self._room(queue)
+        return [
+            min(keep.max_count, for_ids // MESSAGE_BYTES),
+            min(keep.max_bytes, for_messages),
+            max(int(keep.seconds * 1000), 1),
+            min(max(keep.max_count, MIN_IDS_KEPT), max(for_ids // ID_BYTES, IDS_ALWAYS_KEPT)),
+        ]
+
+    def _room(self, queue: str) -> tuple[int, int]:
+        """The bytes that its messages may take, and those for its ids and for its dead letters, each."""
+        share = self._memory.shares.of(account_of_queue(queue))
+        return int(share * MESSAGES_PART), int(share * (1 - MESSAGES_PART) / 2)
 
     async def _opened(self, queue: str, member: Member, taken: list[Any]) -> list[Delivery]:
         seal = await self._seal()
@@ -138,16 +179,23 @@ class Queues:
         return [each for each in opened if each.data]
 
     async def _run(self, operation: str, queue: str, member: Member, *arguments: object) -> tuple[bool, list[Any]]:
-        own = (f"{part}:{member.group}" for part in ("group", "held", "ready", "members"))
-        terms = [operation, member.group, member.name, int(LEASE * 1000), MAX_FAILURES, MAX_DEAD_LETTERS]
+        dead_bytes = min(MAX_DEAD_BYTES, self._room(queue)[1])
+        terms = [operation, member.group, member.name, int(LEASE * 1000), MAX_FAILURES, MAX_DEAD_LETTERS, dead_bytes]
         freed, buried, stalled, unfinished, deliveries = await self._consume(
-            _keys(queue, "stream", "meta", "dead", *own), [*terms, *arguments]
+            [*_keys(queue, "stream", "meta", "dead"), *keys_of_group(queue, member.group)], [*terms, *arguments]
         )
+        if buried:
+            self._memory.charge(account_of_queue(queue), *_keys(queue, "dead"))
         if freed:
             await self._wakeups.signal(queue)
         for tell in self.on_dead_letter if buried or stalled else ():
             await tell(queue, member, bool(stalled))
         return bool(unfinished), deliveries
+
+
+def keys_of_group(queue: str, group: str) -> list[str]:
+    """What a group keeps, which is charged to its reader and not to the queue."""
+    return _keys(queue, *(f"{part}:{group}" for part in ("group", "held", "ready", "members")))
 
 
 def line_of(seal: Seal, content: bytes) -> bytes:

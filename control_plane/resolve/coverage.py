@@ -8,6 +8,8 @@ from typing import Any
 from redis.asyncio import Redis
 
 from agent_reach.v1 import resolve_pb2 as pb
+from control_plane.memory.memory import Memory
+from control_plane.memory.shares import Account
 
 DAY = 86400
 DAYS_KEPT = 30
@@ -16,8 +18,8 @@ UNANSWERED_SHOWN = 20
 
 
 class Coverage:
-    def __init__(self, redis: Redis, intent_lifetime: float) -> None:
-        self._redis, self._intent_lifetime = redis, math.ceil(intent_lifetime)
+    def __init__(self, redis: Redis, intent_lifetime: float, memory: Memory) -> None:
+        self._redis, self._intent_lifetime, self._memory = redis, math.ceil(intent_lifetime), memory
 
     async def count(self, agent: str, report: pb.ResolveReport) -> None:
         day = int(time.time() // DAY)
@@ -31,6 +33,7 @@ class Coverage:
             writes.zremrangebyrank(unanswered, 0, -UNANSWERED_KEPT - 1)
             writes.expire(unanswered, self._intent_lifetime)
             await writes.execute()
+        self._memory.charge(Account("records", agent), counts, unanswered)
 
     async def of(self, agent: str, days: int = DAYS_KEPT) -> pb.Coverage:
         today = int(time.time() // DAY)

@@ -10,6 +10,8 @@ import msgspec
 from redis.asyncio import Redis
 
 from agent_reach.v1.resolve_pb2 import Lesson
+from control_plane.memory.memory import Memory
+from control_plane.memory.shares import Account
 from control_plane.state.bus import Bus
 from control_plane.state.mirror import Mirror
 from control_plane.state.redis import load_script, server_time
@@ -22,9 +24,9 @@ _decoder = msgspec.json.Decoder(list[tuple[str, str, int]])
 
 
 class Lessons:
-    def __init__(self, redis: Redis, bus: Bus, lifetime: float) -> None:
+    def __init__(self, redis: Redis, bus: Bus, lifetime: float, memory: Memory) -> None:
         self.revisions = Mirror(redis, bus, "reach:{resolve}:lesson-revisions", str)  # by agent
-        self._redis, self._lifetime = redis, math.ceil(lifetime)
+        self._redis, self._lifetime, self._memory = redis, math.ceil(lifetime), memory
         self._teach = load_script(redis, __file__, "teach.lua")
 
     async def add(self, agent: str, lessons: Sequence[Lesson]) -> None:
@@ -70,6 +72,7 @@ class Lessons:
         return bool(await self._teach([_key(agent)], [capability, self._lifetime, MAX_FOR_A_CAPABILITY, *lesson]))
 
     async def _revise(self, agent: str) -> None:
+        self._memory.charge(Account("records", agent), _key(agent))
         await self.revisions.put(agent, secrets.token_hex(6))
 
 

@@ -33,8 +33,8 @@ class Resolver:
         settings = self._settings = core.settings
         self.model = Model(settings.embedding_model, settings.embedding_url)
         self.vectors = CatalogVectors(core)
-        self.lessons = Lessons(core.redis, core.bus, settings.keep_intents.seconds)
-        self.coverage = Coverage(core.redis, settings.keep_intents.seconds)
+        self.lessons = Lessons(core.redis, core.bus, settings.keep_intents.seconds, core.memory)
+        self.coverage = Coverage(core.redis, settings.keep_intents.seconds, core.memory)
         self.usage = Usage(core)
         self._registry = core.registry
         self._rankers: LRUCache[str, tuple[object, Ranker]] = LRUCache(RANKERS_KEPT)

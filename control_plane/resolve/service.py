@@ -71,6 +71,7 @@ def _status(resolver: Resolver, version: int) -> list[str]:
 class RankingService:
     def __init__(self, core: Core, reranker: Reranker | None) -> None:
         self._registry, self._resolver, self._reranker = core.registry, core.resolver, reranker
+        self._memory = core.memory
 
     @allow(Role.AGENT)
     async def embed(self, request: pb.EmbedRequest, caller: Identity) -> pb.Embeddings:
@@ -112,6 +113,7 @@ class RankingService:
             raise Refusal(f"An intent is at most {MAX_STORED} characters, and a verdict one of {', '.join(_VERDICTS)}.")
         version = self._registry.current
         granted = [lesson for lesson in request.lessons if version.grants(caller.name, lesson.capability)]
+        self._memory.admit(caller.name, request.ByteSize())
         await self._resolver.lessons.add(caller.name, granted)
         if request.asked:
             await self._resolver.coverage.count(caller.name, request)

@@ -3,6 +3,7 @@
 - A task is recorded before any instance is told to run it, and an id is recorded once.
 - A running task has a lease, which is renewed while its instance's stream holds it. So each one either ends, or lapses
   and is dealt with as a stray.
+- A task is charged to its sender, with its answer, so that no sender can use up a receiver's share of Redis.
 - What the two agents said to each other is encrypted.
 """
 
@@ -20,8 +21,10 @@ from agent_reach.hosting.background import Background, wait_for_event
 from agent_reach.scoping import scoped
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.actions.seal import Seal
+from control_plane.memory.memory import Memory
+from control_plane.memory.shares import Account
 from control_plane.queues.wakeups import Wakeups
-from control_plane.state.redis import load_script
+from control_plane.state.redis import NoRoomError, load_script
 
 LEASE = 10.0  # long enough for a sidecar or a replica to restart
 OVERTIME = 30.0  # past its deadline, for a task to stop and say how it ended
@@ -61,9 +64,9 @@ async def takes_part(redis: Redis, agent: str, owner: str, run_id: str, context:
 
 
 class Board:
-    def __init__(self, redis: Redis, replicas: int, background: Background, seal: Seal) -> None:
+    def __init__(self, redis: Redis, replicas: int, background: Background, seal: Seal, memory: Memory) -> None:
         self.abandoned = asyncio.Event()
-        self._redis, self._seal = redis, seal
+        self._redis, self._seal, self._memory = redis, seal, memory
         self._wakeups = Wakeups(redis, background)
         self._open, self._update = (
             load_script(redis, __file__, f"{name}.lua", replicas) for name in ("open", "update")
@@ -96,17 +99,21 @@ class Board:
             run_key(lineage.owner, invocation.run_id, invocation.context, "participants"),
         ]
         terms = [invocation.id, LEASE, int(allowed) + LIFETIME, receiver]
-        return bool(await self._open(keys, [*terms, *self._stored(fields)]))
+        try:
+            return bool(await self._open(keys, [*terms, *self._stored(fields)]))
+        finally:
+            self._memory.charge(Account("records", sender), keys[0], keys[2], self._twins_key(sender, fingerprint))
 
     async def twins(self, sender: str, fingerprint: str) -> dict[str, Record]:
         """The identical tasks that are running or unknown."""
         members: Any = await self._redis.smembers(self._twins_key(sender, fingerprint))
         return {task: record for task in map(bytes.decode, members) if (record := await self.read(task))}
 
-    async def forestall(self, task: str, holder: str, answer: Answer) -> None:
+    async def forestall(self, task: str, sender: str, holder: str, answer: Answer) -> None:
         """Ends a task that has not been recorded, so that it never will be."""
         fields = self._stored({"holder": holder, "state": "ended", "answer": answer.SerializeToString()})
-        await self._open([_key(task), LEASES, LEASES], [task, 0, LIFETIME, "", *fields])
+        async with self._memory.keeping(sender, len(holder), _key(task), under_way=True):
+            await self._open([_key(task), LEASES, LEASES], [task, 0, LIFETIME, "", *fields])
 
     async def update(
         self, task: str, held_by: str, state: Literal["running", "ended", "unknown"], **fields: str | bytes | int
@@ -118,8 +125,16 @@ class Board:
         return changed
 
     async def report(self, instance: str, answer: Answer) -> None:
-        running = answer.kind == Answer.KIND_RUNNING
-        await self.update(answer.id, instance, "running" if running else "ended", answer=answer.SerializeToString())
+        running, task = answer.kind == Answer.KIND_RUNNING, answer.id
+        sender = await self._sender_of(task) or instance.partition("/")[0]
+        try:
+            self._memory.admit(sender, answer.ByteSize(), under_way=True)
+        except NoRoomError:
+            if running:
+                return
+            answer = Answer(id=task, kind=Answer.KIND_FAILED, message="Redis had no room for its answer")
+        if await self.update(task, instance, "running" if running else "ended", answer=answer.SerializeToString()):
+            self._memory.charge(Account("records", sender), _key(task))
 
     async def renew(self, instance: str, tasks: Collection[str], lease: float = LEASE) -> list[str]:
         """Returns the tasks that the instance should stop."""
@@ -151,6 +166,12 @@ class Board:
             while (record := await self.read(task)) and record.state == b"running" and time.monotonic() < give_up:
                 await wait_for_event(woken, min(give_up - time.monotonic(), 1.0))
         return record
+
+    async def _sender_of(self, task: str) -> str:
+        """Empty once the task is no longer running."""
+        sealed: Any = await self._redis.hget(_key(task), "invocation")
+        hops = Invocation.FromString(self._seal.open(sealed)).lineage.hops
+        return hops[-1].agent if hops else ""
 
     def _stored(self, fields: Mapping[str, Any]) -> list[Any]:
         sealed = {name: self._seal.close(fields[name]) for name in _SEALED if name in fields}

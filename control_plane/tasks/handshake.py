@@ -17,6 +17,8 @@ from agent_reach.providers.scores import FAILURES_TO_REPLACE
 from agent_reach.providers.terms import CONFIRMATION_REQUIRED, DECLINED, Terms
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.actions.seal import Seal
+from control_plane.memory.memory import Memory
+from control_plane.memory.shares import Account
 from control_plane.providers.calls import NO_INSTANCE
 from control_plane.providers.directory import Instance
 from control_plane.providers.sessions import unsent
@@ -33,8 +35,8 @@ class Agreement(NamedTuple):
 
 
 class Handshake:
-    def __init__(self, redis: Redis, switchboard: Switchboard, seal: Seal) -> None:
-        self._redis, self._switchboard, self._seal = redis, switchboard, seal
+    def __init__(self, redis: Redis, switchboard: Switchboard, seal: Seal, memory: Memory) -> None:
+        self._redis, self._switchboard, self._seal, self._memory = redis, switchboard, seal, memory
 
     async def instance_for(self, task: Invocation, receiver: str, tried: set[str]) -> tuple[Instance, bool] | None:
         """The run's instance while it is sound, and whether it replaces an earlier one."""
@@ -47,6 +49,7 @@ class Handshake:
             return chosen, False
         key = run_key(task.lineage.owner, task.run_id, task.context, f"instance:{name}")
         earlier: Any = await self._redis.set(key, chosen.name, ex=LIFETIME, nx=True, get=True)
+        self._memory.charge(Account("records", task.lineage.hops[-1].agent), key)
         if earlier is None:
             return chosen, False
         if earlier.decode() in (sound or candidates):
@@ -83,7 +86,9 @@ class Handshake:
 
     async def _refer(self, task: Invocation, restated: Terms) -> Answer:
         token = exact_json.digest([task.id, restated])
-        await self._redis.set(_offer_key(task, token), self._seal.close(exact_json.encode(restated)), ex=OFFER_LIFETIME)
+        key, sealed = _offer_key(task, token), self._seal.close(exact_json.encode(restated))
+        async with self._memory.keeping(task.lineage.hops[-1].agent, len(sealed), key, under_way=True):
+            await self._redis.set(key, sealed, ex=OFFER_LIFETIME)
         return Answer(
             kind=Answer.KIND_DENIED,
             code=CONFIRMATION_REQUIRED,

@@ -5,7 +5,7 @@ import re
 import time
 
 from agent_reach import exact_json
-from agent_reach.failure import Code, Failure, invalid_params
+from agent_reach.failure import Code, Failure, invalid_params, unavailable
 from agent_reach.providers.answers import denial
 from agent_reach.providers.terms import CANCELLED, Terms
 from agent_reach.scoping import scoped
@@ -14,10 +14,11 @@ from agent_reach.v1 import relay_pb2 as pb
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core
-from control_plane.inbox.inbox import notice_id
+from control_plane.inbox.inbox import MORE, notice_id
 from control_plane.providers.calls import admit
 from control_plane.providers.sessions import unsent
 from control_plane.providers.switchboard import Switchboard
+from control_plane.state.redis import NoRoomError
 from control_plane.tasks.board import Board, Record
 from control_plane.tasks.handshake import Agreement, Handshake
 from control_plane.tasks.strays import NOTICE
@@ -41,6 +42,9 @@ class TasksService:
             receiver = await admit(self._core, caller.name, task, task=True)
             if request.fingerprint and not request.repeat:
                 await self._check_for_twins(caller.name, request.fingerprint)
+            self._core.memory.admit(caller.name, request.ByteSize())
+        except NoRoomError as error:
+            return pb.Task(answer=denial(unavailable(str(error))))
         except ValueError as error:
             raise Refusal(str(error)) from None
         except Failure as failure:
@@ -62,7 +66,7 @@ class TasksService:
     async def follow(self, request: pb.FollowRequest, caller: Identity) -> pb.Task:
         holder = scoped(caller.name, request.context)
         if request.abandon and _is_id(request.id):
-            await self._board.forestall(request.id, holder, unsent("the control plane was interrupted"))
+            await self._board.forestall(request.id, caller.name, holder, unsent("the control plane was interrupted"))
         record = await self._board.read(request.id) if _is_id(request.id) else None
         if record is None or record.holder.decode() != holder:
             return self._told(None)
@@ -77,9 +81,13 @@ class TasksService:
             if record.state == b"running":
                 message = "An identical task is still running, so this one was not sent."
                 raise Failure(Code.IN_PROGRESS, message, f'Do not repeat it. Call reach.wait with job "{handle}".')
-            if record.state == b"unknown" and await self._core.inbox.is_open(notice_id(NOTICE, handle, sender)):
+            if record.state == b"unknown" and await self._is_in_inbox(handle, sender):
                 message = "An identical task was sent before, and no answer came. This one was not sent."
                 raise Failure(Code.OUTCOME_UNKNOWN, message, "Do not repeat it. A person has been told.")
+
+    async def _is_in_inbox(self, handle: str, sender: str) -> bool:
+        """Under its own notice, or perhaps under the one that stands for those which found no room."""
+        return any([await self._core.inbox.is_open(notice_id(NOTICE, subject, sender)) for subject in (handle, MORE)])
 
     async def _start(
         self, request: pb.HandRequest, receiver: str, agreed: Agreement, allowed: float, awaited: float

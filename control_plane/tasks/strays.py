@@ -85,4 +85,5 @@ class Strays:
         trace = task.traceparent[3:35]
         message = f"{instance} vanished while it ran {task.capability} (trace {trace}). Its outcome is unknown."
         message = f"{message} Find out, and then dismiss this notice: until then an identical task is refused."
-        await self._core.inbox.post(NOTICE, f"task-{task.id}", message, task.lineage.hops[-1].agent)
+        sender = task.lineage.hops[-1].agent
+        await self._core.inbox.post(NOTICE, f"task-{task.id}", message, sender, caused_by=sender)

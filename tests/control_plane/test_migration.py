@@ -14,6 +14,7 @@ from control_plane.actions.entries import Entry
 from control_plane.actions.seal import Seal
 from control_plane.approvals.desk import ApprovalDesk
 from control_plane.inbox.inbox import Inbox
+from control_plane.memory.memory import Memory
 from control_plane.queues.messages import Member
 from control_plane.queues.queues import Queues
 from control_plane.state.connecting import FORMAT, FORMAT_KEY
@@ -60,7 +61,7 @@ async def test_an_approval_and_an_unknown_action_open_whole(redis, migrated):
 
 
 async def test_a_queue_opens_whole(redis, migrated):
-    queues, member = Queues(redis, 0, background := Background(), seal), Member("g", "reader", {})
+    queues, member = Queues(redis, 0, background := Background(), seal, Memory(redis)), Member("g", "reader", {})
     [letter] = [letter async for letter in queues.dead_letters("q")]
     assert letter[2:] == ({"context": {"user": "private"}}, "A private reason.", b'{"text":\n"private"}')
     assert await queues.position("q") == b'["private"]'

@@ -24,6 +24,24 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A mounted catalog part is refused, so grants that it withdraws still work. `reach status` has the cause.
+      - alert: ReachRedisNearlyFull
+        expr: max(reach_redis_memory_used_bytes / reach_redis_memory_limit_bytes) >= 0.8
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Redis is {{ $value | humanizePercentage }} full, and at 90% new actions are refused. `reach inbox` says what fills it."
+      - alert: ReachAgentNearItsShare
+        expr: max by (agent) (reach_agent_records_bytes / (reach_agent_records_limit_bytes > 0)) >= 0.8
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.agent }} holds {{ $value | humanizePercentage }} of its share of Redis, past which its actions are refused."
+      - alert: ReachAuditUnwritable
+        expr: reach_audit_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to the audit database. Calls are refused once their records have nowhere to wait."
       - alert: ReachSidecarsDisconnected
         expr: count by (namespace) (reach_control_plane_connected == 0)
         for: 5m

@@ -1,0 +1,1 @@
+"""Shares Redis's memory between agents and queues."""
