@@ -1,5 +1,6 @@
 """Claims in Redis. The rules are in write.lua."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -76,6 +77,7 @@ _NOBODY = Sender()
 class Claims:
     def __init__(self, redis: Redis, replicas: int = 0) -> None:
         self.seen = 0  # the highest position that Redis has acknowledged to this replica
+        self.replica = ""  # tells this replica's `seen` from the others'
         self._redis = redis
         self._write = load_script(redis, __file__, "write.lua", replicas)
         self._forgive = load_script(redis, __file__, "forgive.lua")
@@ -84,13 +86,15 @@ class Claims:
     async def write(self, writes: Sequence[Write], sender: Sender = _NOBODY) -> Written:
         """With no writes, it only checks that Redis has lost none."""
         keys = [keyspace.BOOKS, keyspace.sender(sender.name), keyspace.RUNNING, keyspace.UNKNOWN, keyspace.JOURNAL]
-        keys.append(keyspace.REPORTERS)
+        keys += (keyspace.REPORTERS, keyspace.CHECKS)
         arguments: list[Any] = [self.seen, sender.answered, sender.position, RETENTION * 1000, UNTOLD_FOR * 1000]
-        arguments.append(sender.agent)
+        arguments += (sender.agent, self.replica)
         for kind, number, action_id, token, fingerprint, approvals, own in writes:
             keys += (keyspace.claim(action_id), keyspace.twins(fingerprint), *map(keyspace.approval, approvals))
             arguments += (kind, number, action_id, token, len(approvals), *own)
-        position, lost, *rest = await self._write(keys, arguments)
+        while not (reply := await self._write(keys, arguments)):  # Redis is new, and some replica has yet to check it
+            await asyncio.sleep(0.05)
+        position, lost, *rest = reply
         self.seen = max(self.seen, position)
         return Written(position, bool(lost), list(zip(rest[::2], map(bytes.decode, rest[1::2]), strict=True)))
 

@@ -4,6 +4,7 @@ _PREFIX = "reach:{actions}:"
 
 BOOKS = _PREFIX + "books"  # `position`, which every batch raises; `lost`; and the position at which that was `forgiven`
 REPORTERS = _PREFIX + "reporters"  # the agents whose sidecars say that writes were lost
+CHECKS = _PREFIX + "checks"  # for each replica, the Redis server that it last checked for lost writes, and when
 RUNNING = _PREFIX + "running"  # ids, by when each is due
 UNKNOWN = _PREFIX + "unknown"  # ids, by when each became unknown
 JOURNAL = _PREFIX + "journal"  # audit records on their way to SQL

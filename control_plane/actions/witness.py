@@ -4,6 +4,7 @@ write.lua compares Redis with what the replica and the sidecar remember. This ke
 """
 
 import os
+import socket
 from pathlib import Path
 
 from control_plane.actions.claims import Claims
@@ -26,6 +27,7 @@ class Witness:
     def __init__(self, claims: Claims, inbox: Inbox, file: Path) -> None:
         self._claims, self._inbox, self._file = claims, inbox, file
         self._saved = claims.seen = int(file.read_text() or 0) if file.exists() else 0
+        claims.replica = f"{socket.gethostname()}:{file.resolve()}"  # a successor that has the file answers for it
         self._reported: set[str] = set()  # the agents with an open notice, where "" is all of them
 
     async def check(self) -> None:

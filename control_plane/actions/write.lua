@@ -4,11 +4,11 @@
 -- it leaves `running`, so no crash leaves an effect without its audit record.
 --
 -- KEYS: the books, the sender's last number, the running ids, the unknown ids, the journal, the agents that reported a
---       loss; then for each write: its claim, its twins, and its approvals.
+--       loss, the replicas' last checks; then for each write: its claim, its twins, and its approvals.
 -- ARGV: the position that this replica has seen, the sender's answered number and its position, how long in ms an
---       outcome is kept, how long an untold one holds back its twins, and the sender's agent; then for each write: kind,
---       number, id, token, how many approvals, and the kind's own arguments.
--- Returns {position, whether writes were lost, then a verdict and an id for each write}.
+--       outcome is kept, how long an untold one holds back its twins, the sender's agent, and this replica's name; then
+--       for each write: kind, number, id, token, how many approvals, and the kind's own arguments.
+-- Returns {position, whether writes were lost, then a verdict and an id for each write}, or {} for "come again".
 
 local books, sender, running, unknown, journal, reporters = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 local retention, untold_for, agent = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6]
@@ -19,7 +19,7 @@ local NONE, GRANTED, KEY_HELD, TWIN_HELD, UNAPPROVED, WRITES_LOST = 0, 1, 2, 3, 
 local function whole(number) return string.format('%.0f', number) end
 local now_text = whole(now)
 
-local kept = redis.call('HMGET', books, 'position', 'lost', 'forgiven')
+local kept = redis.call('HMGET', books, 'position', 'lost', 'forgiven', 'server', 'server_since')
 local last = tonumber(redis.call('GET', sender) or 0)
 local behind_replica = tonumber(kept[1] or 0) < tonumber(ARGV[1])
 local behind_sender = last < tonumber(ARGV[2]) and tonumber(ARGV[3]) >= tonumber(kept[3] or 0)
@@ -27,6 +27,26 @@ if behind_replica then redis.call('HSETNX', books, 'lost', now_text) end
 -- A sidecar's word cannot be checked, so it stops its own agent and no other.
 if behind_sender then redis.call('SADD', reporters, agent) end
 local lost = behind_replica or kept[2] or redis.call('SISMEMBER', reporters, agent) == 1
+
+-- Writes are lost only in a restart or a failover, and perhaps only another replica saw them. So on a new server no
+-- batch runs, and the position stays put, until each replica has checked it or been silent for too long.
+local CHECK_WITHIN = 7000 -- a replica checks each second, and can take five to give up on the old server
+local info = redis.pcall('INFO', 'server')
+local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
+local server_since, is_check = kept[4] == server and tonumber(kept[5]) or now, not ARGV[8]
+if kept[4] ~= server then redis.call('HSET', books, 'server', server, 'server_since', now_text) end
+if is_check or now - server_since <= CHECK_WITHIN then
+  redis.call('HSET', KEYS[7], ARGV[7], server .. ' ' .. now_text)
+  local checks = redis.call('HGETALL', KEYS[7])
+  for i = 1, #checks, 2 do
+    local checked, at = string.match(checks[i + 1], '(%x*) (%d+)')
+    if now - (checked == server and tonumber(at) or server_since) > CHECK_WITHIN then
+      redis.call('HDEL', KEYS[7], checks[i])
+    elseif checked ~= server and not is_check then
+      return {}
+    end
+  end
+end
 
 local function note(event, id, entry)
   redis.call('RPUSH', journal, event .. ' ' .. id .. ' ' .. entry)
@@ -134,7 +154,7 @@ local function told(write)
 end
 
 local kinds = {probe = probe, claim = claim, settle = settle, told = told}
-local reply, key, at = {0, lost and 1 or 0}, 7, 7
+local reply, key, at = {0, lost and 1 or 0}, 8, 8
 while ARGV[at] do
   local number, count = tonumber(ARGV[at + 1]), tonumber(ARGV[at + 4])
   local write = {id = ARGV[at + 2], token = ARGV[at + 3], claim = KEYS[key], twins = KEYS[key + 1], approvals = {}}

@@ -1,5 +1,7 @@
 """The Lua scripts, on a real Redis and on a real Redis Cluster."""
 
+import asyncio
+
 import msgspec
 import pytest
 import redis as blocking
@@ -13,6 +15,7 @@ from control_plane.actions.journal import Journal
 from control_plane.actions.seal import Seal
 from control_plane.actions.witness import Witness
 from control_plane.inbox.inbox import Inbox
+from control_plane.state.connecting import connect
 from tests.support.processes import eventually, free_port
 from tests.support.stack import RedisServer
 
@@ -146,3 +149,26 @@ async def test_a_restarted_replica_reveals_a_loss_from_its_disk(redis, tmp_path)
     await witness.check()
     assert await inbox.notices() == []
     assert await verdict(claims, claim(2)) == Verdict.KIND_GRANTED
+
+
+async def test_after_a_crash_of_redis_no_replica_grants_a_claim_until_the_others_have_checked(tmp_path):
+    server = RedisServer(tmp_path).start()
+    try:
+        async with await connect(server.url) as redis:
+            knowing, unaware = Claims(redis), Claims(redis)
+            for number, claims in enumerate((knowing, unaware)):
+                await Witness(claims, Inbox(redis), tmp_path / f"position-{number}").check()
+            await redis.save()
+            assert await verdict(knowing, claim(1)) == Verdict.KIND_GRANTED
+            server.kill()
+            server.start()
+            await redis.connection_pool.disconnect()
+
+            repeat = asyncio.create_task(verdict(unaware, claim(1), Sender("another sidecar")))
+            while not (repeat.done() or (await redis.info("commandstats")).get("cmdstat_time", {}).get("calls", 0) > 1):
+                await asyncio.sleep(0.01)  # until it has been tried twice
+            await knowing.write([])
+
+            assert await repeat == Verdict.KIND_WRITES_LOST
+    finally:
+        server.kill()
