@@ -7,6 +7,7 @@ from agent_reach.exact_json import digest
 from agent_reach.failure import Cause, Code, Failure
 
 MAX_SECRET_LENGTH = 65_536
+PREVIOUS_KEPT = 2
 
 
 class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -15,6 +16,7 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     per_user: bool = False  # each end user's token is exchanged for one
     terms: str = ""  # changes with the credential's catalog entry
     expiring: bool = False  # so an earlier one is no substitute
+    previous: tuple[Credential, ...] = ()  # those that it replaced, newest first, which are masked but never sent
 
     problem: str = ""  # why there is none
     transient: bool = False  # the problem may pass by itself
@@ -24,7 +26,17 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
         """What to use now. A replica that cannot read a secret just now does not take it from those who have it."""
         if earlier and not earlier.problem and earlier.terms == self.terms and self.transient and not self.expiring:
             return earlier
-        return self
+        return self.replacing(earlier) if earlier else self
+
+    def replacing(self, earlier: "Delivery") -> "Delivery":
+        """Remembers the earlier secrets, since an upstream that has stored one can echo it after a rotation."""
+        known = dict.fromkeys((earlier.credential, *self.previous, *earlier.previous))
+        previous = [each for each in known if each and each != self.credential]
+        return msgspec.structs.replace(self, previous=tuple(previous[:PREVIOUS_KEPT]))
+
+    @property
+    def recent(self) -> tuple[Credential, ...]:
+        return (self.credential, *self.previous) if self.credential else self.previous
 
     def failure(self, connector: str) -> Failure:
         if self.user_refused:

@@ -48,6 +48,7 @@ class Attempt(msgspec.Struct):
     idempotency_key: str = ""
     traceparent: str = ""
     link: str = ""  # from an earlier reply: where to send the request instead, within the same origin
+    recent_credentials: tuple[Credential, ...] = ()  # never sent, but an upstream may still echo them
 
 
 Send: TypeAlias = Callable[[Attempt], Awaitable[Reply]]

@@ -64,11 +64,22 @@ def reason_of(error: OSError) -> str:
     return (error.strerror or str(error)).rstrip(".")
 
 
+class ReportedFailure(Failure):
+    """Keeps the upstream's words whole, because a secret in them cannot be found once it has been cut in two."""
+
+    upstream = explanation = ""
+
+    def quote(self, explanation: str) -> None:
+        self.explanation, words = explanation, " ".join(explanation.split())
+        self.message = f"{self.upstream} reported a failure{': ' + preview(words, 1000) if words else ''}."
+
+
 def reported(upstream: str, explanation: str, effect: Effect, data: Json = None) -> Failure:
     """The upstream answered that the request failed."""
-    words = " ".join(explanation.split())
-    message = f"{upstream} reported a failure{': ' + preview(words, 1000) if words else ''}."
-    return Failure(Code.UPSTREAM_ERROR, message, "Do not repeat the call unchanged.", effect=effect, data=data)
+    failure = ReportedFailure(Code.UPSTREAM_ERROR, "", "Do not repeat the call unchanged.", effect=effect, data=data)
+    failure.upstream = upstream
+    failure.quote(explanation)
+    return failure
 
 
 def too_large(what: str, effect: Effect) -> Failure:

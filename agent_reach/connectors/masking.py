@@ -1,9 +1,12 @@
-"""Takes the credential out of whatever an upstream echoes, for connectors whose upstream is shown it."""
+"""Takes credentials out of whatever an upstream echoes, for connectors whose upstream is shown them."""
 
 from agent_reach import exact_json
 from agent_reach.connectors.base import Attempt, Send
+from agent_reach.connectors.echoes import Echoes
+from agent_reach.connectors.exchange import ReportedFailure
 from agent_reach.connectors.http.signing import signer_for
 from agent_reach.failure import Failure
+from agent_reach.heavy import aside_if_large
 from agent_reach.replies.reply import Reply
 
 
@@ -11,16 +14,22 @@ def masked(send: Send) -> Send:
     async def send_and_mask(attempt: Attempt) -> Reply:
         if attempt.credential is None:
             return await send(attempt)
-        signer = signer_for(attempt.credential)
+        echoes = signer_for(attempt.credential, attempt.recent_credentials)
         try:
-            reply = await send(attempt)
+            return await _masked_reply(await send(attempt), echoes)
         except Failure as failure:
-            failure.message, failure.data = signer.mask(failure.message), signer.mask(failure.data)
-            if failure.reply:
-                failure.reply.body = signer.mask(failure.reply.body)
+            if isinstance(failure, ReportedFailure):
+                failure.quote(echoes.mask_text(failure.explanation, is_error=True))
+            failure.message, failure.data = echoes.mask_text(failure.message), echoes.mask(failure.data, is_error=True)
+            failure.reply = failure.reply and await _masked_reply(failure.reply, echoes)
             raise
-        if signer.may_be_in(exact_json.encode(reply.body)):
-            reply.body = signer.mask(reply.body)
-        return reply
 
     return send_and_mask
+
+
+async def _masked_reply(reply: Reply, echoes: Echoes) -> Reply:
+    body, encoded = reply.body, exact_json.encode(reply.body)
+    if echoes.may_be_in(encoded):
+        body = await aside_if_large(len(encoded), lambda: echoes.mask(reply.body, is_error=reply.status >= 400))
+    headers = {name: value for name, value in reply.headers.items() if not echoes.is_in_lower_case(name)}
+    return Reply(body, reply.status, echoes.mask(headers))

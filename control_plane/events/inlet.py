@@ -6,8 +6,7 @@ from typing import NamedTuple
 from agent_reach import exact_json
 from agent_reach.cache.tags import Tags
 from agent_reach.catalog.caching import MAX_TAGS
-from agent_reach.connectors.base import Credential
-from agent_reach.connectors.http.signing import signer_for
+from agent_reach.connectors.echoes import Echoes
 from agent_reach.events.filters import labels_of
 from agent_reach.exact_json import Json, JsonObject
 from agent_reach.replies.values import unlabelled_value
@@ -28,6 +27,10 @@ class Received(NamedTuple):
     @classmethod
     def of_bytes(cls, headers: JsonObject, data: bytes, id: str = "") -> "Received":
         return cls(headers, TOO_LARGE if len(data) > MAX_EVENT_BYTES else unlabelled_value(data), id)
+
+    def masked(self, echoes: Echoes) -> "Received":
+        body = self.body if self.body is TOO_LARGE else echoes.mask(self.body)
+        return Received(echoes.mask(self.headers), body, echoes.mask_text(self.id))
 
 
 class Stored(NamedTuple):
@@ -50,13 +53,12 @@ class Inlet:
     async def store(
         self,
         received: Sequence[Received],
-        credential: Credential | None = None,
         position: bytes = b"",
         gap: bool = False,
     ) -> Stored:
         """A message that cannot become an event leaves a gap in its place, and a notice."""
         added, start, dropped = 0, 0, ""
-        converted = [self._convert(each, credential) for each in received]
+        converted = [self._convert(each) for each in received]
         await self._invalidate([each for each, message in zip(received, converted, strict=True) if message], gap)
         for index, problem in enumerate(converted):
             if isinstance(problem, ValueError):
@@ -71,7 +73,7 @@ class Inlet:
             return 0
         return await self.core.queues.append(queue_of(self.name), messages, self._keep, position=position, gap=gap)
 
-    def _convert(self, received: Received, credential: Credential | None) -> Message | ValueError | None:
+    def _convert(self, received: Received) -> Message | ValueError | None:
         """None for a message that is not meant for this subscription."""
         spec, facts = self._spec, _facts(received)
         too_large = ValueError(f"it is larger than {MAX_EVENT_BYTES:,} bytes")
@@ -88,8 +90,6 @@ class Inlet:
         except ValueError as error:
             return error
         encoded = exact_json.encode(data)
-        if credential and (signer := signer_for(credential)).may_be_in(encoded):
-            encoded = exact_json.encode(signer.mask(data))
         if len(encoded) > MAX_EVENT_BYTES:
             return too_large
         return Message(encoded, received.id if own_id is None else exact_json.as_text(own_id), labels)

@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 
 from agent_reach.connectors.exchange import CredentialRefusedError, reason_of
 from agent_reach.connectors.extras import import_extra
-from agent_reach.credentials import fingerprint
+from agent_reach.credentials import Delivery, fingerprint
 from agent_reach.exact_json import digest
 from agent_reach.failure import Failure
 from control_plane.core import Core
@@ -54,6 +54,7 @@ class _Listener:
         self._kind = "poll" if poll else self._connector.kind
         self._origin = digest([self._kind, asking.connector, asking.request, poll and [poll.params, str(poll.key)]])
         self._source: Source | None = None
+        self._delivery = Delivery()
 
     async def run(self) -> None:
         failures, rejected = 0, ""
@@ -77,8 +78,9 @@ class _Listener:
         module = await import_extra(f"control_plane.events.sources.{self._kind}", extra=self._kind)
         name = self._connector.credential
         credential = await self._core.vault.credential(name, rejected) if name else None
+        self._delivery = Delivery(credential).replacing(self._delivery)
         stored = await self._core.queues.position(queue_of(self._name))
-        self._source = source = Source(self._inlet, self._origin, stored, self._connector.settings, credential)
+        self._source = source = Source(self._inlet, self._origin, stored, self._connector.settings, self._delivery)
         recovering = asyncio.create_task(self._withdraw_notice(source))
         try:
             await module.listen(source)

@@ -49,6 +49,10 @@ class Deliveries:
 
     def look(self) -> None:
         current = {name: self._vault.peek(name, spec) for name, spec in self._used.items()}
+        for name, delivery in current.items():
+            # A sidecar that starts after a rotation masks the old secret too. One of another entry is not its to know.
+            if delivery.credential and (earlier := self._current.get(name)) and earlier.terms == delivery.terms:
+                current[name] = delivery.replacing(earlier)
         if current != self._current:
             self._current = current
             self._fleet.changed(TOPIC)

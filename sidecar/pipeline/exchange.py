@@ -35,6 +35,8 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply]] | No
         timeout = call.attempt_timeout or call.deadline - started + overtime
         credential = call.credential or upstream.credential()
         attempt = Attempt(call.scope(), timeout, credential, call.upstream_key, call.traceparent, call.link)
+        if credential:
+            attempt.recent_credentials = upstream.delivered.recent
         if is_action:
             call.send_action()
         else:

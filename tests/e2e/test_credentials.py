@@ -177,6 +177,19 @@ def test_a_file_is_read_again_and_the_newer_of_it_and_a_set_secret_wins(client, 
     sends("planted-in-a-newer-file")
 
 
+def test_the_previous_secret_is_masked_after_a_rotation_on_a_new_sidecar_too(
+    client, stack, folder, upstream, last_token
+):
+    secrets = [plant("planted-before-a-rotation"), plant("planted-after-a-rotation")]
+    for secret in secrets:
+        (folder / "secret").write_text(secret)
+        eventually(lambda secret=secret: client.call("file.get").ok and last_token("file") == secret, secret)
+    upstream.on("/file", {"seen": secrets})
+    for each in (client, stack.client("support")):
+        assert each.call("file.get").data == {"seen": ["[credential]"] * 2}
+    assert last_token("file") == secrets[1]
+
+
 def test_vault_is_read_again_after_a_401_and_its_outage_changes_nothing(client, vault, upstream, last_token):
     for name, secret in [("kv1", "planted-in-kv-1"), ("kv2", "planted-in-kv-2")]:
         assert client.call(f"{name}.get").ok and last_token(name) == secret

@@ -1,6 +1,7 @@
 """The sources that the control plane connects to, each through a broken connection."""
 
 import asyncio
+import json
 import time
 
 import nats
@@ -83,6 +84,17 @@ def test_server_sent_events_resume_from_the_last_id(stack, client, upstream):
         pushes = FleetStub(channel).Watch(states, metadata=metadata)
         assert next(push.chunk for push in pushes if push.topic == "credentials") == b"{}"
         pushes.cancel()
+
+
+def test_an_echoed_credential_is_masked_before_an_event_is_read(stack, client, upstream):
+    echo = {"kind": f"for {TOKEN}"}
+    upstream.on(
+        "/echoes", lambda _: web.Response(text=f"id: 1\ndata: {json.dumps(echo)}\n\n", content_type="text/event-stream")
+    )
+    source = {"http": {"base_url": upstream.url}, "credential": "token"}
+    declare(stack, "on.echo", source, request={"path": "/echoes"}, events={"id": "body.kind"})
+    (event,) = consume(client, "on.echo", 1)
+    assert event.data == {"kind": "for [credential]"} and TOKEN not in repr(event)
 
 
 def test_a_websocket_subscribes_again_and_admits_the_gap(stack, client, upstream):

@@ -1,9 +1,13 @@
-"""A declared argument list. A value is never split, never names the program, and never becomes an option."""
+"""A declared argument list. A value is never split, never names the program, and never becomes an option.
+
+Nor does it name a file as `@file`, which curl, compilers and many other programs replace with that file's content.
+"""
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TypeAlias
 
 from agent_reach.catalog.problems import mistake
@@ -13,6 +17,7 @@ from agent_reach.templates import ABSENT, Scope, Text
 
 Word: TypeAlias = str | int
 
+_FILE_REFERENCE = re.compile(r"(?:-\w|(?:[^\s=@]*=){1,2})?@(.+)", re.DOTALL)  # also -d@file and --form=name=@file
 # Interpreters, and the option whose value is their program.
 _SCRIPT_OPTIONS = [
     (re.compile(r"(ba|da|z|k|a|fi)?sh|python[\d.]*"), re.compile(r"-[A-Za-z]*c")),
@@ -28,7 +33,7 @@ class _Argument:
     def has_values(self, scope: Scope) -> bool:
         return all(placeholder.look_up(scope) not in (ABSENT, None, []) for placeholder in self.text.placeholders)
 
-    def render(self, scope: Scope) -> list[str]:
+    def render(self, scope: Scope, cwd: str) -> list[str]:
         value: Json = self.text.whole.look_up(scope) if self.text.whole else None
         if value == []:
             raise invalid_params(f"{self.text.source}: at least one value is required.")
@@ -38,15 +43,18 @@ class _Argument:
                 raise invalid_params(f"{self.text.source}: an argument cannot hold a NUL character.")
             if word.startswith("-") and not (self.follows_dashes or self.text.source.startswith("-")):
                 raise invalid_params(f"{self.text.source}: {preview(word)} would be read as an option, for its '-'.")
+            if "@" not in self.text.source and _names_file(word, cwd):
+                raise invalid_params(f"{self.text.source}: {preview(word)} could be read as a file, for its '@'.")
         return words
 
 
 class Arguments:
     """A nested list is a group, which is left out whole if one of its values is absent. Other values are required."""
 
-    def __init__(self, argv: Sequence[Word | Sequence[Word]]) -> None:
+    def __init__(self, argv: Sequence[Word | Sequence[Word]], cwd: str | None = None) -> None:
         if not argv or not isinstance(argv[0], str) or Text(argv[0]).placeholders:
             raise mistake("The first item is the program, and cannot hold a placeholder.", "argv")
+        self._cwd = cwd or ""
         self._groups: list[tuple[bool, list[_Argument]]] = []
         earlier: list[str] = []
         follows_dashes = False
@@ -71,8 +79,19 @@ class Arguments:
             for is_optional, group in self._groups
             if not is_optional or all(argument.has_values(scope) for argument in group)
             for argument in group
-            for word in argument.render(scope)
+            for word in argument.render(scope, self._cwd)
         ]
+
+
+def _names_file(word: str, cwd: str) -> bool:
+    """`@ada` and `@scope/package` are ordinary text, as long as no file has that name."""
+    if not (found := _FILE_REFERENCE.match(word)):
+        return False
+    for name in (found[1], found[1].partition(";")[0].strip('"')):
+        with suppress(OSError, RuntimeError):  # the name is too long, or its `~user` is nobody
+            if (path := cwd / Path(name).expanduser()).exists() and not path.is_dir():
+                return True
+    return False
 
 
 def _check_place(word: str, earlier: list[str], index: int) -> None:

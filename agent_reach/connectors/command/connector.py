@@ -8,6 +8,7 @@ from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.connectors.command.arguments import Arguments, Word
 from agent_reach.connectors.exchange import Exchange, reported, too_large
+from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.masking import masked
 from agent_reach.connectors.payloads import Payload
 from agent_reach.connectors.processes import STDERR, STDOUT, NotStartedError, ProcessSettings, running
@@ -40,14 +41,14 @@ class CommandConnector(Connector[CommandSettings, CommandRequest]):
         self._places = asyncio.Semaphore(settings.max_processes)
 
     def prepare(self, capability: Capability, request: CommandRequest) -> Send:
-        arguments, stdin = Arguments(request.argv), request.stdin.compile()
+        arguments, stdin = Arguments(request.argv, self.settings.cwd), request.stdin.compile()
 
         async def send(attempt: Attempt) -> Reply:
             argv, data = arguments.render(attempt.scope), stdin(attempt.scope)
             async with Exchange(self, attempt) as exchange, self._places:
                 exchange.may_have_effect = True
                 try:
-                    return self._reply(request, *await self._run(argv, data, attempt))
+                    return self._reply(request, attempt, *await self._run(argv, data, attempt))
                 except NotStartedError:
                     exchange.may_have_effect = False
                     raise
@@ -74,11 +75,13 @@ class CommandConnector(Connector[CommandSettings, CommandRequest]):
             raise too_large(f"{self.name} wrote more than {limit} bytes (max_output_bytes)", Effect.UNKNOWN)
         return exit_code, bytes(output[STDOUT]), bytes(output[STDERR])
 
-    def _reply(self, request: CommandRequest, exit_code: int, stdout: bytes, stderr: bytes) -> Reply:
+    def _reply(self, request: CommandRequest, attempt: Attempt, exit_code: int, stdout: bytes, stderr: bytes) -> Reply:
         body = {"exit_code": exit_code, "stdout": text_or_bytes(stdout), "stderr": text_or_bytes(stderr)}
         if exit_code not in request.success_codes:
             ending = f"exit code {exit_code}" if exit_code >= 0 else f"signal {-exit_code}"
             effect = Effect.NONE if request.atomic and exit_code >= 0 else Effect.UNKNOWN
+            if attempt.credential:  # before the text is cut, perhaps in the middle of a secret
+                stderr = signer_for(attempt.credential, attempt.recent_credentials).mask_bytes(stderr, is_error=True)
             failure = reported(self.name, f"{ending}. {stderr[-_QUOTED_ERROR_BYTES:].decode(errors='replace')}", effect)
             failure.reply = Reply(body, 400)
             raise failure

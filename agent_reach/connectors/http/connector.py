@@ -73,7 +73,7 @@ class _Operation:
 
     async def send(self, attempt: Attempt) -> Reply:
         outgoing = self._render(attempt)
-        signer = signer_for(attempt.credential) if attempt.credential else None
+        signer = signer_for(attempt.credential, attempt.recent_credentials) if attempt.credential else None
         deadline = time.monotonic() + attempt.timeout
         received = await self._exchange(outgoing, signer, attempt.timeout)
         if received.status in _REDIRECTS:

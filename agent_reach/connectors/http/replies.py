@@ -1,10 +1,11 @@
 """From what was received to a `Reply`."""
 
 from collections.abc import Iterator, Mapping
+from itertools import filterfalse
 
 from agent_reach.connectors.http import html_pages, soap
 from agent_reach.connectors.http.client import Received
-from agent_reach.connectors.http.decoding import decode, media_type
+from agent_reach.connectors.http.decoding import decode
 from agent_reach.connectors.http.signing import Signer
 from agent_reach.connectors.http.spec import HttpRequest
 from agent_reach.exact_json import Json, preview
@@ -24,10 +25,11 @@ class ReplyHeaders(Mapping[str, str]):
     def __getitem__(self, name: str) -> str:
         if not (value := self._received.header(name)):
             raise KeyError(name)
-        return self._signer.mask(value) if self._signer else value
+        return self._signer.mask(value, name=name) if self._signer else value
 
     def __iter__(self) -> Iterator[str]:
-        return filter(self._received.header, self._received.header_names())
+        names = filter(self._received.header, self._received.header_names())
+        return filterfalse(self._signer.is_in_lower_case, names) if self._signer else names
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -45,9 +47,15 @@ class ReplyReader:
 
     def read(self, received: Received, signer: Signer | None) -> Reply:
         succeeded, content_type = 200 <= received.status < 300, received.header("content-type")
+        if signer:
+            content_type = signer.mask_text(content_type)  # results and errors quote it, and its charset in lower case
         if not (succeeded and self._wants_pages) and html_pages.is_page(received.data, content_type):
             title = html_pages.title_of(signer.mask_bytes(received.data) if signer else received.data)
-            reply = Reply(signer.mask(title) if signer else title, received.status, ReplyHeaders(received, signer))
+            reply = Reply(
+                signer.mask_text(title, is_error=True) if signer else title,
+                received.status,
+                ReplyHeaders(received, signer),
+            )
             if succeeded:
                 raise self._unexpected_page(reply)
             return reply
@@ -67,15 +75,12 @@ class ReplyReader:
             )
             raise Failure(Code.TOO_LARGE, message, "Ask for less at a time.", effect=self._effect)
         try:
-            if not (signer and signer.may_be_in(data)):
-                return decode(data, content_type, self._request)
-            if (self._request.reply or media_type(content_type)[0]) == "binary":
-                data = signer.mask_bytes(data)
-            return signer.mask(decode(data, content_type, self._request))
+            body = decode(data, content_type, self._request)
         except ValueError as error:
             message = f"{self._upstream} answered {status}, but its reply cannot be read: {error}."
-            message = signer.mask(message) if signer else message
+            message = signer.mask_text(message) if signer else message
             raise Failure(Code.UPSTREAM_ERROR, message, "Tell the operator.", effect=self._effect) from None
+        return signer.mask(body, is_error=status >= 400) if signer else body
 
     def _unexpected_page(self, reply: Reply) -> Failure:
         title = f": {preview(reply.body, 200)}" if reply.body else ""

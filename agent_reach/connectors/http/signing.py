@@ -8,22 +8,24 @@ from agent_reach.connectors.base import Credential
 from agent_reach.connectors.echoes import Echoes
 from agent_reach.connectors.http.fields import add_cookies
 from agent_reach.connectors.http.styles import percent_encode
-from agent_reach.exact_json import Json
 
 
 class Signer(Echoes):
-    def __init__(self, credential: Credential) -> None:
-        secret = credential.secret
-        self._name, self._value = credential.name, credential.prefix + secret
+    """Signs with `credential`, and masks the `recent` ones too."""
+
+    def __init__(self, credential: Credential, recent: tuple[Credential, ...] = ()) -> None:
+        self._name, self._value = credential.name, credential.prefix + credential.secret
         self._in_query = credential.kind == "query"
-        pairs = []
         if credential.kind == "bearer":
-            self._name, self._value = "authorization", f"Bearer {secret}"
+            self._name, self._value = "authorization", f"Bearer {credential.secret}"
         elif credential.kind == "basic":
-            pair = base64.b64encode(f"{credential.name}:{secret}".encode()).decode()
-            self._name, self._value = "authorization", f"Basic {pair}"
-            pairs.append(pair)
-        super().__init__(secret, *pairs)
+            self._name, self._value = "authorization", f"Basic {_basic_pair(credential)}"
+        known = {credential, *recent}
+        super().__init__(
+            *(each.secret for each in known),
+            wholes=[_basic_pair(each) for each in known if each.kind == "basic"],
+            names=[name for each in known for name in (each.name, each.prefix.rstrip("=:"))],
+        )
 
     def sign(self, url: str, headers: dict[str, str]) -> str:
         """Adds the credential to `headers` or to the URL that it returns, in place of any field of the same name."""
@@ -37,12 +39,9 @@ class Signer(Echoes):
             headers[name] = self._value
         return url
 
-    def mask(self, value: Json) -> Json:
-        if isinstance(value, dict):
-            return {self.mask(key): self.mask(member) for key, member in value.items()}
-        if isinstance(value, list):
-            return [self.mask(member) for member in value]
-        return self.mask_text(value) if isinstance(value, str) else value
+
+def _basic_pair(credential: Credential) -> str:
+    return base64.b64encode(f"{credential.name}:{credential.secret}".encode()).decode()
 
 
 signer_for = functools.lru_cache(maxsize=1024)(Signer)

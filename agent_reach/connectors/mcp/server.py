@@ -31,6 +31,7 @@ logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
 LIST_INTERVAL = 60.0  # seconds between looks at the tools of a server that is in use
 LIST_TIMEOUT = 30.0
 MAX_TOOLS = 10_000
+_LOGGED_ERROR_LENGTH = 2000
 
 _REFUSALS = (types.METHOD_NOT_FOUND, types.INVALID_PARAMS, types.HEADER_MISMATCH)
 # The TypeScript SDK also answers "invalid params" for a tool that has run, and returned something malformed.
@@ -174,7 +175,8 @@ class Server:
             error = error.exceptions[0]
         if self._stdio and self._stdio.last_errors:
             text = self._stdio.last_errors.decode(errors="replace").strip()
-            logger.warning("%s wrote: %s", self._name, signer_for(credential).mask(text) if credential else text)
+            text = signer_for(credential).mask_text(text, is_error=True) if credential else text
+            logger.warning("%s wrote: %s", self._name, text[-_LOGGED_ERROR_LENGTH:])
         if record.status in (401, 403):
             return CredentialRefusedError()
         if isinstance(error, OSError):

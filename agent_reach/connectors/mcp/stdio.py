@@ -17,7 +17,7 @@ from agent_reach.connectors.mcp.spec import McpSettings
 from agent_reach.connectors.processes import STDERR, Child, running
 
 _GRACE = 2.0  # seconds between closing a server's input and killing it
-_KEPT_ERROR_BYTES = 2000
+_KEPT_ERROR_BYTES = 2**17  # far more than is logged, so that a secret which reaches into that is whole
 
 
 class _Input(ObjectSendStream[SessionMessage]):

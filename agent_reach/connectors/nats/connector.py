@@ -12,6 +12,7 @@ from agent_reach.connectors.exchange import Exchange, reported
 from agent_reach.connectors.extras import import_extra
 from agent_reach.connectors.http.fields import check_headers, header_value
 from agent_reach.connectors.keeping import Shared
+from agent_reach.connectors.masking import masked
 from agent_reach.connectors.payloads import Payload
 from agent_reach.exact_json import Json, JsonObject, as_text, preview
 from agent_reach.failure import Effect, invalid_params
@@ -80,7 +81,7 @@ class NatsConnector(Connector[NatsSettings, NatsRequest]):
                 reply = await connection.request(address, data, headers, attempt.timeout)
             return self._stored(reply) if request.jetstream else reply
 
-        return send
+        return masked(send)
 
     def _stored(self, reply: Reply) -> Reply:
         match reply.body:

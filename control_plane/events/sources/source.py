@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from agent_reach import exact_json
-from agent_reach.connectors.base import Credential
+from agent_reach.connectors.http.signing import signer_for
+from agent_reach.credentials import Delivery
 from agent_reach.exact_json import Json
 from control_plane.events.inlet import Inlet, Received
 
@@ -12,8 +13,9 @@ from control_plane.events.inlet import Inlet, Received
 class Source:
     """A position is stored atomically with the events before it, and counts only for the `origin` that it came from."""
 
-    def __init__(self, inlet: Inlet, origin: str, stored: bytes, settings: Any, credential: Credential | None) -> None:
-        self.inlet, self.settings, self.credential = inlet, settings, credential
+    def __init__(self, inlet: Inlet, origin: str, stored: bytes, settings: Any, delivery: Delivery) -> None:
+        self.inlet, self.settings, self.credential = inlet, settings, delivery.credential
+        self._echoes = signer_for(delivery.credential, delivery.previous) if delivery.credential else None
         self.working = False  # it has stored something, if only its position
         self.retry = 0.0  # the least wait before the next connection
         self._origin = origin
@@ -21,7 +23,9 @@ class Source:
         self.position: Json = position if stored_origin == origin else None
 
     async def store(self, received: Sequence[Received], position: Json, *, gap: bool = False) -> None:
-        await self.inlet.store(received, self.credential, exact_json.encode([self._origin, position]), gap)
+        if self._echoes:
+            received = [each.masked(self._echoes) for each in received]
+        await self.inlet.store(received, exact_json.encode([self._origin, position]), gap)
         self.position, self.working = position, True
 
     async def opened_without_resuming(self) -> None:

@@ -71,6 +71,27 @@ async def test_the_environment_is_clean_and_the_credential_is_masked(monkeypatch
     assert "exit code 3. bad key [credential]" in failure.message
 
 
+async def test_no_part_of_a_credential_is_left_where_an_error_is_cut_or_is_not_utf_8():
+    secret = "".join(f"k{number}" for number in range(400))
+    async with Driven({"command": {"credential_env": "KEY"}}, Credential("bearer", secret)) as commands:
+        failure = await commands.failure({"argv": ["sh", "-c", 'echo "bad $KEY" >&2; exit 1']})
+        assert "bad [credential]" in failure.message and "k399" not in failure.message
+        wide = await commands.call({"argv": ["sh", "-c", 'printf "$KEY" | iconv -t utf-16le']})
+        assert wide["stdout"].encode().decode("utf-16-le") == "[credential]"
+
+
+async def test_a_value_cannot_make_the_program_read_a_file(commands, tmp_path):
+    (tmp_path / "token").touch()
+    for word, value in [
+        ("{v}", "@token"),
+        ("--data={v}", f"@{tmp_path}/token"),
+        ("{v}", "part=@token;type=text/plain"),
+    ]:
+        assert (await commands.failure({"argv": [*SHOW, word]}, {"v": value})).code == Code.INVALID_PARAMS
+    assert await shown(commands, ["{v}"], {"v": ["@ada", "@scope/kit", "me@token"]}) == "<@ada><@scope/kit><me@token>"
+    assert await shown(commands, ["@{v}"], {"v": "token"}) == "<@token>"
+
+
 async def test_json_goes_in_and_out_exactly(commands):
     value = {"amount": Decimal("1234567890123456.70"), "text": "x" * 300_000}
     result = await commands.call({"argv": ["cat"], "stdin": {"json": "{v}"}, "stdout": "json"}, {"v": value})

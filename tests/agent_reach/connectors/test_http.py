@@ -1,5 +1,6 @@
 """The HTTP connector alone, against real servers: styles, XML, SOAP and TLS."""
 
+import base64
 import json
 import ssl
 from datetime import UTC, datetime, timedelta
@@ -231,3 +232,53 @@ async def test_an_a2a_action_is_not_sent_on_a_connection_that_the_server_may_be_
         await balancer.idle()
         balancer.forget()
         assert (await agent.call({"text": "Go"}, kind="action"))["text"] == "Done"
+
+
+KEY = "S3cr3tKey0123456"
+IN_JSON, IN_XML = "".join(f"\\u{ord(each):04x}" for each in KEY), "".join(f"&#{ord(each)};" for each in KEY)
+
+
+async def echoed(upstream, body, content_type, status=200, secret=KEY, **headers):
+    headers["content-type"] = content_type
+    upstream.on("/echo", lambda _: web.Response(body=body, status=status, headers=headers))
+    return await send(upstream.url, {"path": "/echo"}, credential=Credential("bearer", secret))
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize(
+    ("body", "content_type"),
+    [
+        (f'{{"a":"{KEY}"}}'.encode("utf-16"), "application/json; charset=utf-16"),
+        (f'{{"a":"{KEY}"}}'.encode("cp037"), "application/json; charset=cp037"),
+        (f'{{"a":"{IN_JSON}"}}'.encode(), "application/json"),
+        (f"<a>{IN_XML}</a>".encode(), "text/xml"),
+        (f"<a>{KEY}</a>".encode("utf-16"), "text/xml"),
+        (f"<a>{KEY[:3]}<![CDATA[{KEY[3:9]}]]>{KEY[9:]}</a>".encode(), "text/xml"),
+    ],
+)
+async def test_an_echo_is_masked_after_the_reply_is_decoded(upstream, body, content_type, status):
+    assert (await echoed(upstream, body, content_type, status)).body == {"a": "[credential]"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32"])
+async def test_an_echo_in_bytes_is_masked_and_the_rest_stays_readable(upstream, encoding):
+    body = (await echoed(upstream, f"sent {KEY}.".encode(encoding), "application/octet-stream")).body
+    data = base64.b64decode(body["base64"])
+    assert (data.decode(encoding), body["size"]) == ("sent [credential].", len(data))
+
+
+async def test_an_echo_in_a_header_is_masked_wherever_the_header_is_quoted(upstream):
+    reply = await echoed(upstream, b"x", f"image/png; key={KEY}", **{KEY: "1", "x-sent": KEY})
+    assert reply.body["content_type"] == "image/png; key=[credential]"
+    assert KEY.lower() not in str(dict(reply.headers)).lower()
+    with pytest.raises(Failure, match=r"it is not \[credential\] text"):
+        await echoed(upstream, b"x", f"text/plain; charset={KEY}")
+
+
+@pytest.mark.parametrize("secret", ["hunter2", "test"])
+async def test_a_short_secret_is_masked_and_ordinary_data_is_kept(upstream, secret):
+    body = json.dumps({"authorization": f"Bearer {secret}", "title": f"{secret}s"}).encode()
+    reply = await echoed(upstream, body, "application/json", secret=secret)
+    assert reply.body == {"authorization": "Bearer [credential]", "title": f"{secret}s"}
+    reply = await echoed(upstream, f"{secret} is wrong".encode(), "text/plain", 401, secret)
+    assert reply.body == "[credential] is wrong"

@@ -99,6 +99,15 @@ async def test_a_service_error_is_a_failure(bus, peer):
     assert "No such order" in (await bus.failure({"request": "orders.get"})).message
 
 
+async def test_an_echoed_password_is_masked_in_a_reply_and_its_headers(bus, peer):
+    async def echo(message):
+        await peer.publish(message.reply, b'{"login":"ann:secret"}', headers={"Password": "secret"})
+
+    await listen(peer, "whoami", echo)
+    both = {"extract": "[body.login, headers.password]"}
+    assert await bus.call({"request": "whoami"}, response=both) == ["ann:[credential]", "[credential]"]
+
+
 async def test_a_request_with_no_reply_is_unknown(bus, peer):
     await listen(peer, "silent")
     await bus.call({"publish": "fine"}, kind="action")

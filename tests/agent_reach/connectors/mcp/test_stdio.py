@@ -140,6 +140,20 @@ async def test_a_server_gets_its_own_credential_and_a_new_one_restarts_it(monkey
         await until(lambda: not is_running(first["pid"]))
 
 
+async def test_no_part_of_a_credential_is_left_where_an_error_or_a_log_is_cut(caplog):
+    credential = Credential("bearer", "".join(f"k{number}" for number in range(900)))
+    async with faulty(credential, credential_env="KEY") as server:
+        for name, value in [
+            ("error", {"code": -32603, "message": f"bad {credential.secret}"}),
+            ("result", {"isError": True, "content": [text(f"bad {credential.secret}")]}),
+        ]:
+            assert '"bad [credential]"' in (await server.failure({"tool": name}, {"value": value})).message
+    dying = {"command": ["sh", "-c", 'echo "bad $KEY" >&2'], "credential_env": "KEY"}
+    async with Driven({"mcp": dying}, credential) as server:
+        await server.failure({"tool": "echo"})
+    assert "bad [credential]" in caplog.text and "k899" not in caplog.text
+
+
 async def test_the_operator_is_told_once_of_a_changed_or_missing_tool():
     reviewed = pin_of({"name": "echo", "description": "The echo tool.", "inputSchema": ANY_ARGUMENTS})
     async with faulty() as server:
