@@ -136,6 +136,7 @@ class ClaimAction(_message.Message):
     PROBE_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     PAST_FIELD_NUMBER: _builtins.int
+    IS_STEP_FIELD_NUMBER: _builtins.int
     due_ms: _builtins.int
     """Unsettled after this long, the action is unknown."""
     repeat: _builtins.bool
@@ -152,6 +153,8 @@ class ClaimAction(_message.Message):
     """The call's run. Empty is a run of its own here, shared by all calls that have none."""
     past: _builtins.str
     """The id of an identical action that took effect unheard, and that does not stand in this claim's way."""
+    is_step: _builtins.bool
+    """It is a step or an undo of a workflow that has begun, and so may take the agent a little past its share of Redis."""
     def __init__(
         self,
         *,
@@ -163,10 +166,11 @@ class ClaimAction(_message.Message):
         probe: _builtins.bool = ...,
         run_id: _builtins.str = ...,
         past: _builtins.str = ...,
+        is_step: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_ms", b"due_ms", "idempotency_key", b"idempotency_key", "keyless", b"keyless", "past", b"past", "probe", b"probe", "record", b"record", "repeat", b"repeat", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_ms", b"due_ms", "idempotency_key", b"idempotency_key", "is_step", b"is_step", "keyless", b"keyless", "past", b"past", "probe", b"probe", "record", b"record", "repeat", b"repeat", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -248,7 +252,7 @@ class Verdict(_message.Message):
         """An identical action is open under another key."""
         KIND_UNAPPROVED: Verdict._Kind.ValueType  # 4
         KIND_WRITES_LOST: Verdict._Kind.ValueType  # 5
-        """Redis lost writes, and nobody has acknowledged it."""
+        """The agent's actions are stopped. Unless `no_room` is set, Redis lost writes and nobody has acknowledged it."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Verdict.Kind.ValueType  # 0
@@ -260,22 +264,26 @@ class Verdict(_message.Message):
     """An identical action is open under another key."""
     KIND_UNAPPROVED: Verdict.Kind.ValueType  # 4
     KIND_WRITES_LOST: Verdict.Kind.ValueType  # 5
-    """Redis lost writes, and nobody has acknowledged it."""
+    """The agent's actions are stopped. Unless `no_room` is set, Redis lost writes and nobody has acknowledged it."""
 
     KIND_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
+    NO_ROOM_FIELD_NUMBER: _builtins.int
     kind: Global___Verdict.Kind.ValueType
     id: _builtins.str
     """The action that was claimed or is in the way, or the subject of the missing approval."""
+    no_room: _builtins.str
+    """Why Redis has no room for the claim. Empty if it has."""
     def __init__(
         self,
         *,
         kind: Global___Verdict.Kind.ValueType = ...,
         id: _builtins.str = ...,
+        no_room: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind", "no_room", b"no_room"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,6 +11,7 @@ from control_plane.actions import keyspace
 from control_plane.actions.entries import Entry
 from control_plane.actions.seal import Seal
 from control_plane.audit.log import AuditLog
+from control_plane.audit.readable import parsed
 from control_plane.inbox.inbox import Inbox, notice_id
 from control_plane.state.redis import load_script
 
@@ -50,20 +51,20 @@ class Journal:
         if entry is None:
             return
         record = entry.record
-        details = {"action": action_id, **exact_json.loads(record.details or "{}")}
+        details = {"action": action_id, **parsed(record.details)}
         if event == b"unknown":
             message = (
                 f"{record.capability}, called by {entry.agent}, may or may not have taken effect. "
                 f"Find out, then run: reach actions settle {action_id} --applied (or --not-applied)"
             )
-            await self._inbox.post(NOTICE_KIND, action_id, message)
+            await self._inbox.post(NOTICE_KIND, action_id, message, caused_by=entry.agent)
         else:
             if event == b"unclaimed":
                 message = (
                     f"{record.capability}, called by {entry.agent}, took effect after its claim was freed or lost, so "
                     f"it may have been repeated. Its trace is {record.trace_id}."
                 )
-                await self._inbox.post("late_effect", action_id, message)
+                await self._inbox.post("late_effect", action_id, message, caused_by=entry.agent)
             details.setdefault("settled_by", "a late reply")
             record.kind, record.cost_micros = SEQUEL, 0  # the record of its unknown outcome has the cost
         record.details = exact_json.dumps(details)

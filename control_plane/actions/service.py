@@ -14,6 +14,8 @@ from agent_reach.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import actions_pb2 as pb
 from agent_reach.v1 import approvals_pb2
 from control_plane.access.rpc import Refusal, allow
+from control_plane.actions import keyspace
+from control_plane.actions.charges import NO_ROOM, Charges
 from control_plane.actions.claims import Claims, Effect, Sender, Terms, Timing, Write
 from control_plane.actions.desk import ActionDesk
 from control_plane.actions.entries import Entry
@@ -23,6 +25,7 @@ from control_plane.actions.witness import Witness
 from control_plane.approvals.desk import ApprovalDesk
 from control_plane.approvals.service import ApprovalsService
 from control_plane.core import Core
+from control_plane.memory.memory import Memory
 
 JOURNAL_INTERVAL = 0.2
 WATCH_INTERVAL = 1.0
@@ -38,11 +41,19 @@ async def install(core: Core) -> None:
     witness = Witness(claims, core.inbox, core.settings.state_dir / "redis-position")
     journal = Journal(core.redis, core.audit, core.inbox, seal)
     approvals = ApprovalDesk(core.redis, seal, core.inbox)
-    core.services.add(pb, "Actions", ActionsService(claims, seal))
-    core.services.add(approvals_pb2, "Approvals", ApprovalsService(approvals))
+    charges = Charges(core.redis, seal, core.memory)
+    core.memory.evictors["outcomes"] = charges.evict
+
+    async def drain() -> None:
+        with contextlib.suppress(Refusal):  # the audit database is away, which has an alarm
+            await journal.drain()
+            await core.memory.ledger.clear_backlog()
+
+    core.services.add(pb, "Actions", ActionsService(claims, seal, charges, core.memory))
+    core.services.add(approvals_pb2, "Approvals", ApprovalsService(approvals, core.memory))
     core.cleanup.callback(witness.save)
     core.background.repeat(lambda: _every(WATCH_INTERVAL, witness.check))
-    core.duties.run("action-journal", lambda: _every(JOURNAL_INTERVAL, journal.drain))
+    core.duties.run("action-journal", lambda: _every(JOURNAL_INTERVAL, drain))
     core.duties.run("action-lapses", lambda: _every(WATCH_INTERVAL, claims.lapse_overdue, approvals.tidy))
 
 
@@ -55,20 +66,33 @@ async def _every(seconds: float, *steps: Callable[[], Awaitable[None]]) -> None:
 
 
 class ActionsService:
-    def __init__(self, claims: Claims, seal: Seal) -> None:
-        self._claims, self._seal = claims, seal
+    def __init__(self, claims: Claims, seal: Seal, charges: Charges, memory: Memory) -> None:
+        self._claims, self._seal, self._charges, self._memory = claims, seal, charges, memory
         self._desk = ActionDesk(claims, seal)
 
     @allow(Role.AGENT)
     async def write(self, request: pb.ActionWrites, caller: Identity) -> pb.Verdicts:
         sender = Sender(f"{caller.name}/{request.sender}", request.answered, request.position, caller.name)
-        written = await self._claims.write([self._write_of(write, caller.name) for write in request.writes], sender)
+        self._memory.admit(caller.name, len(sender.name), under_way=True)
+        writes = [await self._admitted(write, caller.name) for write in request.writes]
+        try:
+            written = await self._claims.write(writes, sender)
+        finally:
+            self._charges.charge(sender, writes)
         reply = pb.Verdicts(position=written.position)
         kind: Any
         for write, (kind, named) in zip(request.writes, written.verdicts, strict=True):
+            if kind == NO_ROOM:
+                reply.verdicts.add(kind=pb.Verdict.KIND_WRITES_LOST, no_room=str(self._memory.refusal()))
+                continue
             unapproved = kind == pb.Verdict.KIND_UNAPPROVED
             reply.verdicts.add(kind=kind, id=write.approvals[int(named) - 1] if unapproved else named)
         return reply
+
+    async def _admitted(self, write: pb.ActionWrite, agent: str) -> Write:
+        if write.settle.outcome:
+            write.settle.outcome = await self._charges.fitted(agent, write.settle.outcome)
+        return self._charges.admitted(agent, self._write_of(write, agent), under_way=write.claim.is_step)
 
     def _write_of(self, write: pb.ActionWrite, agent: str) -> Write:
         seal, kind = self._seal, write.WhichOneof("write")
@@ -128,7 +152,8 @@ class ActionsService:
     @allow(Role.AGENT)
     async def mark(self, request: pb.ActionMark, caller: Identity) -> pb.ActionMark:
         name, value = self._seal.name(caller.name, request.name), request.value[:MAX_MARK_LENGTH]
-        return pb.ActionMark(value=await self._claims.mark(name, value, request.replacing))
+        async with self._memory.keeping(caller.name, len(value), keyspace.mark(name)):
+            return pb.ActionMark(value=await self._claims.mark(name, value, request.replacing))
 
     @allow(*APPROVERS, Role.AGENT)
     async def conclude(self, request: pb.Conclusion, caller: Identity) -> pb.HeldAction:
@@ -137,7 +162,10 @@ class ActionsService:
             by = "verify"
             if (held.terms.agent, held.token) != (caller.name, request.token):
                 raise Refusal("That is not the claim which was verified.")
-        await self._desk.settle(held, applied=request.applied, by=by, note=request.note, outcome=request.outcome)
+        agent = held.terms.agent
+        outcome = await self._charges.fitted(agent, request.outcome)
+        await self._desk.settle(held, applied=request.applied, by=by, note=request.note, outcome=outcome)
+        self._charges.charge(Sender(agent=agent), [held.settlement("none")])
         return pb.HeldAction(id=held.id, state="done" if request.applied else "free")
 
     @allow(*READERS)

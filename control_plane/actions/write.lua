@@ -14,7 +14,7 @@ local books, sender, running, unknown, journal, reporters = KEYS[1], KEYS[2], KE
 local retention, untold_for, agent = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6]
 local clock = redis.call('TIME')
 local now = tonumber(clock[1]) * 1000 + math.floor(tonumber(clock[2]) / 1000)
-local NONE, GRANTED, KEY_HELD, TWIN_HELD, UNAPPROVED, WRITES_LOST = 0, 1, 2, 3, 4, 5
+local NONE, GRANTED, KEY_HELD, TWIN_HELD, UNAPPROVED, WRITES_LOST, NO_ROOM = 0, 1, 2, 3, 4, 5, 6
 
 local function whole(number) return string.format('%.0f', number) end
 local now_text = whole(now)
@@ -72,6 +72,7 @@ local function claim(write, due_in, repeats, entry, terms)
     if holder then return verdict, holder end
   end
   if lost then return WRITES_LOST end
+  if due_in == '' then return NO_ROOM end
   for position, approval in ipairs(write.approvals) do
     if redis.call('HGET', approval, 'state') ~= 'approved' then return UNAPPROVED, tostring(position) end
   end

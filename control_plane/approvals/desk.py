@@ -49,6 +49,9 @@ class ApprovalDesk:
         self._ask = load_script(redis, __file__, "ask.lua")
         self._decide = load_script(redis, __file__, "decide.lua")
 
+    def key_of(self, agent: str, subject: str) -> str:
+        return keyspace.approval(self._seal.name(agent, subject))
+
     async def ask(self, subject: str, request: Request) -> Approval | None:
         """The standing request for this subject, which may be new. None if the agent has too many pending."""
         agent, record = request.call.agent, request.call.record

@@ -7,16 +7,20 @@ from agent_reach.v1 import approvals_pb2 as pb
 from control_plane.access.rpc import allow
 from control_plane.actions.entries import Entry
 from control_plane.approvals.desk import Approval, ApprovalDesk, Request
+from control_plane.memory.memory import Memory
 
 
 class ApprovalsService:
-    def __init__(self, desk: ApprovalDesk) -> None:
-        self._desk = desk
+    def __init__(self, desk: ApprovalDesk, memory: Memory) -> None:
+        self._desk, self._memory = desk, memory
 
     @allow(Role.AGENT)
     async def ask(self, request: pb.ApprovalRequest, caller: Identity) -> pb.Approval:
         asked = Request(Entry.sent_by(caller.name, request.record), request.scope, request.reason, request.lifetime_ms)
-        return _message(await self._desk.ask(request.subject, asked))
+        async with self._memory.keeping(
+            caller.name, request.ByteSize(), self._desk.key_of(caller.name, request.subject)
+        ):
+            return _message(await self._desk.ask(request.subject, asked))
 
     @allow(Role.AGENT)
     async def check(self, request: pb.ApprovalId, caller: Identity) -> pb.Approval:

@@ -1,7 +1,7 @@
 """Why an action was not sent, in words that keep a model from finding a way around."""
 
 from agent_reach.actions.duplicates import Relation
-from agent_reach.failure import Code, Effect, Failure
+from agent_reach.failure import Code, Effect, Failure, unavailable
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.pipeline.call import Result
 
@@ -16,6 +16,8 @@ class Unapproved(Exception):
 def check_permitted(verdict: pb.Verdict) -> None:
     if verdict.kind == pb.Verdict.KIND_UNAPPROVED:
         raise Unapproved(verdict.id)
+    if verdict.no_room:
+        raise unavailable(verdict.no_room)
     if verdict.kind == pb.Verdict.KIND_WRITES_LOST:
         message = "Actions are stopped, because the record of earlier ones was partly lost. Nothing was sent."
         raise Failure(Code.UNAVAILABLE, message, "Tell the operator: `reach inbox` has the cause.")

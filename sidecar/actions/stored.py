@@ -1,43 +1,28 @@
 """The outcome of an action that took effect, as it is kept for whoever asks again."""
 
-import msgspec
-
 from agent_reach import exact_json
+from agent_reach.actions.outcomes import StoredOutcome, decode, encode
 from agent_reach.failure import Effect, Failure
 from sidecar.pipeline.call import Result
 
 MAX_DATA_BYTES = 2**20
 
 
-class _Stored(msgspec.Struct, array_like=True):
-    terms: str  # under which its data was allowed
-    data: bytes | None  # None if it was too large to keep
-    text: str  # the summary, or the failure's message
-    source: str = ""
-    degraded: bool = False
-    next_steps: tuple[str, ...] = ()
-    code: str = ""
-    suggestion: str = ""
-
-
-_decoder = msgspec.msgpack.Decoder(_Stored)
-
-
 def pack(answer: Result | Failure, terms: str) -> bytes:
     encoded = exact_json.encode(answer.data)
     data = encoded if len(encoded) <= MAX_DATA_BYTES else None
     if isinstance(answer, Failure):
-        stored = _Stored(terms, data, answer.message, code=str(answer.code), suggestion=answer.suggestion)
+        stored = StoredOutcome(terms, data, answer.message, code=str(answer.code), suggestion=answer.suggestion)
     else:
-        stored = _Stored(terms, data, answer.summary, answer.source, answer.degraded, tuple(answer.next_steps))
-    return msgspec.msgpack.encode(stored)
+        stored = StoredOutcome(terms, data, answer.summary, answer.source, answer.degraded, tuple(answer.next_steps))
+    return encode(stored)
 
 
 def unpack(outcome: bytes, terms: str) -> Result | Failure:
     """`terms` are today's. Data that was allowed under others is withheld."""
     if not outcome:
         return Result(None, summary="Its result is not known.", degraded=True)
-    stored = _decoder.decode(outcome)
+    stored = decode(outcome)
     if stored.terms != terms:
         data, text = None, "Its result is withheld, because what this agent may see has changed."
     elif stored.data is None:
