@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 from agent_reach.hosting.background import Background
+from agent_reach.hosting.clock import Clock
 from sidecar.audit.recorder import Recorder
 from sidecar.limits.ledger import Ledger
 from sidecar.link.link import Link
@@ -23,7 +24,7 @@ class Core:
         self.background = Background()  # cancelled at shutdown
         self.work = Background()  # calls, and what must follow them: waited for at shutdown
         self.on_invalidating_event: list[Callable[[], None]] = []  # called before the agent is given one
-        self.stalls = Stalls()
+        self.stalls = Stalls(Clock(), self.background)
         self.link = Link(settings, self.background)
         self.notices = Notices(self.link, self.background)
         self.ledger = Ledger(self.link, self.background)

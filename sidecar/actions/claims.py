@@ -6,14 +6,16 @@
 - The caller is looked for after the claim is taken, because from then on a repeat elsewhere meets the claim.
 """
 
-import asyncio
 from dataclasses import replace
+from functools import partial
 
 from agent_reach.actions.approvals import rules_of
 from agent_reach.actions.duplicates import Phase, Relation, Step, next_step, relation_of
 from agent_reach.actions.keys import Key, Keys, fingerprint
 from agent_reach.actions.states import Move
 from agent_reach.failure import Code, Effect, Failure, outcome_unknown
+from agent_reach.hosting.background import Background
+from agent_reach.hosting.clock import Clock
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions import stored
 from sidecar.actions.duplicates import UNHEARD, Marks, has_chosen_key
@@ -22,9 +24,11 @@ from sidecar.actions.receipts import Receipts
 from sidecar.actions.refusals import check_permitted, duplicate_of, in_progress, key_reused
 from sidecar.actions.verify import TURN, Verifier
 from sidecar.actions.writer import Writer
-from sidecar.core import Core
+from sidecar.link.link import Link
 from sidecar.pipeline.call import Call, Handler, Result
+from sidecar.pipeline.caller import Stalls
 from sidecar.pipeline.plan import Plan
+from sidecar.pipeline.runner import Runner
 from sidecar.results.refs import terms_of
 
 POLL_INTERVAL = 0.05
@@ -34,30 +38,30 @@ _GUARDS = (Code.PRECONDITION_FAILED, Code.LOOP_DETECTED)
 
 
 class Claims:
-    def __init__(self, core: Core) -> None:
-        self.core = core
-        self.writer = Writer(core.link, core.background)
-        self.receipts = Receipts(self.writer, core.background)
-        self.marks = Marks(core.link)
-        self._watching = False
-        core.cleanup.push_async_callback(self.writer.close)
-        core.cleanup.callback(self.receipts.close)
+    def __init__(self, link: Link, runner: Runner, stalls: Stalls, background: Background, clock: Clock) -> None:
+        self.link, self.stalls, self.clock = link, stalls, clock
+        self.writer, self.marks = Writer(link, background), Marks(link)
+        self.receipts = Receipts(self.writer, background, clock)
+        self.verifier = partial(Verifier, link, runner, background)
+
+    async def close(self) -> None:
+        self.receipts.close()
+        await self.writer.close()
 
     def recall(self, plan: Plan, inner: Handler) -> Handler:
         """Answers from an earlier claim, if there is one, when a guard refuses the call. It costs others nothing."""
         return _Action(self, plan, inner).recall if _is_claimed(plan) else inner
 
     def stage(self, plan: Plan, inner: Handler) -> Handler:
-        if plan.capability.is_action and not self._watching:
-            self._watching = True
-            self.core.background.repeat(self.core.stalls.watch)
+        if plan.capability.is_action:
+            self.stalls.watch()
         if _is_claimed(plan):
             return _Action(self, plan, inner).handle
 
         async def approved_query(call: Call) -> Result:
             if not call.approvals:
                 return await inner(call)
-            hold = Hold(self.writer, call, None, "")
+            hold = Hold(self.writer, self.clock, call, None, "")
             check_permitted(await hold.take())
             try:
                 return await inner(call)
@@ -71,35 +75,28 @@ class Claims:
 
 class _Action:
     def __init__(self, claims: Claims, plan: Plan, inner: Handler) -> None:
-        self._link, self._writer, self._receipts = claims.core.link, claims.writer, claims.receipts
-        self._stalls, self._marks = claims.core.stalls, claims.marks
+        self._link, self._writer, self._receipts = claims.link, claims.writer, claims.receipts
+        self._stalls, self._marks, self._clock = claims.stalls, claims.marks, claims.clock
         self._name, self._cost, self._inner = plan.name, plan.capability.cost.micros, inner
         self._keys = Keys(plan.name, plan.capability.idempotency_key)
         # An upstream that honours a key answers it with the first result, whoever asks under the same credential.
         self._shared = plan.upstream if self._keys.can_collide and plan.capability.idempotency_header else None
         self._terms = terms_of(plan)
         verify = plan.capability.verify
-        self._verifier = Verifier(claims.core, claims.writer, plan, verify) if verify else None
+        self._verifier = claims.verifier(plan, verify) if verify else None
 
     async def handle(self, call: Call) -> Result:
         key, identity = self._names_of(call)
         while True:
             self._receipts.hurry(identity)
-            hold = Hold(self._writer, call, key, identity)
+            hold = Hold(self._writer, self._clock, call, key, identity)
             verdict = await hold.take(repeat=call.request.repeat, cost=self._cost)
             if verdict.kind == pb.Verdict.KIND_GRANTED:
                 return _delivered(await self._carry_out(hold, key))
             check_permitted(verdict)
             held, relation = await self._inspect(hold, key, verdict)
-            if _step(call, held, relation) is not Step.REFUSE_ONCE:
-                if earlier := await self._earlier_answer(hold, held, relation):
-                    return _delivered(earlier)
-            elif await self._marks.was_refused_before(
-                call, key.digest if has_chosen_key(call, key) else "", held.token
-            ):
-                call.past_duplicate = held.id
-            else:
-                raise duplicate_of(stored.unpack(held.outcome, self._terms))
+            if earlier := await self._earlier_answer(hold, key, held, relation):
+                return _delivered(earlier)
 
     async def recall(self, call: Call) -> Result:
         try:
@@ -111,13 +108,13 @@ class _Action:
         key, identity = self._names_of(call)
         while True:
             self._receipts.hurry(identity)
-            hold = Hold(self._writer, call, key, identity)
+            hold = Hold(self._writer, self._clock, call, key, identity)
             if not (verdict := await hold.probe()):
                 raise refusal
             held, relation = await self._inspect(hold, key, verdict)
             if relation is Relation.SEPARATE and held.state in ("running", "done"):
                 raise refusal
-            if earlier := await self._earlier_answer(hold, held, relation):
+            if earlier := await self._earlier_answer(hold, key, held, relation):
                 return _delivered(earlier)
 
     def _names_of(self, call: Call) -> tuple[Key, str]:
@@ -132,7 +129,7 @@ class _Action:
             if self._shared and call.request.context and not self._shared.delivered.per_user:
                 await self._marks.reserve_key(self._name, key, hold.id)
             await self._stalls.catch_up(call.caller)
-            answer = await self._answer(call, key.upstream)
+            answer = await self._answer(hold, key.upstream)
         except BaseException:
             if call.action.may_have_happened:
                 hold.submit(Effect.UNKNOWN, outcome_unknown("The call was cut short inside the sidecar."))
@@ -150,22 +147,22 @@ class _Action:
             self._verifier.follow(call, pb.ActionId(id=hold.id, fingerprint=hold.fingerprint))
         return answer
 
-    async def _answer(self, call: Call, key: str) -> Result | Failure:
+    async def _answer(self, hold: Hold, key: str) -> Result | Failure:
+        call = hold.call
         call.upstream_key = key
         try:
             return await self._inner(call)
         except Failure as failure:
-            if failure.effect is Effect.APPLIED or (
-                failure.effect is Effect.NONE and not call.action.may_have_happened
-            ):
+            did_nothing = failure.effect is Effect.NONE and not call.action.may_have_happened
+            if did_nothing or failure.effect is Effect.APPLIED:
                 return failure
             unknown = failure if failure.code == Code.OUTCOME_UNKNOWN else outcome_unknown(failure.message)
             unknown = replace(unknown, data=failure.data)
         finally:
             call.upstream_key = call.request.idempotency_key  # the call may be started over
         call.action.move(Effect.UNKNOWN)
-        if self._verifier and call.remaining > _TIME_TO_ANSWER:
-            found = await self._verifier.look(call, key, 0, call.remaining * TURN)
+        if self._verifier and hold.time_left > _TIME_TO_ANSWER:
+            found = await self._verifier.look(call, key, 0, hold.time_left * TURN)
             if isinstance(found, Result):
                 call.notes["settled_by"] = "verify"
                 return found
@@ -184,20 +181,28 @@ class _Action:
             call.notes["action"] = held.id
         return held, relation_of(same_key=same_key, same_run=held.same_run, chosen_key=chosen_key)
 
-    async def _earlier_answer(self, hold: Hold, held: pb.HeldAction, relation: Relation) -> Result | Failure | None:
+    async def _earlier_answer(
+        self, hold: Hold, key: Key, held: pb.HeldAction, relation: Relation
+    ) -> Result | Failure | None:
         """What the claim that is in the way means for this call. None if it is time to try claiming again."""
         call = hold.call
-        match _step(call, held, relation):
+        match _step(hold, held, relation):
             case Step.UNKNOWN:
-                if self._verifier and await self._verifier.conclude(call, held, call.remaining * TURN):
+                if self._verifier and await self._verifier.conclude(call, held, hold.time_left * TURN):
                     return None
                 return outcome_unknown("This action was sent before, and no answer came. It was not sent again.")
             case Step.REPLAY:
                 return await self._replay(hold, held, relation)
+            case Step.REFUSE_ONCE:
+                chosen_key = key.digest if has_chosen_key(call, key) else ""
+                if not await self._marks.was_refused_before(call, chosen_key, held.token):
+                    return duplicate_of(stored.unpack(held.outcome, self._terms))
+                call.past_duplicate = held.id
+                return None
             case Step.IN_PROGRESS:
                 return in_progress(relation)
         call.check_wanted()
-        await asyncio.sleep(min(max(POLL_INTERVAL, held.age_ms / 10_000), 1, call.remaining / 2))
+        await self._clock.sleep(min(max(POLL_INTERVAL, held.age_ms / 10_000), 1, hold.time_left / 2))
         return None
 
     async def _replay(self, hold: Hold, held: pb.HeldAction, relation: Relation) -> Result | Failure | None:
@@ -219,13 +224,13 @@ class _Action:
         return answer
 
 
-def _step(call: Call, held: pb.HeldAction, relation: Relation) -> Step:
+def _step(hold: Hold, held: pb.HeldAction, relation: Relation) -> Step:
     if held.state == "free":
         return Step.WAIT
     phase: Phase = "running" if held.state == "running" else "unknown"
     if held.state == "done":
         phase = "unheard" if held.age_ms >= RECEIPT_PATIENCE_MS else "fresh"
-    return next_step(relation, phase, can_wait=call.remaining > _TIME_TO_ANSWER)
+    return next_step(relation, phase, can_wait=hold.time_left > _TIME_TO_ANSWER)
 
 
 def _is_claimed(plan: Plan) -> bool:

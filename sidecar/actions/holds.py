@@ -5,12 +5,12 @@ claim carries the record that stands if nothing more is heard, and the settlemen
 """
 
 import asyncio
-import time
 
 import msgspec
 
 from agent_reach.actions.keys import Key
 from agent_reach.failure import Effect, Failure, outcome_unknown, unavailable
+from agent_reach.hosting.clock import Clock
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions.writer import Writer
 from sidecar.audit.records import record_of
@@ -30,18 +30,22 @@ _EFFECTS = {
 class Hold:
     """With no key, for a query, it holds only the call's approvals."""
 
-    def __init__(self, writer: Writer, call: Call, key: Key | None, fingerprint: str) -> None:
+    def __init__(self, writer: Writer, clock: Clock, call: Call, key: Key | None, fingerprint: str) -> None:
         self.call, self.key, self.fingerprint = call, key, fingerprint
         self.id = ""
         self.token = writer.token()
-        self._writer = writer
+        self._writer, self._clock = writer, clock
+
+    @property
+    def time_left(self) -> float:
+        return self.call.deadline - self._clock.now()
 
     async def take(self, *, repeat: bool = False, cost: int = 0) -> pb.Verdict:
         """Raises `Failure` if there is no verdict."""
         self._writer.check_room()
         write = self._write()
         claim = write.claim
-        claim.repeat, claim.due_ms = repeat, max(0, int(self.call.remaining * 1000))
+        claim.repeat, claim.due_ms = repeat, max(0, int(self.time_left * 1000))
         if self.key:
             record = record_of(self.call, _SILENCE)
             record.cost_micros += cost
@@ -84,7 +88,7 @@ class Hold:
     async def settle(self, effect: Effect, answer: Result | Failure | None = None, outcome: bytes = b"") -> None:
         """Waits if there is time, so that the caller's next call finds the claim settled on any sidecar."""
         settled = self.submit(effect, answer, outcome)
-        patience = min(SETTLE_PATIENCE, self.call.deadline - time.monotonic() - _TIME_TO_ANSWER)
+        patience = min(SETTLE_PATIENCE, self.time_left - _TIME_TO_ANSWER)
         if patience > 0:
             timer = asyncio.get_running_loop().call_later(patience, _stop_waiting, settled)
             await settled

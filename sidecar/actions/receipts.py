@@ -7,16 +7,18 @@ waits a moment, so that the answer has reached the caller before the receipt lea
 import asyncio
 
 from agent_reach.hosting.background import Background
+from agent_reach.hosting.clock import Clock
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions.writer import Writer
 from sidecar.pipeline.call import Call
+from sidecar.pipeline.caller import STALL
 
 DELAY = 0.25
 
 
 class Receipts:
-    def __init__(self, writer: Writer, background: Background) -> None:
-        self._writer = writer
+    def __init__(self, writer: Writer, background: Background, clock: Clock) -> None:
+        self._writer, self._clock = writer, clock
         self._waiting: dict[str, list[tuple[Call, pb.ActionWrite]]] = {}  # by fingerprint
         self._any = asyncio.Event()
         background.repeat(self._send_due)
@@ -42,7 +44,10 @@ class Receipts:
             self._any.clear()
             await self._any.wait()
         answered = {call for owed in self._waiting.values() for call, _ in owed if call.answered}
-        await asyncio.sleep(DELAY)
+        began = self._clock.now()
+        await self._clock.sleep(DELAY)
+        if self._clock.now() - began > DELAY + STALL:
+            return  # word that a caller has gone may lie unread, so the wait starts over
         for fingerprint in list(self._waiting):
             self._send(fingerprint, answered)
 
@@ -50,5 +55,5 @@ class Receipts:
         for call, receipt in self._waiting.pop(fingerprint):
             if call not in answered:
                 self._waiting.setdefault(fingerprint, []).append((call, receipt))
-            elif call.was_heard:
+            elif call.was_heard(self._clock.now()):
                 self._writer.submit(receipt)

@@ -12,13 +12,15 @@ from agent_reach.expressions import Condition
 from agent_reach.failure import Effect, Failure
 from agent_reach.gate.screen import Screen
 from agent_reach.guards.strict import Doubt, first_unmet
+from agent_reach.hosting.background import Background
 from agent_reach.templates import compile_value, scope_of
 from agent_reach.v1 import actions_pb2 as pb
+from agent_reach.v1.actions_pb2_grpc import ActionsStub
 from sidecar.actions import stored
-from sidecar.actions.writer import Writer
-from sidecar.core import Core
+from sidecar.link.link import Link
 from sidecar.pipeline.call import Call, Result
 from sidecar.pipeline.plan import Plan
+from sidecar.pipeline.runner import Runner
 from sidecar.results.refs import terms_of
 from sidecar.results.sources import source_now
 
@@ -29,8 +31,9 @@ MAX_FOLLOWED = 1000  # for one capability; any more wait for a retry or an opera
 
 
 class Verifier:
-    def __init__(self, core: Core, writer: Writer, plan: Plan, spec: VerifySpec) -> None:
-        self._core, self._stub, self._spec = core, writer.stub, spec
+    def __init__(self, link: Link, runner: Runner, background: Background, plan: Plan, spec: VerifySpec) -> None:
+        self._link, self._runner, self._background = link, runner, background
+        self._stub, self._spec = ActionsStub(link.channel), spec
         self._params = compile_value(spec.params)
         self._screen, self._terms = Screen(plan.capability), terms_of(plan)
         self._followed = 0
@@ -41,7 +44,7 @@ class Verifier:
         try:
             params = self._params(scope_of(call.params, call.request.context, idempotency_key=key))
             query = call.child(spec.capability, params, timeout=max(timeout, 0.001), fresh=True)
-            seen = await self._core.runner.nested(query)
+            seen = await self._runner.nested(query)
         except Failure:
             return Effect.UNKNOWN
         facts = {
@@ -69,7 +72,7 @@ class Verifier:
         if isinstance(found, Result):
             conclusion.applied, conclusion.outcome = True, stored.pack(found, self._terms)
         try:
-            await self._core.link.call(self._stub.Conclude, conclusion)
+            await self._link.call(self._stub.Conclude, conclusion)
         except Failure:
             return False
         return True
@@ -78,14 +81,14 @@ class Verifier:
         """Goes on looking after the call has been answered."""
         if self._followed < MAX_FOLLOWED:
             self._followed += 1
-            self._core.background.spawn(self._follow(call, action))
+            self._background.spawn(self._follow(call, action))
 
     async def _follow(self, call: Call, action: pb.ActionId) -> None:
         try:
             for look in range(LOOKS):
                 await asyncio.sleep((self._spec.after.seconds if self._spec.after else FIRST_LOOK) * 2**look)
                 with contextlib.suppress(Failure):
-                    held = await self._core.link.call(self._stub.Inspect, action)
+                    held = await self._link.call(self._stub.Inspect, action)
                     if held.state != "unknown" or not held.identical or await self.conclude(call, held, timeout=15):
                         return
         finally:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from sidecar.pipeline.caller import Caller
 
-LINGER = 1.0  # longer than a receipt waits, as word that a caller has gone can cross its answer
+LINGER = 0.6  # longer than a receipt waits, as word that a caller has gone can cross its answer
 
 
 class Awaited:
@@ -20,7 +20,8 @@ class Awaited:
 
     def answered(self, call_id: int, kind: str) -> None:
         if kind == "action":
-            asyncio.get_running_loop().call_later(LINGER, self._callers.pop, call_id, None)
+            later = asyncio.get_running_loop().call_later  # twice, so that the second wait comes after any stall
+            later(LINGER, lambda: later(LINGER, self._callers.pop, call_id, None))
         else:
             self._callers.pop(call_id, None)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from agent_reach.hosting.clock import Clock
 from sidecar.actions.approvals import Approvals
 from sidecar.actions.claims import Claims
 from sidecar.actions.duplicates import mark_replays
@@ -42,7 +43,9 @@ class Pipeline:
     def __init__(self, core: Core) -> None:
         self._runner = core.runner
         refs = Refs(core.link)
-        claims, approvals = Claims(core), Approvals(core.link)
+        claims = Claims(core.link, core.runner, core.stalls, core.background, Clock())
+        core.cleanup.push_async_callback(claims.close)
+        approvals = Approvals(core.link)
         cache = Cache(core)
         jobs = Jobs(core, cache.written)
         workflows = self._workflows = Workflows(core, jobs)

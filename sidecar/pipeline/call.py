@@ -138,13 +138,12 @@ class Call(msgspec.Struct, eq=False):
     def remaining(self) -> float:
         return self.deadline - time.monotonic()
 
-    @property
-    def was_heard(self) -> bool:
+    def was_heard(self, now: float) -> bool:
         """Asked a moment after the answer. A sidecar that stalled meanwhile may have let it out only just now."""
         if self.parent:
             return True
         timeout = self.request.timeout
-        is_late = timeout and time.monotonic() > self.started + timeout + ANSWER_MARGIN
+        is_late = timeout and now > self.started + timeout + ANSWER_MARGIN
         return not (is_late or self.is_unwanted)
 
     @property

@@ -5,13 +5,13 @@ that arrives around a stall waits, under its claim, until the sidecar has caught
 """
 
 import asyncio
-import time
-from collections.abc import Callable
 from typing import Any, Protocol
 
 import msgspec
 
 from agent_reach.failure import Code, Failure
+from agent_reach.hosting.background import Background
+from agent_reach.hosting.clock import Clock
 
 TICK = 0.1
 STALL = 0.2  # a repeat on another sidecar takes longer than this to be sent, answered and acknowledged
@@ -52,35 +52,40 @@ def caller_has_gone() -> Failure:
 class Stalls:
     """Notices that this process has not run for a while."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, background: Background) -> None:
+        self._clock, self._background = clock, background
         self._ticked: float | None = None
         self._length = self._ended = 0.0  # of the last stall
 
-    async def watch(self) -> None:
-        while True:
-            self.tick()
-            await asyncio.sleep(TICK)
+    def watch(self) -> None:
+        """Until this is called, nothing is noticed, and an idle sidecar is not woken."""
+        if self._ticked is None:
+            self._ticked = self._clock.now()
+            self._background.repeat(self._keep_time)
 
-    def tick(self) -> None:
-        now = self._clock()
+    async def _keep_time(self) -> None:
+        await self._clock.sleep(TICK)
+        self._tick()
+
+    def _tick(self) -> None:
+        now = self._clock.now()
         if self._ticked is not None and now - self._ticked > STALL:
             self._length, self._ended = max(now - self._ticked, self._backlog(now)), now
         self._ticked = now
 
     async def catch_up(self, caller: Caller | None) -> None:
         """Returns once whatever the caller said during a stall has been read. With no stall, that is at once."""
-        if self._ticked is not None:  # it is being watched, and may have woken before the watcher
-            self.tick()
-        if caller is None or not self._backlog(self._clock()):
+        if self._ticked is not None:  # this call may have woken before the watcher
+            self._tick()
+        if caller is None or not self._backlog(self._clock.now()):
             return
         stream, quiet, read = caller.stream, 0, -1
         # A stream is read faster than it was written, so one that is never quiet has still caught up by then.
-        give_up = self._clock() + min(self._length, LONGEST_CATCH_UP)
+        give_up = self._clock.now() + min(self._length, LONGEST_CATCH_UP)
         while quiet < QUIET_TURNS and not caller.has_gone:
-            await asyncio.sleep(TURN)
+            await self._clock.sleep(TURN)
             quiet += 1
-            if stream and (stream.is_held_back or (stream.requests_read != read and self._clock() < give_up)):
+            if stream and (stream.is_held_back or (stream.requests_read != read and self._clock.now() < give_up)):
                 quiet, read = 0, stream.requests_read
 
     def _backlog(self, now: float) -> float:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 from agent_reach.exact_json import digest
 from agent_reach.failure import Code, Effect, Failure, unavailable
@@ -122,7 +123,7 @@ class Answers:
 
     async def _tell(self, call: Call, entry_id: str) -> None:
         await asyncio.sleep(TELL_DELAY)
-        if call.was_heard:
+        if call.was_heard(time.monotonic()):
             await self._journal.offer(self._journal.stub.Tell, pb.TellRequest(id=entry_id))
 
 

@@ -1,6 +1,7 @@
 import asyncio
 
 from agent_reach.actions.keys import Keys
+from agent_reach.hosting.clock import Clock
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions.holds import Hold
 from sidecar.pipeline.call import Call, Request
@@ -25,7 +26,9 @@ class LosesFirstVerdict:
 
 async def test_a_claim_whose_verdict_was_lost_is_freed_and_taken_again():
     writer = LosesFirstVerdict()
-    verdict = await Hold(writer, Call(Request("refund", {})), Keys("refund", None).of({}, {}, ""), "fingerprint").take()
+    verdict = await Hold(
+        writer, Clock(), Call(Request("refund", {})), Keys("refund", None).of({}, {}, ""), "fingerprint"
+    ).take()
     assert verdict.kind == pb.Verdict.KIND_GRANTED
     assert [write.WhichOneof("write") for write in writer.writes] == ["claim", "settle", "claim"]
     assert writer.writes[1].settle.effect == pb.ACTION_EFFECT_NONE
