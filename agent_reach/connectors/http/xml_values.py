@@ -98,7 +98,10 @@ class _Builder:
     def start(self, name: str, attributes: dict[str, str]) -> None:
         if len(self._open) > MAX_DEPTH:
             raise ValueError(f"XML is nested more than {MAX_DEPTH} deep")
-        members = {f"@{_local(key)}": value for key, value in attributes.items() if not _is_typing(key, value)}
+        members: JsonObject = {}
+        for key, value in attributes.items():
+            if not _is_typing(key, value):
+                self._add(members, f"@{_local(key)}", value)  # names from two namespaces can be the same without them
         self._open.append((members, [], attributes.get(f"{_XSI} nil") in ("true", "1")))
 
     def text(self, text: str) -> None:
@@ -109,8 +112,9 @@ class _Builder:
         text = "".join(pieces)
         if members and text.strip():
             members["#text"] = text
-        value = members or (None if is_nil else text)
-        name, siblings = _local(name), self._open[-1][0]
+        self._add(self._open[-1][0], _local(name), members or (None if is_nil else text))
+
+    def _add(self, siblings: JsonObject, name: str, value: Json) -> None:
         if name not in siblings:
             siblings[name] = [value] if name in self._lists else value
         elif isinstance(siblings[name], list):

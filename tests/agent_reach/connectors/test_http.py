@@ -150,6 +150,11 @@ async def test_a_soap_fault_is_a_failure_under_any_status(upstream, code, given,
     assert (reply.status, reply.body["message"]) == (meant, "No")
 
 
+async def test_xml_attributes_that_differ_only_in_their_namespace_are_both_kept(upstream):
+    upstream.on("/xml", lambda _: web.Response(text='<a xmlns:r="urn:r" id="1" r:id="2"/>', content_type="text/xml"))
+    assert (await send(upstream.url, {"path": "/xml"})).body == {"a": {"@id": ["1", "2"]}}
+
+
 async def test_a_credential_is_not_quoted_from_an_error_page(upstream):
     upstream.on("/page", lambda _: web.Response(text="<h1>Bad key s3cr3t-s3cr3t</h1>", content_type="text/html"))
     with pytest.raises(Failure, match=r"Bad key \[credential\]"):
