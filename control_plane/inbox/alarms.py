@@ -45,12 +45,13 @@ class Alarms:
     async def keep_posted(self) -> None:
         await asyncio.sleep(INTERVAL)
         with contextlib.suppress(RedisError):  # the bus reports that Redis is away
-            await self._post(self._current(), time.monotonic())
+            await self.post(time.monotonic())
 
     def _current(self) -> dict[str, Alarm]:
         return {notice_id(each.kind, each.subject): each for source in self._sources.values() for each in source()}
 
-    async def _post(self, alarms: dict[str, Alarm], now: float) -> None:
+    async def post(self, now: float) -> None:
+        alarms = self._current()
         if self._posted is None:  # an earlier process may have left notices open
             left_open = (notice.id for notice in await self._inbox.notices() if notice.kind in self._sources)
             self._posted = dict.fromkeys(left_open, (now - REPEAT_AFTER, False))

@@ -1,6 +1,7 @@
 """What is done to a fleet. Each fault is a context manager, and touches only the run's own processes and relays."""
 
 import asyncio
+import itertools
 import random
 import resource
 import signal
@@ -12,6 +13,8 @@ from tests.chaos.promises import RECOVERY
 from tests.chaos.relay import CUTS
 
 SKEWS = (-7200, -90, -3, 3, 90, 7200)
+FILLS = (0.85, 0.95, 1.2)  # of Redis's memory: nearly full, past where work is refused, and past its own limit
+BALLAST = 64 * 2**20
 NEVER_KILLED = ("sidecar-0", "replica-0")  # so that a leak has the whole run in which to show
 
 
@@ -19,6 +22,7 @@ class Faults:
     def __init__(self, fleet, seed):
         self.done = []
         self._fleet, self._dice = fleet, random.Random(f"{seed} faults")
+        self._fills = itertools.cycle(sorted(FILLS, reverse=True))
 
     def every_kind(self):
         """Each pair of a kind and a victim, but for the pause."""
@@ -26,6 +30,7 @@ class Faults:
         return [
             *(("kill", name) for name in processes if name not in NEVER_KILLED),
             *((kind, name) for name in processes for kind in ("freeze", "full disk")),
+            *[("full memory", "redis")] * len(FILLS),
             *(("skew", name) for name in processes if name != "redis"),
             *((cut, name) for name in relays for cut in CUTS),
         ]
@@ -87,6 +92,16 @@ class Faults:
             resource.prlimit(process.pid, resource.RLIMIT_FSIZE, before)
 
     @asynccontextmanager
+    async def _full_memory(self, name, fill=None):
+        """Another program's data takes up Redis's memory."""
+        with self._fleet.processes[name].client() as redis:
+            redis.setrange("ballast", BALLAST, "x")
+            redis.config_set("maxmemory", int(redis.info("memory")["used_memory"] / (fill or next(self._fills))))
+            yield
+            redis.config_set("maxmemory", 0)
+            redis.delete("ballast")
+
+    @asynccontextmanager
     async def _skew(self, name):
         self._fleet.set_clock(name, self._dice.choice(SKEWS))
         yield
@@ -100,6 +115,7 @@ class Faults:
 
     @asynccontextmanager
     async def _pause(self, capability):
-        await asyncio.to_thread(self._fleet.operate, "pause", "--capability", capability)
+        async with self._full_memory("redis", max(FILLS)):  # when an operator needs it most
+            await asyncio.to_thread(self._fleet.operate, "pause", "--capability", capability)
         yield
         await asyncio.to_thread(self._fleet.operate, "resume", "--capability", capability)

@@ -25,6 +25,7 @@ def occasions(evidence):
         "cache hits": sum("cached" in call.summary for call in evidence.answered("cached")),
         "refs fetched": sum(call.capability == "reach.fetch" for call in evidence.answered("rows")),
         "calls while paused": len(list(calls_while_paused(evidence))),
+        "refused for lack of memory": sum("Redis is full" in call.summary for call in evidence.calls),
         "answered while cut off": sum(call.ok for call in cut_off),
         "refused while cut off": sum(call.code == "UNAVAILABLE" for call in cut_off),
     }
