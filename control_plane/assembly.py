@@ -28,7 +28,8 @@ from control_plane.registry import service as registry
 from control_plane.resolve import service as resolve
 from control_plane.results import service as results
 from control_plane.settings import Settings
-from control_plane.state.connecting import connect, replicas_to_wait_for
+from control_plane.setup import service as setup
+from control_plane.state.connecting import connect
 from control_plane.telemetry import metrics
 from control_plane.vault import service as credentials
 from control_plane.workflows import service as workflows
@@ -37,6 +38,7 @@ STOP_GRACE = 5.0
 
 # Topics are pushed in the order of installing, so pauses and credentials reach a sidecar before what they apply to.
 FEATURES: list[Callable[[Core], Awaitable[None]]] = [
+    setup.install,  # first, so that a start which is refused migrates nothing
     migration.install,
     tokens.install,
     fleet.install,
@@ -82,10 +84,7 @@ async def _start(settings: Settings, cleanup: AsyncExitStack) -> Core:
     certificate = settings.certificate_for(settings.listen)
     redis = await connect(settings.redis)
     cleanup.push_async_callback(redis.aclose)
-    replicas = settings.redis_replicas
-    if replicas is None:
-        replicas = await replicas_to_wait_for(settings.redis, redis)
-    core = Core(settings, master_key, redis, replicas, cleanup)
+    core = Core(settings, master_key, redis, cleanup)
     for install in FEATURES:
         await install(core)
     await core.bus.start(core.background)

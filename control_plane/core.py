@@ -23,24 +23,23 @@ from control_plane.settings import Settings
 from control_plane.state.bus import Bus
 from control_plane.state.duties import Duties
 from control_plane.state.mirror import Mirror
+from control_plane.state.redis import Replicas
 from control_plane.vault.vault import Vault
 
 
 class Core:
-    def __init__(
-        self, settings: Settings, master_key: MasterKey, redis: Redis, replicas: int, cleanup: AsyncExitStack
-    ) -> None:
+    def __init__(self, settings: Settings, master_key: MasterKey, redis: Redis, cleanup: AsyncExitStack) -> None:
         self.settings = settings
         self.master_key = master_key
         self.redis = redis
-        self.replicas = replicas  # of Redis, that must confirm a write on which a promise rests
+        self.replicas = Replicas(redis)
         self.cleanup = cleanup  # unwound once the server has stopped
         self.background = Background()
         self.bus = Bus(redis)
         self.duties = Duties(redis, self.background)
         self.guard = Guard(master_key, redis, self.bus)
         self.server = Server()
-        self.services = Services(self.server, self.guard)
+        self.services = Services(self.server, self.guard, self.replicas)
         self.registry = Registry(redis, self.bus)
         self.pauses = Mirror(redis, self.bus, PAUSES, Pause)
         self.fleet = Fleet()
@@ -48,6 +47,6 @@ class Core:
         self.inbox = Inbox(redis)
         self.alarms = Alarms(self.inbox)
         self.memory = Memory(redis, (settings.redis_memory_mb or 0) * 2**20)
-        self.vault = Vault(settings, master_key, redis, self.bus, self.registry, self.inbox)
-        self.queues = Queues(redis, replicas, self.background, lambda: self.vault.seal("events"), self.memory)
+        self.vault = Vault(settings, master_key, redis, self.bus, self.registry, self.inbox, self.replicas)
+        self.queues = Queues(redis, self.replicas, self.background, lambda: self.vault.seal("events"), self.memory)
         self.resolver = Resolver(self)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta
 
@@ -11,6 +11,8 @@ from agent_reach.channels import CONTROL_PLANE_ADDRESS
 from agent_reach.embedding.loading import DEFAULT_MODEL, MODEL_HELP, URL_HELP
 from agent_reach.hosting.logs import LogFormat
 from agent_reach.tls import PLAINTEXT_HELP, Certificate, is_local
+
+Risk: TypeAlias = Literal["volatile-redis", "lone-primary", "split-audit"]
 
 _POD_CREDENTIALS = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -29,10 +31,13 @@ class Settings:
         "redis://127.0.0.1:6379"
     )
     redis_replicas: Annotated[
-        int | None, "Redis replicas that must confirm a claim or lease. One, if there are any.", Meta(ge=0)
+        int | None, "Redis replicas that must confirm a write. One, if there are any.", Meta(ge=0)
     ] = None
     redis_memory_mb: Annotated[
         int | None, "The size of Redis, in MiB. By default its maxmemory, or half of its machine's memory.", Meta(ge=1)
+    ] = None
+    accept_risk: Annotated[
+        list[Risk] | None, "Run on a set-up that can lose data: volatile-redis, lone-primary or split-audit."
     ] = None
     state_dir: Annotated[Path, "Where the audit database is kept."] = Path(".reach/control-plane")
     catalog: Annotated[Path | None, "A catalog to apply at start, as the part 'default'."] = None

@@ -62,7 +62,7 @@ def dev(
         if stack.redis_server:
             typer.echo(f"State is kept in {state_dir}, by {stack.redis_server}.")
         else:
-            typer.echo("State is in memory, and ends with this command. To keep it, put redis-server on PATH.")
+            typer.echo("State is in memory, and ends with this command. To keep it, put redis-server 7+ on PATH.")
         typer.echo(f"Control plane: {stack.control_plane}")
         typer.echo(f"Webhooks: http://{stack.webhooks}/hooks/<connector>")
         typer.echo(f"Console: {stack.sign_in_link()} (works once; `reach console` prints another)")

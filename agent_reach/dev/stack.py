@@ -91,6 +91,8 @@ class DevStack:
                 "--state-dir",
                 self.state_dir / "control-plane",
             ]
+            if self.redis_server is None:
+                options += ["--accept-risk", "volatile-redis"]
             if self._console_port is not None and not self._env.get("REACH_CONSOLE_LISTEN"):
                 options += ["--console-listen", free_address(self._console_port, [self.control_plane, self.webhooks])]
             self._start("control plane", "control_plane", options, REACH_MASTER_KEY=secret)

@@ -1,6 +1,8 @@
 """The stack's Redis: a real server if there is one on PATH, and otherwise one in memory."""
 
+import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +12,12 @@ from agent_reach.dev.children import Children
 
 
 def find_server() -> str | None:
-    return shutil.which("redis-server") or shutil.which("valkey-server")
+    """One that is recent enough for the control plane."""
+    for server in filter(None, map(shutil.which, ("redis-server", "valkey-server"))):
+        version = re.search(r" v=(\d+)", subprocess.run([server, "--version"], capture_output=True, text=True).stdout)
+        if version and int(version[1]) >= 7:
+            return server
+    return None
 
 
 def start_store(children: Children, server: str | None, *, folder: Path, socket: Path) -> str:

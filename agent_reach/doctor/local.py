@@ -28,7 +28,7 @@ _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "postgresql": 5432, "m
 def check_store() -> Finding:
     if server := find_server():
         return Finding("ok", "redis", f"`reach dev` keeps its state with {server}.")
-    return Finding("warn", "redis", "No redis-server is on PATH, so `reach dev` forgets its limits when it stops.")
+    return Finding("warn", "redis", "No redis-server 7+ is on PATH, so `reach dev` forgets limits when it stops.")
 
 
 def check_agents(catalog: Catalog) -> Iterator[Finding]:

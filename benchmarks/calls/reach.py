@@ -87,6 +87,7 @@ async def deploy(rig, *, catalog=None, env=None, sidecar_options=()):
         return address, *await rig.start_subject(*command, env=env, ready=ready)
 
     options = ["--redis", f"redis://127.0.0.1:{redis_port}", "--catalog", catalog or usual_catalog(rig)]
+    options += ["--accept-risk", "volatile-redis"]  # a sync for each write would measure the disk
     env = {"REACH_MASTER_KEY": secret, "TICKETS_TOKEN": secrets.token_hex(16), **(env or {})}
     control_plane, control_plane_pid, _ = await start("control_plane", *options, env=env)
 

@@ -2,7 +2,8 @@
 
 A service is a plain class with a snake_case method for each RPC, taking the request and the caller's `Identity`. A
 method that does not name its roles with `@allow` stops the start, so that no RPC can be left open by mistake. Whatever
-an operator does that the read-only role may not is taken for a change, and audited.
+an operator does that the read-only role may not is taken for a change. It is audited, and Redis's
+replicas confirm it before the operator is told that it is done.
 """
 
 import asyncio
@@ -20,9 +21,14 @@ from agent_reach.hosting.server import Server
 from agent_reach.tokens import Identity, Role
 from control_plane.access.guard import Guard
 from control_plane.access.service_accounts import CannotJudgeError
-from control_plane.state.redis import NoRoomError
+from control_plane.state.redis import NoRoomError, NotReplicatedError, Replicas
 
 MethodT = TypeVar("MethodT", bound=Callable[..., Any])
+
+UNCONFIRMED = (
+    "The change is in force, but no Redis replica has confirmed it, so a failover could lose it. "
+    "Check it again once `reach status` shows no problem."
+)
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +57,11 @@ def allow(*roles: Role) -> Callable[[MethodT], MethodT]:
 
 
 class Services:
-    def __init__(self, server: Server, guard: Guard) -> None:
+    def __init__(self, server: Server, guard: Guard, replicas: Replicas) -> None:
         self.names: list[str] = []
         self._server = server
         self._guard = guard
+        self._replicas = replicas
         self._methods: dict[str, Any] = {}
         # Given the operator, the method's name, the request, and the reply or the error.
         self.on_change: list[Callable[[Identity, str, Any, Any], Awaitable[None]]] = []
@@ -94,13 +101,20 @@ class Services:
             await listener(caller, name, request, outcome)
 
     async def _change(self, name: str, request: Any, caller: Identity) -> Any:
+        outcome: Any = None
+        is_confirmed = True
         try:
-            outcome = await _permitted(self._methods[name], caller)(request, caller)
+            async with self._replicas.holding():
+                outcome = await _permitted(self._methods[name], caller)(request, caller)
         except Exception as error:
-            outcome = error
+            is_confirmed, outcome = False, error if outcome is None else outcome
         await self.record(caller, name, request, outcome)
         if isinstance(outcome, Exception):
             raise outcome
+        if not (is_confirmed or getattr(request, "dry_run", False) or getattr(outcome, "problems", None)):
+            if not hasattr(outcome, "warnings"):
+                raise Refusal(UNCONFIRMED, grpc.StatusCode.ABORTED)
+            outcome.warnings.append(UNCONFIRMED)
         return outcome
 
     def _guarded(self, name: str, streams: bool) -> Any:
@@ -150,6 +164,8 @@ async def _translated(context: Any) -> AsyncIterator[None]:
         await context.abort(refusal.code, str(refusal))
     except NoRoomError as error:
         await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
+    except NotReplicatedError as error:
+        await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
     except RedisError as error:
         log.debug("Redis failed: %s", error)
         await context.abort(

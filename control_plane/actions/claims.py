@@ -9,7 +9,7 @@ import msgspec
 from redis.asyncio import Redis
 
 from control_plane.actions import keyspace
-from control_plane.state.redis import load_script, server_time
+from control_plane.state.redis import Replicas, load_script, server_time
 
 RETENTION = 24 * 3600
 UNTOLD_FOR = 3600  # how long an action that took effect, with its caller none the wiser, answers for an identical one
@@ -75,7 +75,7 @@ _NOBODY = Sender()
 
 
 class Claims:
-    def __init__(self, redis: Redis, replicas: int = 0) -> None:
+    def __init__(self, redis: Redis, replicas: Replicas | None = None) -> None:
         self.seen = 0  # the highest position that Redis has acknowledged to this replica
         self.replica = ""  # tells this replica's `seen` from the others'
         self._redis = redis

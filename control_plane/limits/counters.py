@@ -8,7 +8,7 @@ from redis.asyncio import Redis
 
 from agent_reach.limits.rules import Limit
 from control_plane.limits.periods import period_end
-from control_plane.state.redis import load_script, server_time
+from control_plane.state.redis import Replicas, load_script, server_time
 
 RUN_MEMORY = 7 * 86400  # how long an idle run's total is kept
 
@@ -35,7 +35,7 @@ class Refused:
 
 
 class Counters:
-    def __init__(self, redis: Redis, replicas: int = 0) -> None:
+    def __init__(self, redis: Redis, replicas: Replicas | None = None) -> None:
         self._redis = redis
         self._lease = load_script(redis, __file__, "lease.lua", replicas)
         self._settle = load_script(redis, __file__, "settle.lua")

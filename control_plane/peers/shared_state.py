@@ -11,7 +11,7 @@ from agent_reach.providers.messages import VERSION_CONFLICT
 from agent_reach.v1.peers_pb2 import StateEntry
 from control_plane.actions.seal import Seal
 from control_plane.memory.memory import Memory
-from control_plane.state.redis import load_script
+from control_plane.state.redis import Replicas, load_script
 from control_plane.tasks.board import LIFETIME, run_key, takes_part
 
 MAX_KEYS = 256
@@ -21,7 +21,7 @@ MAX_VALUE_BYTES = 2**16
 class SharedState:
     """Its methods raise `Failure` or `NoRoomError`, having changed nothing."""
 
-    def __init__(self, redis: Redis, replicas: int, seal: Seal, memory: Memory) -> None:
+    def __init__(self, redis: Redis, replicas: Replicas | None, seal: Seal, memory: Memory) -> None:
         self._redis, self._seal, self._memory = redis, seal, memory
         self._put = load_script(redis, __file__, "put.lua", replicas)
 

@@ -25,7 +25,7 @@ from control_plane.memory.memory import Memory
 from control_plane.memory.shares import MESSAGES_PART, QUEUES, Account, account_of_queue
 from control_plane.queues.messages import DeadLetter, Delivery, Fault, Member, Message, Retention
 from control_plane.queues.wakeups import Wakeups
-from control_plane.state.redis import NoRoomError, load_script, server_time
+from control_plane.state.redis import NoRoomError, Replicas, load_script, server_time
 
 LEASE = 5.0
 MAX_FAILURES = 5
@@ -45,7 +45,12 @@ _is_cursor = re.compile(r"\d{1,15}-\d{1,15}", re.ASCII).fullmatch
 
 class Queues:
     def __init__(
-        self, redis: Redis, replicas: int, background: Background, seal: Callable[[], Awaitable[Seal]], memory: Memory
+        self,
+        redis: Redis,
+        replicas: Replicas | None,
+        background: Background,
+        seal: Callable[[], Awaitable[Seal]],
+        memory: Memory,
     ) -> None:
         # Given the queue, the member, and whether its group is held up for lack of room among the dead letters.
         self.on_dead_letter: list[Callable[[str, Member, bool], Awaitable[None]]] = []

@@ -27,12 +27,12 @@ class Bus:
         self._followers: dict[str, list[Callable[[], Awaitable[None]]]] = {}
         self._cursor: bytes | str = "$"
         self._polled = 0.0
-        self._failing = False
+        self._failures: set[type[RedisError]] = set()  # in this outage, so that each cause is logged once
 
     @property
     def current(self) -> bool:
         """Whether this replica has read everything lately."""
-        return not self._failing
+        return not self._failures
 
     def follow(self, topic: str, refresh: Callable[[], Awaitable[None]]) -> None:
         """`refresh` reads the topic's state from Redis. It should be one cheap read when nothing has changed."""
@@ -61,7 +61,7 @@ class Bus:
     async def _listen(self) -> None:
         try:
             streams: Any = await self._redis.xread({SIGNALS: self._cursor}, block=int(POLL_INTERVAL * 1000))
-            if time.monotonic() - self._polled >= POLL_INTERVAL:
+            if self._failures or time.monotonic() - self._polled >= POLL_INTERVAL:
                 await self._poll()
             elif streams:
                 entries = streams[0][1]
@@ -69,11 +69,11 @@ class Bus:
                 for topic in {fields[b"topic"].decode() for _, fields in entries} & self._followers.keys():
                     await self._tell(topic)
         except RedisError as error:
-            if not self._failing:
+            if type(error) not in self._failures:
                 log.warning("Redis is away, and sidecars keep what they have: %s", error)
-            self._failing = True
+            self._failures.add(type(error))
             await asyncio.sleep(0.2)
         else:
-            if self._failing:
-                log.info("Redis is back")
-            self._failing = False
+            if self._failures:
+                log.info("Redis can be read again")
+            self._failures.clear()

@@ -1,4 +1,4 @@
-"""Connects to Redis, alone, behind Sentinel or as a Cluster, and refuses one that cannot keep our promises.
+"""Connects to Redis, alone, behind Sentinel or as a Cluster, and follows its primary through a failover.
 
 The client never retries: a write whose reply was lost may have run.
 """
@@ -11,21 +11,43 @@ from typing import Any, cast
 from urllib.parse import urlsplit
 
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster, Sentinel, SSLConnection
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import AbstractConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import AuthenticationError, ClusterDownError, RedisClusterException, RedisError
+from redis.exceptions import AuthenticationError, ClusterDownError, ReadOnlyError, RedisClusterException, RedisError
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from control_plane.state.redis import SOCKET_TIMEOUT, EvenIfFull
+from control_plane.state.redis import SOCKET_TIMEOUT, EvenIfFull, primaries
 
 STARTUP_PATIENCE = 30.0
 FORMAT = 2  # of everything in Redis. `control_plane.migration` brings an earlier one up to it.
 FORMAT_KEY = "reach:{meta}:format"
+_NO_KEY = "reach:{meta}:nothing"
 _SENTINEL_TIMEOUT = 1.0
 
 log = logging.getLogger(__name__)
+
+
+class _Following(AbstractConnection):
+    """A hosted service moves its address to the new primary, and leaves connections to the old one open."""
+
+    generation = 0  # on a subclass for each pool
+    _opened_in = 0
+
+    async def connect(self) -> None:
+        """The pool calls this before each use."""
+        if self._opened_in != self.generation:
+            self._opened_in = self.generation
+            await self.disconnect(nowait=True)
+        await super().connect()  # type: ignore[no-untyped-call]
+
+    async def read_response(self, *args: Any, **options: Any) -> Any:
+        try:
+            return await super().read_response(*args, **options)
+        except ReadOnlyError:
+            type(self).generation += 1
+            raise
 
 
 class _Server(EvenIfFull, Redis):  # type: ignore[misc]
@@ -41,6 +63,12 @@ class _Cluster(EvenIfFull, RedisCluster):  # type: ignore[misc]
         except RedisClusterException as error:
             raise RedisConnectionError(str(error)) from error
 
+    def get_node_from_key(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().get_node_from_key(*args, **options)
+        except RedisClusterException as error:
+            raise RedisConnectionError(str(error)) from error
+
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         try:
             return await super().execute_command(*args, **options)
@@ -50,9 +78,11 @@ class _Cluster(EvenIfFull, RedisCluster):  # type: ignore[misc]
 
 async def connect(url: str) -> Redis:
     redis = _client(url)
+    if not isinstance(redis, RedisCluster):
+        pool = redis.connection_pool
+        pool.connection_class = type("Connection", (_Following, pool.connection_class), {})
     try:
         await _wait_for(redis)
-        await _check_eviction(redis)
         await _check_format(redis)
     except BaseException:
         await redis.aclose()
@@ -60,11 +90,10 @@ async def connect(url: str) -> Redis:
     return redis
 
 
-async def replicas_to_wait_for(url: str, redis: Redis) -> int:
-    """One wherever a replica can be promoted, and otherwise none."""
-    if isinstance(redis, RedisCluster):
-        return int(bool(redis.get_replicas()))
-    return int("+sentinel" in urlsplit(url).scheme or any(await _info(redis, "replication", "connected_slaves")))
+def reconnect(redis: Redis) -> None:
+    """Has each connection look for the primary again before its next use. A Cluster redirects by itself."""
+    if not isinstance(redis, RedisCluster):
+        cast(type[_Following], redis.connection_pool.connection_class).generation += 1
 
 
 async def memory_of(redis: Redis, size: int | None = None) -> tuple[int, int]:
@@ -122,21 +151,13 @@ async def _wait_for(redis: Redis) -> None:
     give_up = time.monotonic() + STARTUP_PATIENCE
     while True:
         try:
-            await redis.exists(FORMAT_KEY)
+            await redis.delete(_NO_KEY)  # a write, which a demoted primary refuses, and which a full one allows
             return
-        except (RedisConnectionError, RedisTimeoutError, ClusterDownError) as error:
+        except (RedisConnectionError, RedisTimeoutError, ClusterDownError, ReadOnlyError) as error:
             if time.monotonic() > give_up or isinstance(error, AuthenticationError):
                 raise RedisError(f"Redis cannot be reached: {error}") from None
             log.info("Waiting for Redis: %s", error)
             await asyncio.sleep(0.5)
-
-
-async def _check_eviction(redis: Redis) -> None:
-    for policy in await _info(redis, "memory", "maxmemory_policy"):
-        if policy != "noeviction":
-            raise ValueError(
-                f"Redis has maxmemory-policy {policy}, and could drop claims and counters. Set it to noeviction."
-            )
 
 
 async def _check_format(redis: Redis) -> None:
@@ -148,13 +169,6 @@ async def _check_format(redis: Redis) -> None:
         )
 
 
-async def _info(redis: Redis, section: str, field: str) -> list[Any]:
-    """One value for each primary that tells it."""
-    return [answer[field] for answer in await _infos(redis, section) if field in answer]
-
-
 async def _infos(redis: Redis, section: str) -> list[dict[str, Any]]:
     """Each primary's INFO, because hosted services turn CONFIG off."""
-    if isinstance(redis, RedisCluster):
-        return [await redis.info(section, target_nodes=node) for node in redis.get_primaries()]
-    return [await redis.info(section)]
+    return [await redis.info(section, **route) for route in primaries(redis)]

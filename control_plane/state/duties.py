@@ -14,15 +14,19 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from agent_reach.hosting.background import Background
-from control_plane.state.redis import load_script
+from control_plane.state.redis import Script, load_script
 
 HOLD = 3.0
 RENEWAL = 0.5
 
 
+def hold_script(redis: Redis) -> Script:
+    return load_script(redis, __file__, "hold_duty.lua")
+
+
 class Duties:
     def __init__(self, redis: Redis, background: Background) -> None:
-        self._hold_script = load_script(redis, __file__, "hold_duty.lua")
+        self._hold_script = hold_script(redis)
         self._background = background
 
     def run(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:

@@ -1,4 +1,4 @@
-"""Scripts, and the server's clock.
+"""Scripts, writes that replicas confirm, and the server's clock.
 
 Keys are `reach:{tag}:...`. The keys of one script share a tag, and are all passed in KEYS. A write whose reply was lost
 may have run, so each script carries an id that makes repeating it harmless.
@@ -7,7 +7,8 @@ Redis refuses none of our writes for lack of memory. What agents add is admitted
 full, and the rest is small and must go on: pauses, revocations, notices, settlements and the work that frees memory.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -26,7 +27,7 @@ Script: TypeAlias = Callable[[Sequence[Any], Sequence[Any]], Awaitable[Any]]  # 
 
 
 class NotReplicatedError(RedisError):
-    """The primary has the write, and a failover could still lose it."""
+    """The primary may have the write, and a failover could still lose it. The message is for the caller."""
 
 
 class NoRoomError(RedisError):
@@ -44,30 +45,64 @@ class EvenIfFull:
             return await execute("EVAL", _ONE_COMMAND, 1, args[1], args[0], *args[2:])
 
 
-def load_script(redis: Redis, beside: str, name: str, replicas: int = 0) -> Script:
-    """The Lua file `name` in the folder of the module whose `__file__` is `beside`.
+class Replicas:
+    """The replicas of Redis that must hold a write before anybody is told that it is done."""
 
-    It returns only once `replicas` replicas hold what it wrote and what it read.
-    """
-    source = _EVEN_IF_FULL + Path(beside).with_name(name).read_text(encoding="utf-8")
-    if not replicas:
-        return redis.register_script(source)
+    def __init__(self, redis: Redis, wanted: int = 0) -> None:
+        # The set-up's watch keeps these two up to date.
+        self.wanted = wanted
+        self.confirming = True
+        self._redis = redis
 
-    async def run_and_wait(keys: Sequence[Any], arguments: Sequence[Any]) -> Any:
-        # WAIT covers the writes of its own connection only. The SET makes one, in case the script only read.
-        route = _route(redis, keys[0])
-        pipeline = redis.pipeline(transaction=False)
-        pipeline.execute_command("EVAL", source, len(keys), *keys, *arguments, **route)
-        pipeline.execute_command(
-            "EVAL", _ONE_COMMAND, 1, f"{keys[0]}:wait", "SET", "", "PX", REPLICA_PATIENCE_MS, **route
-        )
-        pipeline.execute_command("WAIT", replicas, REPLICA_PATIENCE_MS, **route)
-        result, _, holding = await pipeline.execute()
-        if holding < replicas or route != _route(redis, keys[0]):
-            raise NotReplicatedError(f"{holding} of {replicas} replicas confirmed the write")
+    async def run(self, source: str, keys: Sequence[Any], arguments: Sequence[Any]) -> Any:
+        """Runs a script, and waits until they hold what it wrote and what it read."""
+        if not self.confirming:  # a lease that nobody is told of would use up its limit all the same
+            raise NotReplicatedError("Too few Redis replicas confirm writes. `reach status` says what to do.")
+        [result] = await self._wait(keys[0], ("EVAL", source, len(keys), *keys, *arguments))
         return result
 
-    return run_and_wait
+    async def confirm(self) -> None:
+        """Waits until they hold all that the primaries have now."""
+        for key in _key_on_each_primary(self._redis) if self.wanted else ():
+            await self._wait(key)
+
+    @asynccontextmanager
+    async def holding(self) -> AsyncIterator[None]:
+        """Confirms the block's writes after it. They are made in any case, unlike those of `run`."""
+        before = await self._run_ids()
+        yield
+        try:
+            await self.confirm()
+            failed_over = bool(before) and await self._run_ids() != before
+        except RedisError as error:
+            raise NotReplicatedError(str(error)) from error
+        if failed_over:
+            raise NotReplicatedError("Redis failed over meanwhile.")
+
+    async def _run_ids(self) -> set[Any]:
+        routes = primaries(self._redis) if self.wanted else ()
+        return {(await self._redis.info("server", **route)).get("run_id") for route in routes}
+
+    async def _wait(self, key: str, *commands: Sequence[Any]) -> list[Any]:
+        # WAIT covers the writes of its own connection, and all before them. The SET makes one, if there was none.
+        route, wanted = _route(self._redis, key), self.wanted
+        pipeline = self._redis.pipeline(transaction=False)
+        mark = ("EVAL", _ONE_COMMAND, 1, f"{key}:wait", "SET", "", "PX", REPLICA_PATIENCE_MS)
+        for command in (*commands, mark, ("WAIT", wanted, REPLICA_PATIENCE_MS)):
+            pipeline.execute_command(*command, **route)
+        *results, _, holding = await pipeline.execute()
+        if holding < wanted or route != _route(self._redis, key):
+            raise NotReplicatedError(f"{holding} of {wanted} Redis replicas confirmed the write.")
+        return results
+
+
+def load_script(redis: Redis, beside: str, name: str, replicas: Replicas | None = None) -> Script:
+    """The Lua file `name` in the folder of the module whose `__file__` is `beside`. Any `replicas` confirm it."""
+    source = _EVEN_IF_FULL + Path(beside).with_name(name).read_text(encoding="utf-8")
+    unconfirmed = redis.register_script(source)
+    if not replicas:
+        return unconfirmed
+    return lambda keys, values: replicas.run(source, keys, values) if replicas.wanted else unconfirmed(keys, values)
 
 
 async def server_time(redis: Redis) -> float:
@@ -78,3 +113,18 @@ async def server_time(redis: Redis) -> float:
 
 def _route(redis: Redis, key: str) -> dict[str, Any]:
     return {"target_nodes": redis.get_node_from_key(key)} if isinstance(redis, RedisCluster) else {}
+
+
+def primaries(redis: Redis) -> list[dict[str, Any]]:
+    """For each primary, the options that send a command to it."""
+    return [{"target_nodes": node} for node in redis.get_primaries()] if isinstance(redis, RedisCluster) else [{}]
+
+
+def _key_on_each_primary(redis: Redis) -> list[str]:
+    keys: dict[str, str] = {}
+    count = len(primaries(redis))
+    for key in (f"reach:{{{number}}}" for number in range(10_000)):
+        keys.setdefault(getattr(_route(redis, key).get("target_nodes"), "name", ""), key)
+        if len(keys) == count:
+            break
+    return list(keys.values())

@@ -24,7 +24,7 @@ from control_plane.actions.seal import Seal
 from control_plane.memory.memory import Memory
 from control_plane.memory.shares import Account
 from control_plane.queues.wakeups import Wakeups
-from control_plane.state.redis import NoRoomError, load_script
+from control_plane.state.redis import NoRoomError, Replicas, load_script
 
 LEASE = 10.0  # long enough for a sidecar or a replica to restart
 OVERTIME = 30.0  # past its deadline, for a task to stop and say how it ended
@@ -64,7 +64,9 @@ async def takes_part(redis: Redis, agent: str, owner: str, run_id: str, context:
 
 
 class Board:
-    def __init__(self, redis: Redis, replicas: int, background: Background, seal: Seal, memory: Memory) -> None:
+    def __init__(
+        self, redis: Redis, replicas: Replicas | None, background: Background, seal: Seal, memory: Memory
+    ) -> None:
         self.abandoned = asyncio.Event()
         self._redis, self._seal, self._memory = redis, seal, memory
         self._wakeups = Wakeups(redis, background)

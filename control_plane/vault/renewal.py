@@ -2,11 +2,13 @@
 
 - A token is renewed halfway through its life, under a lock, by whichever replica gets there first. The others find the
   new one once they have the lock, so a refresh token is spent once.
-- A renewal is never cancelled, and a rotated refresh token is stored before anything else: there is no other copy.
+- A renewal is never cancelled, and a rotated refresh token is stored, and confirmed by Redis's replicas, before
+  anything else: there is no other copy.
 """
 
 import asyncio
 import functools
+import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -22,6 +24,7 @@ from agent_reach.exact_json import digest
 from agent_reach.hosting.background import Background
 from agent_reach.hosting.flights import Flights
 from control_plane.inbox.inbox import Inbox, notice_id
+from control_plane.state.redis import NotReplicatedError, Replicas
 from control_plane.vault.keyring import Keyring, Replacement, Slot
 from control_plane.vault.oauth import request_token
 from control_plane.vault.problems import SecretError
@@ -33,6 +36,8 @@ P = ParamSpec("P")
 LOCK_TIME = TIMEOUT + 5
 SHORTEST_INTERVAL = 1.0  # so that an upstream that turns every token away cannot flood the authorization server
 LONGEST_BACKOFF = 30.0
+
+log = logging.getLogger(__name__)
 
 
 class Token(msgspec.Struct, frozen=True):
@@ -54,7 +59,10 @@ def terms_of(spec: CredentialSpec) -> str:
 
 
 class Renewals:
-    def __init__(self, redis: Redis, tokens: Sealed[Token], keyring: Keyring, web: Web, inbox: Inbox) -> None:
+    def __init__(
+        self, redis: Redis, tokens: Sealed[Token], keyring: Keyring, web: Web, inbox: Inbox, replicas: Replicas
+    ) -> None:
+        self._replicas = replicas
         self._redis, self._tokens, self._keyring, self._web, self._inbox = redis, tokens, keyring, web, inbox
         self._work = Background()
         self._flights = Flights[None](self._work)
@@ -170,18 +178,22 @@ class Renewals:
 
         successor = issued.refresh_token or secrets.get("refresh_token", "")
         for field, secret in given.items():
-            await _until_stored(keyring.replace, slots[field], successor if field == "refresh_token" else secret)
+            await self._until_stored(keyring.replace, slots[field], successor if field == "refresh_token" else secret)
         if rotating and not given and successor != secrets["refresh_token"]:
             after = Replacement(successor, chosen["refresh_token"].seen)
-            await _until_stored(keyring.replacements.store_instead_of, rotating.key, before, after)
+            await self._until_stored(keyring.replacements.store_instead_of, rotating.key, before, after)
         token = Token(issued.access_token, terms_of(spec), issued.time, issued.time + issued.lifetime)
         await self._tokens.store(name, token)
         self._setbacks.pop((name, spec), None)
         await self._inbox.dismiss(notice_id("credential", name))
 
-
-async def _until_stored(write: Callable[P, Awaitable[None]], *arguments: P.args, **options: P.kwargs) -> None:
-    while True:
-        with suppress(RedisError):
-            return await write(*arguments, **options)
-        await asyncio.sleep(0.05)
+    async def _until_stored(self, write: Callable[P, Awaitable[None]], *arguments: P.args, **options: P.kwargs) -> None:
+        """If no replica confirms the write, it is still in this process, which puts it back after a failover."""
+        while True:
+            try:
+                async with self._replicas.holding():
+                    return await write(*arguments, **options)
+            except NotReplicatedError as error:
+                return log.warning("A failover could lose a rotated secret. %s", error)
+            except RedisError:
+                await asyncio.sleep(0.05)

@@ -13,6 +13,7 @@ from control_plane.inbox.inbox import Inbox
 from control_plane.registry.registry import Registry
 from control_plane.settings import Settings
 from control_plane.state.bus import Bus
+from control_plane.state.redis import Replicas
 from control_plane.vault.cipher import Cipher
 from control_plane.vault.keyring import Keyring, Replacement, Slot
 from control_plane.vault.oauth import request_token
@@ -29,7 +30,14 @@ class Vault:
     """Its methods raise `SecretError`, a `ValueError` whose text holds no secret."""
 
     def __init__(
-        self, settings: Settings, master_key: MasterKey, redis: Redis, bus: Bus, registry: Registry, inbox: Inbox
+        self,
+        settings: Settings,
+        master_key: MasterKey,
+        redis: Redis,
+        bus: Bus,
+        registry: Registry,
+        inbox: Inbox,
+        replicas: Replicas | None = None,
     ) -> None:
         self._registry, self._master_key = registry, master_key
         self._web, self._reads = Web(), Background()
@@ -41,7 +49,7 @@ class Vault:
         self._seals: dict[str, Seal] = {}
         self.stores = (replacements, tokens)
         self.keyring = Keyring(self._sources, replacements)
-        self.renewals = Renewals(redis, tokens, self.keyring, self._web, inbox)
+        self.renewals = Renewals(redis, tokens, self.keyring, self._web, inbox, replicas or Replicas(redis))
 
     async def secret(self, source: SecretSource) -> str:
         """Cheap enough to call at each use, which is how a changed secret is noticed."""

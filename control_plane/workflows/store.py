@@ -10,7 +10,7 @@ from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.workflows import HANDLE
 from control_plane.actions.claims import twins_in
 from control_plane.actions.seal import Seal
-from control_plane.state.redis import load_script, server_time
+from control_plane.state.redis import Replicas, load_script, server_time
 
 LEASE_MS = 4000
 STALLED_AFTER_MS = 60_000
@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 
 class Store:
-    def __init__(self, redis: Redis, replicas: int, seal: Seal) -> None:
+    def __init__(self, redis: Redis, replicas: Replicas | None, seal: Seal) -> None:
         self._redis, self._seal = redis, seal
         self._journal = load_script(redis, __file__, "journal.lua", replicas)
         self._tend = load_script(redis, __file__, "tend.lua")

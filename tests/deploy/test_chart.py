@@ -1,9 +1,11 @@
 """What the control plane's chart renders and refuses, with no cluster."""
 
 import json
+from typing import get_args
 
 import pytest
 
+from control_plane.settings import Risk
 from tests.support.certificates import Authority
 from tests.support.kubernetes import CHART, helm, rendered
 
@@ -28,6 +30,7 @@ def test_the_default_values_render_a_closed_installation():
     ("values", "message"),
     [
         ({"replicas": 2}, "Several replicas cannot share an audit volume"),
+        ({"acceptRisks": ["everything"]}, "/acceptRisks/0"),
         ({"replica": 2}, "'replica' not allowed"),
         ({"tls": {"existingSecret": "mine"}}, "Set tls.ca"),
         ({"tls": {"issuerRef": {"name": "internal"}}}, "set tls.ca"),
@@ -53,6 +56,15 @@ def test_catalog_text_and_options_arrive_as_written():
     assert json.loads(resources["ConfigMap", "agent-reach-vars"]["data"]["vars.json"]) == {"X": text}
     written = ["--hide-unused", "--redis-replicas=2000000", "--vault-url=https://v?a=b c"]
     assert control_plane(resources)["args"][-3:] == written
+
+
+def test_each_risk_can_be_accepted_and_none_is_by_default():
+    def accepted(values):
+        arguments = control_plane(rendered(CHART, PLAIN | values))["args"]
+        return [argument.partition("=")[2] for argument in arguments if argument.startswith("--accept-risk")]
+
+    assert accepted({}) == []
+    assert accepted({"acceptRisks": list(get_args(Risk))}) == list(get_args(Risk))
 
 
 def test_cert_manager_fills_the_secret_that_the_pod_mounts():

@@ -224,6 +224,7 @@ def test_two_replicas_run_on_existing_secrets_with_every_listener(cluster, tmp_p
     mine = {"existingSecret": "mine"}
     values = {"replicas": 2, "masterKey": mine, "tls": mine, "audit": {"postgresql": mine, "retention": "90d"}}
     values |= {"redis": {"url": redis.start().url}, "options": {"embedding-model": "none"}}
+    values |= {"acceptRisks": ["volatile-redis"]}
     values |= {"console": {"enabled": True}, "webhooks": {"enabled": True}}
     values |= {"networkPolicy": {"webhooksFrom": [{"podSelector": {}}]}}
     values |= {"catalog": {"parts": {"a": "agents: {support: {service_accounts: [third/support]}}"}}}

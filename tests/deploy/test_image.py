@@ -73,6 +73,7 @@ def test_the_image_serves_a_call_offline_and_writes_nothing_to_its_root(stack, u
         stack.callback(program.kill)
         return program.start()
 
+    command += ["--accept-risk", stack.env["REACH_ACCEPT_RISK"]]
     control_plane = start(*command, "--redis", stack.redis.url, REACH_MASTER_KEY=MASTER_KEY, HF_HUB_OFFLINE="1")
     sidecar = start("reach-sidecar", "--token-file", "token", "--control-plane", control_plane.address)
 

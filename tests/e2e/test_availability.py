@@ -183,5 +183,6 @@ def test_redis_is_reached_over_tls_and_refused_if_it_evicts_or_is_of_another_for
 
         redis.set("reach:{meta}:format", 99)
         assert "format 99" in refusal()
+        redis.delete("reach:{meta}:format")
         redis.config_set("maxmemory-policy", "allkeys-lru")
         assert "noeviction" in refusal()

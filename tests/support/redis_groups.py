@@ -54,14 +54,28 @@ class Cluster(Group):
         return self
 
 
-class Sentinels(Group):
-    """A primary and two replicas, watched by one Sentinel."""
+class Replicated(Group):
+    """A primary and its replicas. `url` is the first primary's."""
 
-    def __init__(self, folder, *options):
-        super().__init__(folder, list(_servers(folder, [options] * 3)))
-        first, port = self.servers[0], free_port()
+    def __init__(self, folder, *options, replicas=1):
+        super().__init__(folder, list(_servers(folder, [options] * (1 + replicas))))
+        self.url, self._replicas = self.servers[0].url, replicas
         for replica in self.servers[1:]:
-            replica.command += ["--replicaof", "127.0.0.1", str(first.port)]
+            replica.command += ["--replicaof", "127.0.0.1", str(self.servers[0].port)]
+
+    def start(self):
+        super().start()
+        with self.servers[0].client() as first:
+            eventually(lambda: first.set("synced", 1) and first.wait(self._replicas, 100) == self._replicas, "replicas")
+        return self
+
+
+class Sentinels(Replicated):
+    """A primary and its replicas, watched by one Sentinel."""
+
+    def __init__(self, folder, *options, replicas=2):
+        super().__init__(folder, *options, replicas=replicas)
+        first, port = self.servers[0], free_port()
         (folder / "sentinel.conf").write_text(
             f"bind 127.0.0.1\nport {port}\ndir {folder}\nsentinel monitor reach 127.0.0.1 {first.port} 1\n"
             "sentinel down-after-milliseconds reach 2000\nsentinel failover-timeout reach 5000\n"
@@ -72,11 +86,11 @@ class Sentinels(Group):
 
     def start(self):
         super().start()
-        with self.servers[0].client() as first:
-            eventually(lambda: first.set("synced", 1) and first.wait(2, 100) == 2, "both replicas")
         self.sentinel.start()
         with redis.Redis(port=self.sentinel.port) as sentinel:
-            eventually(lambda: len(sentinel.sentinel_slaves("reach")) == 2, "Sentinel to find the replicas")
+            eventually(
+                lambda: len(sentinel.sentinel_slaves("reach")) == self._replicas, "Sentinel to find the replicas"
+            )
         return self
 
     @property

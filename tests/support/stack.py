@@ -52,7 +52,9 @@ class Stack(ExitStack):
     def __init__(self, folder, *, env=None, redis=DEFAULT_REDIS, redis_options=(), control_plane_options=()):
         super().__init__()
         self.folder = folder
-        self.env = {"REACH_MASTER_KEY": MASTER_KEY, "REACH_EMBEDDING_MODEL": "none", **(env or {})}
+        # Redis keeps nothing on disk unless a test asks, since a sync for each write would slow the suite down.
+        usual = {"REACH_EMBEDDING_MODEL": "none", "REACH_ACCEPT_RISK": "volatile-redis split-audit"}
+        self.env = {"REACH_MASTER_KEY": MASTER_KEY, **usual, **(env or {})}
         self.sidecars = []
         self._redis_type = redis
         self._redis_options, self._control_plane_options = redis_options, control_plane_options

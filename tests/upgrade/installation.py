@@ -98,7 +98,7 @@ class Site(ExitStack):
         (self.folder / name).mkdir()
         if backup:
             shutil.copy(backup, self.folder / name / "appendonly.aof")
-        self.redis = RedisServer(self.folder / name, "--appendonly", "yes")
+        self.redis = RedisServer(self.folder / name, "--appendonly", "yes", "--appendfsync", "always")
         self.callback(self.redis.kill)
         self.redis.start()
         self.store = self.enter_context(self.redis.client())

@@ -46,6 +46,12 @@ audit:
     key: uri
   storage: {size: 10Gi, className: ""}  # without PostgreSQL
 
+# What you run with knowingly. Without these, the control plane refuses a set-up that can lose data.
+#   volatile-redis  an external Redis that neither syncs each write nor has a replica
+#   lone-primary    going on while Redis's replicas are away
+#   split-audit     replicas that keep the audit in different databases
+acceptRisks: []
+
 webhooks: {enabled: false}  # port 7411
 console: {enabled: false}  # port 7430
 

@@ -18,6 +18,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Redis has lost writes. `reach inbox` says what to do.
+      - alert: ReachSetupUnsafe
+        expr: max(reach_inbox_notices{kind="setup"}) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Redis's replicas confirm no writes, or the set-up can lose data. `reach status` says which.
       - alert: ReachCatalogPartRefused
         expr: max(reach_catalog_refused_parts) > 0
         for: 3m  # the kubelet updates ConfigMaps one by one, so changes that need each other are refused for a moment

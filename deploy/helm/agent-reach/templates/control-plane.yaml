@@ -59,6 +59,9 @@ spec:
             {{- with .Values.audit.retention }}
             - {{ print "--audit-retention=" . | quote }}
             {{- end }}
+            {{- range .Values.acceptRisks }}
+            - --accept-risk={{ . }}
+            {{- end }}
             {{- with $ports.webhooks }}
             - --webhook-listen=0.0.0.0:{{ . }}
             {{- end }}
