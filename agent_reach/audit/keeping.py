@@ -26,7 +26,7 @@ class Keeping:
         self.shown_bytes = usual if capability.audit.shown_bytes is None else capability.audit.shown_bytes
         self.even_for_code = capability.is_action or capability.audit != AuditSpec()
         self._brief_bytes = self.shown_bytes if self.even_for_code else BRIEF_BYTES
-        self.secrets = SecretParams({"input": capability.input, "output": capability.output_schema})
+        self.secrets = SecretParams(capability.input, capability.output_schema)
         self._harmless: set[str] = set()
 
     def shown(self, result: bytes, echoes: Echoes | None = None, for_model: bool = False) -> str:

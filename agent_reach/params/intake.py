@@ -12,6 +12,7 @@ from agent_reach.mapping.mapping import Outbound
 from agent_reach.params import hints
 from agent_reach.params.cleaning import Cleaning, Rule
 from agent_reach.params.rules import Rules, UnreadableError
+from agent_reach.params.secrets import SecretParams, params_in_credentials
 from agent_reach.params.shapes import Shape
 from agent_reach.params.validation import Parameters
 from agent_reach.templates import placeholders_in
@@ -24,6 +25,8 @@ class Intake(Parameters):
     def __init__(self, capability: Capability, hidden: Collection[str] = ()) -> None:
         super().__init__(capability.input, hidden)
         self._capability = capability
+        if names := params_in_credentials(form.request for _, form in forms_of(capability)):
+            self.secrets = SecretParams(capability.input, names=names)
         self._outbound = Outbound(capability) if capability.mapping else None
         rules = dict(map(self._rule, capability.clean))
         self._cleaning = Cleaning(capability.input, rules, tuple(_path_values(capability)), hidden)

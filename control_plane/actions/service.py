@@ -50,7 +50,7 @@ async def install(core: Core) -> None:
             await core.memory.ledger.clear_backlog()
 
     core.services.add(pb, "Actions", ActionsService(claims, seal, charges, core.memory))
-    core.services.add(approvals_pb2, "Approvals", ApprovalsService(approvals, core.memory))
+    core.services.add(approvals_pb2, "Approvals", ApprovalsService(approvals, core.memory, core.registry))
     core.cleanup.callback(witness.save)
     core.background.repeat(lambda: _every(WATCH_INTERVAL, witness.check))
     core.duties.run("action-journal", lambda: _every(JOURNAL_INTERVAL, drain))

@@ -8,15 +8,17 @@ from control_plane.access.rpc import allow
 from control_plane.actions.entries import Entry
 from control_plane.approvals.desk import Approval, ApprovalDesk, Request
 from control_plane.memory.memory import Memory
+from control_plane.registry.registry import Registry
 
 
 class ApprovalsService:
-    def __init__(self, desk: ApprovalDesk, memory: Memory) -> None:
-        self._desk, self._memory = desk, memory
+    def __init__(self, desk: ApprovalDesk, memory: Memory, registry: Registry) -> None:
+        self._desk, self._memory, self._registry = desk, memory, registry
 
     @allow(Role.AGENT)
     async def ask(self, request: pb.ApprovalRequest, caller: Identity) -> pb.Approval:
         asked = Request(Entry.sent_by(caller.name, request.record), request.scope, request.reason, request.lifetime_ms)
+        self._registry.current.secrets.mask(asked.call.record)
         async with self._memory.keeping(
             caller.name, request.ByteSize(), self._desk.key_of(caller.name, request.subject)
         ):

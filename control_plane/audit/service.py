@@ -17,7 +17,6 @@ from agent_reach import exact_json
 from agent_reach.audit.gaps import gap_notice, is_gap
 from agent_reach.audit.record import Record
 from agent_reach.hosting.process import StartupError
-from agent_reach.params.secrets import SecretParams
 from agent_reach.tokens import READERS, Identity, Role
 from agent_reach.v1 import audit_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
@@ -51,6 +50,7 @@ async def install(core: Core) -> None:
     store = core.audit.store
     await asyncio.to_thread(store.database.migrate)
     store.is_known = lambda name: name in core.registry.current.catalog.capabilities
+    store.secrets = lambda: core.registry.current.secrets
     service = AuditService(core)
     core.services.add(pb, "Audit", service)
     core.services.add(pb, "Reports", ReportsService(core))
@@ -78,9 +78,6 @@ class AuditService:
             records = _batch_decoder.decode(request.records)
         except ValueError as error:
             raise Refusal(f"The records are malformed: {error}") from None
-        for record in records:
-            if not record.kind:
-                self._mask_forbidden(record)
         if records:
             await self._log.append(caller.name, request.id, records)
         if gaps := list(filter(is_gap, records)):
@@ -123,11 +120,6 @@ class AuditService:
             with suppress(Refusal):
                 return await self._log.append(operator, record.trace_id, [record])
             await asyncio.sleep(1)
-
-    def _mask_forbidden(self, record: Record) -> None:
-        """A sidecar that may not call a capability, or did not look it up, cannot tell its secret parameters."""
-        if capability := self._registry.current.catalog.capabilities.get(record.capability):
-            record.params = exact_json.dumps(SecretParams(capability.input).masked(parsed(record.params)))
 
 
 class ReportsService:

@@ -9,6 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from agent_reach.audit.record import Record
+from agent_reach.audit.secrets import CatalogSecrets
 from control_plane.audit.database import Database, storable
 from control_plane.audit.tables import batches, calls, tallies, unfolded
 from control_plane.audit.tally import MINUTE, STEPS, Tally, by_minute, kept_since
@@ -24,6 +25,7 @@ class AuditStore:
     def __init__(self, database: Database, clock: Callable[[], float] = time.time) -> None:
         self.database, self.engine = database, database.engine
         self.is_known: Callable[[str], bool] = lambda capability: True
+        self.secrets: Callable[[], CatalogSecrets] = lambda: CatalogSecrets({})
         self._clock = clock
         self._new_batch = database.insert(batches).on_conflict_do_nothing().returning(batches.c.id)
         upsert = database.insert(tallies)
@@ -36,8 +38,10 @@ class AuditStore:
 
     def append(self, agent: str, batch_id: str, records: Sequence[Record]) -> None:
         """Stores a batch, unless it is stored already."""
-        agent = storable(agent)
+        agent, secrets = storable(agent), self.secrets()
         for record in records:
+            if record.context or not record.kind:
+                secrets.mask(record)
             if "\0" in record.run_id or "\0" in record.capability or "\0" in record.code:
                 record.run_id, record.capability = storable(record.run_id), storable(record.capability)
                 record.code = storable(record.code)

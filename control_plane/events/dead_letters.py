@@ -35,9 +35,10 @@ class DeadLettersService:
         names = await self._subscriptions()
         if request.capability and request.capability not in names:
             raise Refusal(f"No subscription is named {request.capability!r}.", grpc.StatusCode.NOT_FOUND)
+        of_context = self._registry.current.secrets.context.marked
         for name in (request.capability,) if request.capability else names:
             screen = Screen(capability) if (capability := names[name]) else None
-            secrets = SecretParams({"input": capability.input, "output": capability.output} if capability else None)
+            secrets = SecretParams(*((capability.input, capability.output) if capability else ()), names=of_context)
             async for letter in self._queues.dead_letters(queue_of(name)):
                 data = self._mail_seal.open(letter.data) if capability is _MAILBOX else letter.data
                 yield _message(name, letter._replace(data=data), screen, secrets)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from functools import cache, cached_property, partial
 
 from agent_reach import exact_json
+from agent_reach.audit.secrets import CatalogSecrets
 from agent_reach.catalog.entries import parse_entries
 from agent_reach.catalog.model import SECTIONS, Catalog, Grant
 from agent_reach.catalog.problems import CatalogError, Problem, suggest
@@ -31,6 +32,10 @@ class Version:
     def catalog(self) -> Catalog:
         """What this replica can read of the document, which is all of it unless a newer release wrote it."""
         return parse_entries(self.document)[0]
+
+    @cached_property
+    def secrets(self) -> CatalogSecrets:
+        return CatalogSecrets(self.document)
 
     @cached_property
     def agents_by_account(self) -> dict[str, str]:

@@ -15,6 +15,7 @@ import msgspec
 
 from agent_reach.audit.gaps import gap_record
 from agent_reach.audit.record import Record
+from agent_reach.audit.secrets import NO_SECRETS
 from agent_reach.failure import Code, Failure, unavailable
 from agent_reach.hosting.background import Background
 from agent_reach.v1 import audit_pb2_grpc
@@ -24,6 +25,7 @@ from sidecar.link.link import Link, was_rejected
 from sidecar.link.notices import Notices
 from sidecar.pipeline.call import Call, Result
 from sidecar.settings import Settings
+from sidecar.snapshots.table import Table
 
 BATCH_INTERVAL = 0.1
 GAP_INTERVAL = 1.0
@@ -35,8 +37,8 @@ log = logging.getLogger(__name__)
 
 
 class Recorder:
-    def __init__(self, settings: Settings, link: Link, notices: Notices, background: Background) -> None:
-        self._link, self._notices = link, notices
+    def __init__(self, settings: Settings, link: Link, table: Table, notices: Notices, background: Background) -> None:
+        self._link, self._table, self._notices = link, table, notices
         self._stub = audit_pb2_grpc.AuditStub(link.channel)
         max_bytes = settings.audit_spool_mb * 2**20
         self.spool = Spool(settings.state_dir / "audit", settings.token_file, max_bytes, self._report_disk)
@@ -66,6 +68,8 @@ class Recorder:
             raise Failure(Code.OVERLOADED, message, advice, retryable=True, retry_after=1) from None
 
     def record(self, call: Call, answer: Result | Failure) -> None:
+        if call.secret_names is NO_SECRETS:  # the runner did not get as far as the catalog, or it was not the runner's
+            call.secret_names = self._table.secrets
         try:
             self._append(record_of(call, answer))
         except (ValueError, RecursionError):

@@ -31,8 +31,10 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
         answer = Result(answer.data, summary=answer.message, degraded=True)  # a handle, which only travels as a failure
     masked = _secrets(call).masked(call.params)
     params, changed = _bounded(masked), request.params != call.params
-    echoes = echoes_of(call) if call.parent or call.secrets or changed or MASK in params or CUT in params else None
-    if echoes and call.parent:
+    context = _bounded(call.secret_names.context.masked(dict(request.context))) if request.context else ""
+    has_secrets = call.secrets or MASK in params or CUT in params or MASK in context or CUT in context
+    echoes = echoes_of(call) if has_secrets or call.parent or changed else None
+    if echoes and (call.parent or MASK in context):
         params = _bounded(echoes.hide_in(masked))
     record = Record(
         int((time.time() - seconds) * 1e6),
@@ -44,7 +46,7 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
         int(seconds * 1e6),
         call.trace_id,
         params,
-        _bounded(_BY_NAME_ONLY.masked(dict(request.context))) if request.context else "",
+        context,
         "",
         call.id,
         call.parent_id,
@@ -66,7 +68,8 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
     if call.action.is_replayed:
         said["replayed"] = True
     if said or call.notes:
-        record.details = exact_json.dumps(cast(JsonObject, call.notes) | said)
+        notes = cast(JsonObject, call.notes)
+        record.details = exact_json.dumps((echoes.hide_in(notes) if echoes and not plan else notes) | said)
     if call.replies:
         record.replies = exact_json.dumps(call.replies)
     record.nested_micros = call.nested_cost
@@ -81,7 +84,7 @@ def echoes_of(call: Call) -> Echoes:
 
 def secrets_of(call: Call) -> list[str]:
     """A step may be handed its parent's secret under any name."""
-    values: list[str] = []
+    values = list(call.secret_names.context.values_in(dict(call.request.context)))
     each: Call | None = call
     while each:
         values += _secrets(each).values_in(
@@ -104,7 +107,10 @@ def keeping_of(plan: Plan) -> Keeping:
 
 
 def _secrets(call: Call) -> SecretParams:
-    return call.plan.parameters.secrets if call.plan else _BY_NAME_ONLY
+    if call.plan is None:
+        return call.secret_names.params
+    secrets = call.plan.parameters.secrets
+    return secrets if call.admitted else secrets.unchecked
 
 
 def _note_result(record: Record, call: Call, plan: Plan, answer: Result | Failure, echoes: Echoes | None) -> None:

@@ -12,6 +12,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from agent_reach.actions.states import Action, Move
+from agent_reach.audit.secrets import NO_SECRETS, SecretNames
 from agent_reach.channels import ANSWER_MARGIN
 from agent_reach.connectors.base import Credential
 from agent_reach.exact_json import Json, JsonObject, encode
@@ -117,6 +118,7 @@ class Call(msgspec.Struct, eq=False):
     tokens_saved: int = 0  # by the gate, as an estimate
     attempts: list[AttemptNote] = []
     secrets: Collection[str] = ()  # that came from other calls, and which its record and its children's must hide
+    secret_names: SecretNames = NO_SECRETS  # of the agent's whole catalog
     replies: tuple[JsonObject, ...] = ()  # raw ones, for the audit record
 
     def __post_init__(self) -> None:

@@ -113,7 +113,7 @@ class Runner:
         while True:
             if self._link.trouble:
                 raise self._link.trouble()
-            call.catalog_version, call.admitted = self._table.version, False
+            call.catalog_version, call.secret_names, call.admitted = self._table.version, self._table.secrets, False
             plan = call.plan = self._table.look_up(request.capability, direct=call.parent is None)
             capability = plan.capability
             if plan.handler is None:

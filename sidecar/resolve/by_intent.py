@@ -31,8 +31,6 @@ async def answer_by_intent(core: Core, call: Call, intent: str) -> Result | Fail
     for plan in plans or [None]:  # type: ignore[list-item]
         found.offer.note_in(call, plan)
     if why_not := _why_not(found, plans, call):
-        for plan in plans:
-            call.params = plan.parameters.secrets.masked(call.params)  # the audit has no plan to tell it which
         return core.runner.refuse(call, _unresolved(found, why_not))
     # Taken without a lesson: the ranking chose it, and would only be agreeing with itself.
     found.offer.taken = plans[0].name

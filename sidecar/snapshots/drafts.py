@@ -2,6 +2,7 @@
 
 import msgspec
 
+from agent_reach.audit.secrets import CatalogSecrets
 from agent_reach.catalog.entries import parse_entries
 from agent_reach.catalog.model import Agent, Grant
 from agent_reach.catalog.snapshot import Snapshot
@@ -24,6 +25,7 @@ class Drafts:
     def __init__(self, snapshot: Snapshot, built_ins: list[BuiltIn]) -> None:
         self.version, self.agent_name = snapshot.version, snapshot.agent
         self.catalog, problems = parse_entries(snapshot.document)
+        self.secrets = CatalogSecrets(snapshot.document).worked_out()
         self.unreadable = {str(problem.place[1]): str(problem) for problem in problems}
         self._agent = self.catalog.agents.get(snapshot.agent, Agent())
         self._built_ins = {built_in.name: built_in for built_in in built_ins if snapshot.agent in self.catalog.agents}

@@ -12,6 +12,7 @@ from collections.abc import Callable
 import msgspec
 
 from agent_reach import exact_json
+from agent_reach.audit.secrets import NO_SECRETS
 from agent_reach.catalog.snapshot import Snapshot
 from agent_reach.failure import Code, Failure, no_capability, no_catalog, unavailable
 from agent_reach.heavy import in_background, paced
@@ -33,6 +34,7 @@ class Table:
     def __init__(self, link: Link, upstreams: Upstreams) -> None:
         self.version = 0  # zero until the first snapshot
         self.agent = ""
+        self.secrets = NO_SECRETS
         self.plans: dict[str, Plan] = {}  # replaced whole, never changed in place
         self.listeners: list[Callable[[], None]] = []  # called after a snapshot or a pause has taken effect
         self._link, self._upstreams = link, upstreams
@@ -94,6 +96,7 @@ class Table:
                 disabled[name] = str(error)
                 log.warning("%s is disabled: %s", name, error, exc_info=not isinstance(error, ValueError))
         self.version, self.agent, self.plans, self._disabled = drafts.version, drafts.agent_name, plans, disabled
+        self.secrets = drafts.secrets
         self._swapped.set()
         self._upstreams.keep_only({plan.upstream for plan in plans.values()})
         self._apply_pauses()

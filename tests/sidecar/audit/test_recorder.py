@@ -8,6 +8,7 @@ import pytest
 
 from agent_reach.audit.gaps import is_gap
 from agent_reach.audit.record import Record
+from agent_reach.audit.secrets import NO_SECRETS
 from agent_reach.failure import Failure, unavailable
 from agent_reach.hosting.background import Background
 from agent_reach.tokens import MasterKey, Role
@@ -50,7 +51,7 @@ async def rig(tmp_path, monkeypatch):
     async with grpc.aio.insecure_channel(f"unix:{tmp_path}/unused") as channel:
         link = FaultyLink(channel)
         inbox = SimpleNamespace(post=lambda kind, subject, message: notices.append(message))
-        subject = recorder.Recorder(settings, link, inbox, background)
+        subject = recorder.Recorder(settings, link, SimpleNamespace(secrets=NO_SECRETS), inbox, background)
 
         def record(count, **gathered):
             for _ in range(count):
