@@ -15,6 +15,7 @@ from agent_reach.catalog.entries import NAME
 from agent_reach.catalog.files import CatalogFiles
 from agent_reach.catalog.problems import CatalogError, Problem
 from control_plane.core import Core
+from control_plane.inbox.alarms import Alarm
 from control_plane.inbox.inbox import MAX_MESSAGE_LENGTH
 
 INTERVAL = 1.0
@@ -28,7 +29,9 @@ async def install(core: Core) -> None:
         if not folder.is_dir():
             raise ValueError(f"--parts names {folder}, which is not a folder.")
         core.registry.follows_files = True
-        core.fleet.status_problems.append(lambda: sorted(core.registry.refused_parts.values()))
+        core.alarms.watch(
+            NOTICE_KIND, lambda: [Alarm(NOTICE_KIND, *refusal) for refusal in core.registry.refused_parts.items()]
+        )
         # On one replica, because Kubernetes updates each pod's copy of a ConfigMap in its own time.
         core.duties.run("mounted-parts", MountedParts(core, folder).follow)
 
@@ -84,8 +87,8 @@ class MountedParts:
         return files, unreadable
 
     async def _report(self, refused: dict[str, Sequence[Problem]]) -> None:
-        """A notice can be dismissed, so status and the metrics read a record that only a correction removes."""
-        inbox, record = self._core.inbox, self._core.registry.refusals
+        """In Redis, so that every replica raises the alarm."""
+        record = self._core.registry.refusals
         for name, problems in refused.items():
             message = (
                 f"The mounted part {name} is refused. What it last applied stays in force, with any grant that its "
@@ -94,9 +97,5 @@ class MountedParts:
             if record.values.get(name) != message:
                 log.error("%s", message)
                 await record.put(name, message)
-            await inbox.post(NOTICE_KIND, name, message)
-        for notice in await inbox.notices():
-            if notice.kind == NOTICE_KIND and notice.subject not in refused:
-                await inbox.dismiss(notice.id)
         if corrected := record.values.keys() - refused.keys():
             await record.remove(*corrected)

@@ -4,6 +4,7 @@ A failover or an operator can change Redis under a running replica. What would h
 """
 
 import asyncio
+import logging
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,7 +17,7 @@ from control_plane.core import Core
 from control_plane.inbox.alarms import Alarm
 from control_plane.setup.audit import SPLIT, AuditLock
 from control_plane.setup.rules import Server, flaws, replicas_to_wait_for
-from control_plane.state.connecting import reconnect
+from control_plane.state.connecting import find_primary_again
 from control_plane.state.redis import NotReplicatedError, primaries
 
 INTERVAL = 0.5
@@ -30,6 +31,8 @@ _UNCONFIRMED = (
     "with --redis-replicas, and to go on whenever they are away, with --accept-risk lone-primary."
 )
 _NO_SPARE = "Redis has no replica to spare. After a failover, actions and limited calls wait until it has one again."
+
+log = logging.getLogger(__name__)
 
 
 async def install(core: Core) -> None:
@@ -52,6 +55,7 @@ class Watch:
         self._reads_config = True
         self._flaws: dict[str, str] = {}
         self._is_short = self._is_split = False
+        self._logged = ""
 
     async def check_at_start(self) -> None:
         settings = self._core.settings
@@ -78,7 +82,7 @@ class Watch:
 
     async def require_primary(self) -> None:
         """A demoted primary can be read, but what it holds may be old, so the bus must count it as away."""
-        if not all(server.is_primary for server in self._servers):
+        if not self._are_primaries():
             raise ReadOnlyError("its address leads to a read-only replica")
 
     async def look_at_redis(self) -> None:
@@ -86,23 +90,31 @@ class Watch:
         with suppress(RedisError):  # the bus reports that Redis is away
             earlier = {server.run_id for server in self._servers}
             await self._judge()
-            writable = all(server.is_primary for server in self._servers)
-            if not (writable and self._replicas.confirming and earlier == {each.run_id for each in self._servers}):
-                reconnect(self._redis)  # the address may lead to a new primary, and open connections to the old
-            if writable:
-                self._replicas.confirming = await self._are_writes_confirmed()
-                if any(server.replicas for server in self._servers):
-                    await self._redis.set(HAD_REPLICAS, "", ex=HAD_REPLICAS_SECONDS)
+            await self._replicas.probe()
+            if self._replicas.failures or not self._are_primaries() or earlier != {s.run_id for s in self._servers}:
+                await find_primary_again(self._redis)  # open connections may lead to one that was replaced
+            if (refusal := self._found().get("refused-writes", "")) not in ("", self._logged):
+                log.error("%s", refusal)  # which the inbox cannot do, being in Redis
+            self._logged = refusal
+            if any(server.replicas for server in self._servers):
+                await self._redis.set(HAD_REPLICAS, "", ex=HAD_REPLICAS_SECONDS)
 
     async def look_at_audit(self) -> None:
         await asyncio.sleep(INTERVAL)
         with suppress(RedisError):
             self._is_split = not await self._audit_lock.hold()
 
+    def _are_primaries(self) -> bool:
+        return all(server.is_primary for server in self._servers)
+
     def _found(self) -> dict[str, str]:
         found = dict(self._flaws)
-        if not self._replicas.confirming:
-            found["unconfirmed-writes"] = _UNCONFIRMED
+        for failure in self._replicas.failures.values():
+            if isinstance(failure, NotReplicatedError):
+                found["unconfirmed-writes"] = _UNCONFIRMED
+            else:
+                cause = str(failure).rpartition("caused error: ")[2].partition(" script: ")[0]  # Redis's own words
+                found["refused-writes"] = f"Redis refuses writes, so actions, limited calls and pauses fail: {cause}"
         if self._is_split:
             found["split-audit"] = SPLIT
         return found
@@ -125,10 +137,3 @@ class Watch:
             except ResponseError:
                 self._reads_config = False  # asking again would only fill the server's log of denials
         return Server.described_by(info, config)
-
-    async def _are_writes_confirmed(self) -> bool:
-        try:
-            await self._replicas.confirm()
-        except NotReplicatedError:
-            return False
-        return True

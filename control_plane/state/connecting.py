@@ -7,6 +7,8 @@ import asyncio
 import logging
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -55,25 +57,26 @@ class _Server(EvenIfFull, Redis):  # type: ignore[misc]
 
 
 class _Cluster(EvenIfFull, RedisCluster):  # type: ignore[misc]
-    """The library's errors for a cluster that is down are not `RedisError`s, which is what callers catch."""
-
     async def initialize(self, *args: Any, **options: Any) -> Any:
-        try:
+        with _as_redis_error():
             return await super().initialize(*args, **options)
-        except RedisClusterException as error:
-            raise RedisConnectionError(str(error)) from error
 
     def get_node_from_key(self, *args: Any, **options: Any) -> Any:
-        try:
+        with _as_redis_error():
             return super().get_node_from_key(*args, **options)
-        except RedisClusterException as error:
-            raise RedisConnectionError(str(error)) from error
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
-        try:
+        with _as_redis_error():
             return await super().execute_command(*args, **options)
-        except RedisClusterException as error:
-            raise RedisConnectionError(str(error)) from error
+
+
+@contextmanager
+def _as_redis_error() -> Iterator[None]:
+    """The library's errors for a cluster that is down are not `RedisError`s, which is what callers catch."""
+    try:
+        yield
+    except RedisClusterException as error:
+        raise RedisConnectionError(str(error)) from error
 
 
 async def connect(url: str) -> Redis:
@@ -90,9 +93,12 @@ async def connect(url: str) -> Redis:
     return redis
 
 
-def reconnect(redis: Redis) -> None:
-    """Has each connection look for the primary again before its next use. A Cluster redirects by itself."""
-    if not isinstance(redis, RedisCluster):
+async def find_primary_again(redis: Redis) -> None:
+    """A Cluster is asked for its slots. Otherwise each connection is opened anew before its next use."""
+    if isinstance(redis, RedisCluster):
+        with _as_redis_error():
+            await redis.nodes_manager.initialize()
+    else:
         cast(type[_Following], redis.connection_pool.connection_class).generation += 1
 
 

@@ -8,12 +8,12 @@ full, and the rest is small and must go on: pauses, revocations, notices, settle
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from redis.asyncio import Redis, RedisCluster
-from redis.exceptions import OutOfMemoryError, RedisError
+from redis.exceptions import OutOfMemoryError, RedisError, ResponseError
 
 SOCKET_TIMEOUT = 5.0  # a blocking read must ask for less
 REPLICA_PATIENCE_MS = 1000
@@ -48,36 +48,45 @@ class EvenIfFull:
 class Replicas:
     """The replicas of Redis that must hold a write before anybody is told that it is done."""
 
-    def __init__(self, redis: Redis, wanted: int = 0) -> None:
-        # The set-up's watch keeps these two up to date.
-        self.wanted = wanted
-        self.confirming = True
+    def __init__(self, redis: Redis) -> None:
+        self.wanted = 0  # the set-up's watch keeps this up to date, and probes
+        self.failures: dict[str, RedisError] = {}  # of the last probe, by primary
         self._redis = redis
 
     async def run(self, source: str, keys: Sequence[Any], arguments: Sequence[Any]) -> Any:
         """Runs a script, and waits until they hold what it wrote and what it read."""
-        if not self.confirming:  # a lease that nobody is told of would use up its limit all the same
-            raise NotReplicatedError("Too few Redis replicas confirm writes. `reach status` says what to do.")
+        if self.failures and _primary_of(self._redis, keys[0]) in self.failures:
+            # It is not tried, because a lease that nobody is told of would use up its limit all the same.
+            raise NotReplicatedError("Redis and its replicas confirm no writes. `reach status` says what to do.")
         [result] = await self._wait(keys[0], ("EVAL", source, len(keys), *keys, *arguments))
         return result
 
-    async def confirm(self) -> None:
-        """Waits until they hold all that the primaries have now."""
-        for key in _key_on_each_primary(self._redis) if self.wanted else ():
-            await self._wait(key)
+    async def probe(self) -> None:
+        """Tries a write on each primary."""
+        failures: dict[str, RedisError] = {}
+        for primary, key in _key_on_each_primary(self._redis).items():
+            try:
+                await self._wait(key)
+            except (NotReplicatedError, ResponseError) as error:
+                failures[primary] = error
+        self.failures = failures
 
     @asynccontextmanager
     async def holding(self) -> AsyncIterator[None]:
-        """Confirms the block's writes after it. They are made in any case, unlike those of `run`."""
-        before = await self._run_ids()
+        """Waits, after the block, until they hold all that it wrote. It runs in any case, unlike a script."""
+        before = None
+        with suppress(RedisError):  # the primary that is away may not be one that the block needs
+            before = await self._run_ids()
         yield
-        try:
-            await self.confirm()
-            failed_over = bool(before) and await self._run_ids() != before
-        except RedisError as error:
-            raise NotReplicatedError(str(error)) from error
-        if failed_over:
-            raise NotReplicatedError("Redis failed over meanwhile.")
+        if self.wanted:
+            try:
+                for key in _key_on_each_primary(self._redis).values():
+                    await self._wait(key)
+                failed_over = await self._run_ids() != before
+            except RedisError as error:
+                raise NotReplicatedError(str(error)) from error
+            if failed_over:
+                raise NotReplicatedError("Redis changed meanwhile.")
 
     async def _run_ids(self) -> set[Any]:
         routes = primaries(self._redis) if self.wanted else ()
@@ -87,13 +96,15 @@ class Replicas:
         # WAIT covers the writes of its own connection, and all before them. The SET makes one, if there was none.
         route, wanted = _route(self._redis, key), self.wanted
         pipeline = self._redis.pipeline(transaction=False)
-        mark = ("EVAL", _ONE_COMMAND, 1, f"{key}:wait", "SET", "", "PX", REPLICA_PATIENCE_MS)
-        for command in (*commands, mark, ("WAIT", wanted, REPLICA_PATIENCE_MS)):
+        for command in (*commands, ("EVAL", _ONE_COMMAND, 1, f"{key}:wait", "SET", "", "PX", REPLICA_PATIENCE_MS)):
             pipeline.execute_command(*command, **route)
-        *results, _, holding = await pipeline.execute()
+        if wanted:
+            pipeline.execute_command("WAIT", wanted, REPLICA_PATIENCE_MS, **route)
+        replies = await pipeline.execute()
+        holding = replies[-1] if wanted else 0
         if holding < wanted or route != _route(self._redis, key):
             raise NotReplicatedError(f"{holding} of {wanted} Redis replicas confirmed the write.")
-        return results
+        return list(replies[: len(commands)])
 
 
 def load_script(redis: Redis, beside: str, name: str, replicas: Replicas | None = None) -> Script:
@@ -120,11 +131,15 @@ def primaries(redis: Redis) -> list[dict[str, Any]]:
     return [{"target_nodes": node} for node in redis.get_primaries()] if isinstance(redis, RedisCluster) else [{}]
 
 
-def _key_on_each_primary(redis: Redis) -> list[str]:
+def _primary_of(redis: Redis, key: str) -> str:
+    return getattr(_route(redis, key).get("target_nodes"), "name", "")
+
+
+def _key_on_each_primary(redis: Redis) -> dict[str, str]:
     keys: dict[str, str] = {}
     count = len(primaries(redis))
     for key in (f"reach:{{{number}}}" for number in range(10_000)):
-        keys.setdefault(getattr(_route(redis, key).get("target_nodes"), "name", ""), key)
+        keys.setdefault(_primary_of(redis, key), key)
         if len(keys) == count:
             break
-    return list(keys.values())
+    return keys

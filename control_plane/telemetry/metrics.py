@@ -49,6 +49,11 @@ async def install(core: Core) -> None:
         "reach.catalog.refused_parts", "Mounted parts that have a mistake.", lambda: len(core.registry.refused_parts)
     )
     telemetry.gauge("reach.redis.up", "1 while this replica can read Redis.", lambda: int(core.bus.current))
+    telemetry.gauge(
+        "reach.redis.writable",
+        "1 while Redis takes writes, and they are confirmed.",
+        lambda: int(not core.replicas.failures),
+    )
     telemetry.gauge("reach.redis.memory.used", "What Redis uses.", lambda: memory.shares.in_use, "By")
     telemetry.gauge("reach.redis.memory.limit", "What Redis may use.", lambda: memory.shares.size, "By")
     telemetry.gauges("reach.agent.records", "What an agent keeps in Redis.", "agent", lambda: held("records"), "By")

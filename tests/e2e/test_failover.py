@@ -11,7 +11,7 @@ from agent_reach.tokens import Role
 from agent_reach.v1 import approvals_pb2, approvals_pb2_grpc
 from tests.chaos.relay import Relay
 from tests.support.processes import eventually
-from tests.support.redis_groups import Replicated, Sentinels
+from tests.support.redis_groups import Cluster, Replicated, Sentinels
 from tests.support.stack import Stack
 
 NO_RISK = {"REACH_ACCEPT_RISK": ""}
@@ -135,3 +135,27 @@ def test_a_replica_is_waited_for_though_it_came_after_the_start_and_left_before_
         stack.control_plane.stop()
         stack.control_plane.start()
         assert not client.call("order", timeout=3).ok
+
+
+@pytest.mark.long
+def test_a_cluster_is_followed_when_each_primary_hands_over_to_its_replica(tmp_path, upstream):
+    def role(server):
+        with server.client() as redis:
+            info = redis.info("replication")
+            return info["role"], info.get("master_link_status", "up")
+
+    with Stack(tmp_path, env=NO_RISK, redis=partial(Cluster, replicas=1)) as stack:
+        stack.apply(CATALOG.replace("URL", upstream.url))
+        client = stack.client("support")
+        wait_for_actions(client)
+        for replica in [server for server in stack.redis.servers if role(server)[0] == "slave"]:
+            eventually(lambda replica=replica: role(replica) == ("slave", "up"), "the replica")
+            with replica.client() as redis:
+                redis.execute_command("CLUSTER FAILOVER")
+            eventually(lambda replica=replica: role(replica)[0] == "master", "the hand-over")
+
+            wait_for_actions(client)
+            eventually(
+                lambda: not stack.reach("pause", "--capability", "free", check=False).stderr, "a confirmed pause"
+            )
+        assert not stack.notices("writes_lost")

@@ -4,7 +4,7 @@ import re
 
 import httpx
 
-from agent_reach.v1 import inbox_pb2, inbox_pb2_grpc, registry_pb2, registry_pb2_grpc
+from agent_reach.v1 import registry_pb2, registry_pb2_grpc
 from tests.support.processes import eventually, free_port
 from tests.support.stack import Stack
 
@@ -62,7 +62,6 @@ def test_a_mistake_in_one_part_holds_up_no_other_and_is_reported_everywhere(tmp_
         notice = eventually(lambda: stack.notices("catalog"), "a notice")[0]
         assert notice.subject == "sales" and f"{sales}:" in notice.message
         assert notice.message in follower.log
-        stack.rpc(inbox_pb2_grpc.InboxStub, "Dismiss", inbox_pb2.Notice(id=notice.id))
         eventually(lambda: refused_in_metrics() == 1, "the metric")
         assert "PROBLEM: The mounted part sales is refused" in stack.reach("status").stdout
         doctor = stack.reach("doctor", check=False)

@@ -37,6 +37,17 @@ def test_a_redis_that_would_forget_is_refused_at_start_and_reported_later_unless
         eventually(lambda: not stack.status().problems, "the end of the problem")
 
 
+def test_a_redis_that_can_be_read_but_refuses_writes_is_a_problem(stack):
+    with stack.redis.client() as redis:
+        redis.config_set("min-replicas-to-write", 1)
+        try:
+            eventually(lambda: "Redis refuses writes" in stack.control_plane.log, "the log", timeout=20)
+            assert "Not enough good replicas" in stack.status().problems[0]
+        finally:
+            redis.config_set("min-replicas-to-write", 0)
+    eventually(lambda: not stack.status().problems, "the end of the problem")
+
+
 def test_a_redis_that_hides_its_config_is_judged_by_what_it_shows(tmp_path):
     options = [*DURABLE, "--rename-command", "CONFIG", ""]
     with Stack(tmp_path, env=NO_RISK, redis=RedisServer, redis_options=options) as stack:

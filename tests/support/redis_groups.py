@@ -34,10 +34,11 @@ def _servers(folder, options_of_each):
 
 
 class Cluster(Group):
-    """Three primaries."""
+    """Three primaries, each with `replicas` replicas."""
 
-    def __init__(self, folder, *options):
-        each = [[*options, "--cluster-enabled", "yes", "--cluster-port", free_port()] for _ in range(3)]
+    def __init__(self, folder, *options, replicas=0):
+        self._replicas = replicas
+        each = [[*options, "--cluster-enabled", "yes", "--cluster-port", free_port()] for _ in range(3 + 3 * replicas)]
         super().__init__(folder, list(_servers(folder, each)))
         self.url = f"redis+cluster://{self.servers[0].address}"
         self._joined = False
@@ -47,6 +48,7 @@ class Cluster(Group):
         if not self._joined:
             addresses = [server.address for server in self.servers]
             create = [tool("redis-cli"), "--cluster", "create", *addresses, "--cluster-yes"]
+            create += ["--cluster-replicas", str(self._replicas)]
             self._joined = subprocess.run(create, check=True, capture_output=True)
         for server in self.servers:
             with server.client() as client:

@@ -18,12 +18,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Redis has lost writes. `reach inbox` says what to do.
+      - alert: ReachRedisUnwritable
+        expr: reach_redis_writable == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Redis refuses writes or no replica confirms them, so actions and limited calls are refused.
       - alert: ReachSetupUnsafe
         expr: max(reach_inbox_notices{kind="setup"}) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: Redis's replicas confirm no writes, or the set-up can lose data. `reach status` says which.
+          summary: Redis or the audit database is set up so that data can be lost. `reach status` says how.
       - alert: ReachCatalogPartRefused
         expr: max(reach_catalog_refused_parts) > 0
         for: 3m  # the kubelet updates ConfigMaps one by one, so changes that need each other are refused for a moment
