@@ -157,6 +157,7 @@ class LeaseReply(_message.Message):
     IS_NEXT_FIELD_NUMBER: _builtins.int
     LIFE_MS_FIELD_NUMBER: _builtins.int
     OTHERS_FIELD_NUMBER: _builtins.int
+    NO_ROOM_FIELD_NUMBER: _builtins.int
     refused_key: _builtins.str
     """The limit that has no room. Empty unless refused."""
     retry_after_ms: _builtins.int
@@ -165,6 +166,8 @@ class LeaseReply(_message.Message):
     """Other agents hold part of this agent's share of the refused limit, and the next permits are kept for it."""
     life_ms: _builtins.int
     """How long the granted leases live, which can be less than was asked. Zero means the limits' usual life."""
+    no_room: _builtins.str
+    """Why Redis has no room to count these limits, and nothing is granted. Empty if it has."""
     @_builtins.property
     def granted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """One for each want, in order. Empty when refused, or when this replica's catalog has no such limits."""
@@ -182,10 +185,11 @@ class LeaseReply(_message.Message):
         is_next: _builtins.bool = ...,
         life_ms: _builtins.int = ...,
         others: _abc.Iterable[Global___LeaseReply] | None = ...,
+        no_room: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "is_next", b"is_next", "life_ms", b"life_ms", "others", b"others", "refused_key", b"refused_key", "retry_after_ms", b"retry_after_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["granted", b"granted", "is_next", b"is_next", "life_ms", b"life_ms", "no_room", b"no_room", "others", b"others", "refused_key", b"refused_key", "retry_after_ms", b"retry_after_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

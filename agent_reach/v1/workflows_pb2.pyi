@@ -104,7 +104,7 @@ class WorkflowBegun(_message.Message):
         KIND_KEY_HELD: WorkflowBegun._Kind.ValueType  # 2
         KIND_TWIN_HELD: WorkflowBegun._Kind.ValueType  # 3
         KIND_FULL: WorkflowBegun._Kind.ValueType  # 4
-        """The agent has too many that are running."""
+        """The agent has too many that are running, or `no_room` is set."""
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: WorkflowBegun.Kind.ValueType  # 0
@@ -113,22 +113,26 @@ class WorkflowBegun(_message.Message):
     KIND_KEY_HELD: WorkflowBegun.Kind.ValueType  # 2
     KIND_TWIN_HELD: WorkflowBegun.Kind.ValueType  # 3
     KIND_FULL: WorkflowBegun.Kind.ValueType  # 4
-    """The agent has too many that are running."""
+    """The agent has too many that are running, or `no_room` is set."""
 
     KIND_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
+    NO_ROOM_FIELD_NUMBER: _builtins.int
     kind: Global___WorkflowBegun.Kind.ValueType
     id: _builtins.str
     """Of the new entry, or of the one in the way."""
+    no_room: _builtins.str
+    """Why Redis has no room for the entry. Empty if it has."""
     def __init__(
         self,
         *,
         kind: Global___WorkflowBegun.Kind.ValueType = ...,
         id: _builtins.str = ...,
+        no_room: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind", "no_room", b"no_room"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -49,7 +49,7 @@ class Counters:
         if not requests:
             return []
         now = await self.now() if any(want.limit.period for request in requests for want in request.wants) else 0
-        keys = [key for request in requests for want in request.wants for key in _redis_keys(want.key)]
+        keys = [key for request in requests for want in request.wants for key in redis_keys(want.key)]
         arguments: list[str | int] = []
         for lease_id, wants, calls, life_ms in requests:
             arguments += [lease_id, calls, life_ms, len(wants)]
@@ -63,12 +63,12 @@ class Counters:
 
     async def settle(self, leases: Sequence[tuple[str, str, int]]) -> None:
         """Takes each lease's key, id and use."""
-        keys = [redis_key for key, _, _ in leases for redis_key in _redis_keys(key)]
+        keys = [redis_key for key, _, _ in leases for redis_key in redis_keys(key)]
         await self._settle(keys, [value for _, lease_id, used in leases for value in (lease_id, used)])
 
     async def totals(self, key: str) -> tuple[int, int]:
         """What a total has spent, and what is leased out beyond that."""
-        stored: Any = await self._redis.hmget(_redis_keys(key)[0], ["taken", "spent"])
+        stored: Any = await self._redis.hmget(redis_keys(key)[0], ["taken", "spent"])
         taken, spent = (int(value or 0) for value in stored)
         return spent, taken - spent
 
@@ -76,7 +76,7 @@ class Counters:
         return await server_time(self._redis)
 
 
-def _redis_keys(key: str) -> tuple[str, str, str]:
+def redis_keys(key: str) -> tuple[str, str, str]:
     return f"reach:{{limits}}:counter:{key}", f"reach:{{limits}}:lapses:{key}", f"reach:{{limits}}:shares:{key}"
 
 

@@ -1,5 +1,7 @@
 """The `Limits` service. A sidecar names the limits that it wants, and their sizes come from this side's catalog."""
 
+from itertools import chain
+
 import grpc
 
 from agent_reach.catalog.problems import suggest
@@ -13,18 +15,23 @@ from agent_reach.tokens import READERS, Identity, Role
 from agent_reach.v1 import limits_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core
-from control_plane.limits.counters import Counters, Refused, Request, Want
+from control_plane.limits.counters import Counters, Refused, Request, Want, redis_keys
 from control_plane.limits.periods import period_end
+from control_plane.memory.memory import MEMBER_BYTES, Memory
+from control_plane.memory.shares import Account
 from control_plane.registry.registry import Registry
+from control_plane.state.redis import NoRoomError
+
+MAX_ID_LENGTH = 64
 
 
 async def install(core: Core) -> None:
-    core.services.add(pb, "Limits", LimitService(Counters(core.redis, core.replicas), core.registry))
+    core.services.add(pb, "Limits", LimitService(Counters(core.redis, core.replicas), core.registry, core.memory))
 
 
 class LimitService:
-    def __init__(self, counters: Counters, registry: Registry) -> None:
-        self._counters, self._registry = counters, registry
+    def __init__(self, counters: Counters, registry: Registry, memory: Memory) -> None:
+        self._counters, self._registry, self._memory = counters, registry, memory
 
     @allow(Role.AGENT)
     async def lease(self, request: pb.LeaseRequest, caller: Identity) -> pb.LeaseReply:
@@ -34,10 +41,26 @@ class LimitService:
         asks = [request, *request.others]
         limits = {name: self._limits_of(caller.name, name) for name in {ask.capability for ask in asks if ask.wants}}
         checked = [_checked(caller.name, ask, limits[ask.capability]) if ask.wants else None for ask in asks]
-        verdicts = iter(await self._counters.lease_each([each for each in checked if each]))
-        first, *others = (_reply(next(verdicts), each.life_ms) if each else pb.LeaseReply() for each in checked)
-        first.others.extend(others)
-        return first
+        replies, admitted = [pb.LeaseReply() for _ in asks], {}
+        for place, each in enumerate(checked):
+            try:
+                if each:
+                    await self._admit(caller.name, each)
+                    admitted[place] = each
+            except NoRoomError as error:
+                replies[place].no_room = str(error)
+        verdicts = await self._counters.lease_each(list(admitted.values()))
+        for (place, each), verdict in zip(admitted.items(), verdicts, strict=True):
+            replies[place] = _reply(verdict, each.life_ms)
+            self._memory.charge(Account("records", caller.name), *chain(*map(redis_keys, _charged(each))))
+        replies[0].others.extend(replies[1:])
+        return replies[0]
+
+    async def _admit(self, agent: str, request: Request) -> None:
+        """With no room, the limits of a run or an end user go on if they are counted already."""
+        if charged := _charged(request):
+            named = [redis_keys(want.key)[0] for want in request.wants if want.key != want.limit.stem]
+            await self._memory.admit_to(agent, len(charged) * MEMBER_BYTES, named)
 
     def _limits_of(self, agent: str, capability: str) -> list[Limit]:
         version = self._registry.current
@@ -95,11 +118,16 @@ def _checked(agent: str, ask: pb.LeaseRequest, limits: list[Limit]) -> Request |
         wants = [Want(by_key.pop(want.key), want.key, want.amount, want.demand) for want in ask.wants]
     except (Failure, KeyError):
         return None
-    if not all(want.amount for want in wants):
+    if not all(want.amount for want in wants) or len(ask.lease_id) > MAX_ID_LENGTH:
         return None
     return Request(
         f"{agent}/{ask.lease_id}", wants, max(1, ask.calls), min(ask.life_ms, int(MAX_STRETCHED_LIFE * 1000))
     )
+
+
+def _charged(request: Request) -> list[str]:
+    """The counters that can grow. A rate that is for no one end user holds no more leases than its size."""
+    return [want.key for want in request.wants if want.limit.kind != "rate" or want.limit.per]
 
 
 def _reply(verdict: list[int] | Refused, life_ms: int) -> pb.LeaseReply:

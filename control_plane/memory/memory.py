@@ -7,7 +7,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 
 from redis.asyncio import Redis
@@ -51,9 +51,7 @@ class Memory:
 
         Raises `NoRoomError` before the write.
         """
-        size += ENTRY_BYTES
-        if under_way or not self.take(Account("records", agent), size):
-            self.admit(agent, size, under_way=under_way or bool(await self._redis.exists(key)))
+        await self.admit_to(agent, size, () if under_way else (key,))
         try:
             yield
         finally:
@@ -81,6 +79,12 @@ class Memory:
                 await self.evictors[account.kind](account, surplus)
                 await self._refresh()
             return self.take(account, size)
+
+    async def admit_to(self, agent: str, size: int, keys: Collection[str]) -> None:
+        """Like `admit`. The work is under way if all of `keys` exist, which is only asked when there is no room."""
+        size += ENTRY_BYTES
+        if not self.take(Account("records", agent), size):
+            self.admit(agent, size, under_way=not keys or await self._redis.exists(*keys) == len(keys))
 
     def admit(self, agent: str, size: int, *, under_way: bool = False) -> None:
         """Raises `NoRoomError` unless the agent's records may grow by `size`."""

@@ -15,17 +15,20 @@ from control_plane.access.rpc import Refusal, allow
 from control_plane.actions.seal import Seal
 from control_plane.core import Core
 from control_plane.inbox.inbox import Inbox, notice_id
-from control_plane.workflows.store import Entry, Store
+from control_plane.memory.memory import Memory
+from control_plane.state.redis import NoRoomError
+from control_plane.workflows.store import Entry, Store, keys_of
 
 FLAGGED, STALLED = "workflow_flagged", "workflow_stalled"
 WATCH_INTERVAL = 10.0
+MAX_HOLDER_LENGTH = 300
 
 _ENDS = ("finished", "failed", "rolled_back", "flagged")
 
 
 async def install(core: Core) -> None:
     store = Store(core.redis, core.replicas, Seal(await core.vault.data_key("workflows")))
-    core.services.add(pb, "WorkflowJournal", JournalService(store, core.inbox))
+    core.services.add(pb, "WorkflowJournal", JournalService(store, core.inbox, core.memory))
     core.services.add(pb, "Workflows", WorkflowsService(store, core.inbox))
     core.duties.run("workflow-stalls", lambda: report_stalls(store, core.inbox))
 
@@ -36,17 +39,26 @@ async def report_stalls(store: Store, inbox: Inbox) -> None:
             message = (
                 f"{entry.about.capability} is half done, and no sidecar has taken it over. Start one, or close it."
             )
-            await inbox.post(STALLED, entry.id, message, entry.about.agent)
+            await inbox.post(STALLED, entry.id, message, entry.about.agent, caused_by=entry.about.agent)
     await asyncio.sleep(WATCH_INTERVAL)
 
 
 class JournalService:
-    def __init__(self, store: Store, inbox: Inbox) -> None:
-        self._store, self._inbox = store, inbox
+    def __init__(self, store: Store, inbox: Inbox, memory: Memory) -> None:
+        self._store, self._inbox, self._memory = store, inbox, memory
 
     @allow(Role.AGENT)
     async def begin(self, request: pb.BeginWorkflowRequest, caller: Identity) -> pb.WorkflowBegun:
-        return await self._store.begin(caller.name, request)
+        _check_holder(request.holder)
+        keys = keys_of(self._store.entry_for(caller.name, request))
+        is_small = bool(request.same_as) or not request.head
+        try:
+            async with self._memory.keeping(caller.name, request.ByteSize(), *keys, under_way=is_small):
+                return await self._store.begin(caller.name, request)
+        except NoRoomError as error:
+            request.head, request.same_as = b"", ""  # which leaves a question: can an earlier entry answer for it?
+            begun = await self._store.begin(caller.name, request)
+            return begun if begun.kind else pb.WorkflowBegun(kind=begun.KIND_FULL, no_room=str(error))
 
     @allow(Role.AGENT)
     async def write(self, request: pb.WorkflowWrite, caller: Identity) -> pb.WorkflowWritten:
@@ -59,8 +71,11 @@ class JournalService:
                 f"{entry.about.capability} left something that is not undone, or not known (trace "
                 f"{entry.about.trace_id}). See `reach workflows`, and then retry or close {entry.id}."
             )
-            await self._inbox.post(FLAGGED, entry.id, message, caller.name)
-        return pb.WorkflowWritten(held=entry is not None and await self._store.write(entry, request))
+            await self._inbox.post(FLAGGED, entry.id, message, caller.name, caused_by=caller.name)
+        if entry is None:
+            return pb.WorkflowWritten()
+        async with self._memory.keeping(caller.name, request.ByteSize(), *keys_of(entry), under_way=True):
+            return pb.WorkflowWritten(held=await self._store.write(entry, request))
 
     @allow(Role.AGENT)
     async def read(self, request: pb.ReadWorkflowRequest, caller: Identity) -> pb.JournalEntry:
@@ -69,6 +84,7 @@ class JournalService:
 
     @allow(Role.AGENT)
     async def tend(self, request: pb.TendRequest, caller: Identity) -> pb.Tended:
+        _check_holder(request.holder)
         adopted = await self._store.tend(caller.name, request.holder, list(request.held))
         for entry_id in adopted:
             for kind in (FLAGGED, STALLED):
@@ -83,7 +99,10 @@ class JournalService:
 
     @allow(Role.AGENT)
     async def note(self, request: pb.RunNote, caller: Identity) -> pb.Noted:
-        await self._store.note(caller.name, request)
+        # A note comes before its action's claim, which is what is refused: an undo must not be lost for lack of room.
+        keys = self._store.notes_keys(caller.name, request.run)
+        async with self._memory.keeping(caller.name, request.ByteSize(), *keys, under_way=True):
+            await self._store.note(caller.name, request)
         return pb.Noted()
 
     @allow(Role.AGENT)
@@ -141,6 +160,11 @@ class WorkflowsService:
             time=rfc3339(about.time),
             report_json=await self._store.report(entry),
         )
+
+
+def _check_holder(holder: str) -> None:
+    if len(holder) > MAX_HOLDER_LENGTH:
+        raise Refusal(f"A holder's name is at most {MAX_HOLDER_LENGTH} characters.")
 
 
 def _not_now(entry: Entry, rule: str) -> Refusal:

@@ -45,11 +45,15 @@ class Store:
         self._tend = load_script(redis, __file__, "tend.lua")
         self._note = load_script(redis, __file__, "note.lua", replicas)
 
-    async def begin(self, agent: str, request: pb.BeginWorkflowRequest) -> pb.WorkflowBegun:
+    def entry_for(self, agent: str, request: pb.BeginWorkflowRequest) -> Entry:
         twins = self._seal.name(agent, request.fingerprint)
         about = About(agent, twins, request.capability, request.run_id, request.trace_id, time.time())
+        return Entry(f"{HANDLE}-{self._seal.name(agent, request.key)}", "", about)
+
+    async def begin(self, agent: str, request: pb.BeginWorkflowRequest) -> pb.WorkflowBegun:
+        new = self.entry_for(agent, request)
         kind, entry_id = await self._change(
-            Entry(f"{HANDLE}-{self._seal.name(agent, request.key)}", "", about),
+            new,
             "begin",
             *(
                 request.holder,
@@ -57,11 +61,11 @@ class Store:
                 1 if request.repeat else request.past or 0,
                 self._seal.close(request.head),
             ),
-            *(msgspec.json.encode(about), request.same_as, *request.notes),
-            more_keys=self._notes_keys(agent, request.run),
+            *(msgspec.json.encode(new.about), request.same_as, *request.notes),
+            more_keys=self.notes_keys(agent, request.run),
         )
         if kind == pb.WorkflowBegun.KIND_TWIN_HELD and request.may_be_retry:
-            for twin in await twins_in(self._redis, _twins_key(twins)):
+            for twin in await twins_in(self._redis, _twins_key(new.about.twins)):
                 if (entry := await self.find(twin)) and entry.about.run_id == request.run_id:
                     return pb.WorkflowBegun(kind=kind, id=twin)
         return pb.WorkflowBegun(kind=kind, id=entry_id)
@@ -110,10 +114,10 @@ class Store:
         return await self._listed(_RUNNING, await server_time(self._redis) * 1000 - STALLED_AFTER_MS)
 
     async def note(self, agent: str, note: pb.RunNote) -> None:
-        await self._note(self._notes_keys(agent, note.run), [note.id, self._seal.close(note.content), RETENTION_MS])
+        await self._note(self.notes_keys(agent, note.run), [note.id, self._seal.close(note.content), RETENTION_MS])
 
     async def notes(self, agent: str, run: str) -> pb.RunNotes:
-        contents, order = self._notes_keys(agent, run)
+        contents, order = self.notes_keys(agent, run)
         reply, size = pb.RunNotes(), 0
         ids: Any = await self._redis.zrevrange(order, 0, NOTES_AT_A_TIME)
         for note_id in ids:
@@ -139,9 +143,13 @@ class Store:
         keys = [_entry_key(entry.id), twins, *_lease_keys(entry.about.agent), _RUNNING, _FLAGGED, *more_keys]
         return await self._journal(keys, [operation, entry.id, LEASE_MS, RETENTION_MS, *arguments])
 
-    def _notes_keys(self, agent: str, run: str) -> tuple[str, str]:
+    def notes_keys(self, agent: str, run: str) -> tuple[str, str]:
         name = self._seal.name(agent, run)
         return f"{_PREFIX}:notes:{name}", f"{_PREFIX}:order:{name}"
+
+
+def keys_of(entry: Entry) -> tuple[str, str]:
+    return _entry_key(entry.id), _twins_key(entry.about.twins)
 
 
 def _entry_key(entry_id: str) -> str:

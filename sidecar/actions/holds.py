@@ -15,6 +15,7 @@ from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions.writer import Writer
 from sidecar.audit.records import record_of
 from sidecar.pipeline.call import Call, Result
+from sidecar.workflows.undos import deeds_of_step
 
 SETTLE_PATIENCE = 2.0  # after which the caller gets its answer, and the settlement follows when it can
 _TIME_TO_ANSWER = 0.05
@@ -51,6 +52,7 @@ class Hold:
             record.cost_micros += cost
             claim.record = msgspec.json.encode(record)
             claim.idempotency_key, claim.keyless = self.key.upstream, self.key.made_up
+            claim.is_step = deeds_of_step(self.call) is not None
             claim.run_id, claim.past = self.call.request.run_id, self.call.past_duplicate
         verdict = None
         try:

@@ -96,6 +96,8 @@ class Ledger:
                 raise unavailable(reply.message)
             if reply.granted:
                 return
+            if reply.no_room:
+                raise unavailable(reply.no_room)
             if refused := next((need for need in needs if need.key == reply.refused_key), None):
                 raise refused.limit.refusal(reply.retry_after_ms / 1000)
             await asyncio.sleep(_CATALOG_PAUSE)
@@ -164,6 +166,8 @@ class Ledger:
                 accounts.open(ask.needs, request.lease_id, reply.granted, asked_at, reply.life_ms / 1000)
             elif need := next((need for need in ask.needs if need.key == reply.refused_key), None):
                 accounts.refuse(need, now, reply.retry_after_ms / 1000, is_next=reply.is_next)
+            elif reply.no_room:
+                _tell(waiters[ask.caller].verdict, unavailable(reply.no_room))
             else:
                 unanswered.append(request)
         refused = []

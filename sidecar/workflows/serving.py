@@ -186,6 +186,8 @@ class Workflows:
             raise
         if has_effect and begun.kind != _Kind.KIND_BEGUN:
             call.action.move(Effect.NONE)
+        if begun.no_room:
+            raise unavailable(begun.no_room)
         if begun.kind == _Kind.KIND_FULL:
             message = "This agent has too many workflows running."
             raise Failure(Code.OVERLOADED, message, "Nothing was sent. Try again later.", retryable=True, retry_after=1)

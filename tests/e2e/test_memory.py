@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import msgspec
@@ -29,9 +30,15 @@ capabilities:
     connector: shop
     input: {type: object, properties: {n: {type: integer}}}
     request: {method: POST, path: "/order/{n}"}
+  paid: {kind: query, description: Pay., connector: shop, request: {path: /paid}, cost: 0.01}
+  reserve: {kind: action, description: Reserve., connector: shop, request: {method: POST, path: /reserve}}
+  buy:
+    kind: action
+    description: Reserve, and then order.
+    steps: [{id: reserve, capability: reserve}, {id: order, capability: order, params: {n: 7}}]
 agents:
-  greedy: {allow: [{capability: look}, {capability: order}]}
-  modest: {allow: [{capability: look}, {capability: order}]}
+  greedy: &agent {allow: [{connector: shop, actions: true}, {capability: buy}], run_budget: 10}
+  modest: *agent
 """
 
 
@@ -87,6 +94,24 @@ def test_a_full_redis_refuses_actions_in_plain_words_and_is_reported_until_it_ha
 
     stack.store.delete("another program's")
     eventually(lambda: code_of(client.call("order", {"n": 2})) == "OK" and not stack.notices("memory"), "recovery")
+
+
+def test_with_no_room_a_workflow_or_a_run_that_has_begun_goes_on_and_a_new_one_is_refused(stack, upstream):
+    client, released = stack.client("modest"), upstream.hold("/reserve")
+    assert code_of(client.call("paid", run_id="begun")) == "OK"
+    with ThreadPoolExecutor() as threads:
+        begun = threads.submit(client.call, "buy", timeout=60)
+        eventually(lambda: upstream.requests("/reserve"))
+        overfill(stack.store)
+        eventually(lambda: stack.status().problems, "the control plane to notice", timeout=20)
+        released.set()
+
+    refused = client.call("buy", repeat=True), client.call("paid", run_id="new")
+
+    assert (code_of(begun.result()), len(upstream.requests("/order/7"))) == ("OK", 1)
+    assert code_of(client.call("paid", run_id="begun")) == "OK"
+    assert [(code_of(each), "Redis is full" in each.error.message) for each in refused] == [("UNAVAILABLE", True)] * 2
+    assert len(upstream.requests("/reserve")) == 1
 
 
 def test_large_outcomes_give_way_oldest_first_and_their_claims_stand(stack, upstream):
