@@ -51,14 +51,26 @@ def check_roots(expression: Expression, roots: list[str], place: Place) -> Itera
 
 def paths_in(node: Any) -> Iterator[list[str]]:
     """The first one or two names of each path that starts from the value on which `node` is evaluated."""
-    children = [child for child in node["children"] if isinstance(child, dict)]
+    children = node["children"]
     if node["type"] == "field":
         yield [node["value"]]
     elif node["type"] == "subexpression" and children[0]["type"] == "field":
         yield [children[0]["value"], *next(paths_in(children[1]), [])[:1]]
-    elif node["type"] != "expref":
-        for child in children if node["type"] in _SIDE_BY_SIDE else children[:1]:
+    else:
+        for child in _on_the_same_value(node):
             yield from paths_in(child)
+
+
+def may_read(node: Any, name: str) -> bool:
+    """Whether `node` can depend on this member of its value: by naming it, or by taking the whole with `@` or `*`."""
+    if node["type"] == "field":
+        return bool(node["value"] == name)
+    return node["type"] in ("current", "identity") or any(may_read(child, name) for child in _on_the_same_value(node))
+
+
+def _on_the_same_value(node: Any) -> list[Any]:
+    children = [child for child in node["children"] if isinstance(child, dict) and node["type"] != "expref"]
+    return children if node["type"] in _SIDE_BY_SIDE else children[:1]
 
 
 def _check_preconditions(catalog: Catalog, capability: Capability, place: Place) -> Iterator[Problem]:

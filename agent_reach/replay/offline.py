@@ -1,22 +1,20 @@
 """Judges recorded calls by a catalog, with the logic that a sidecar uses. It does no I/O, and so can send nothing."""
 
-from functools import cache
+from functools import cache, partial
 
 from agent_reach import exact_json
-from agent_reach.actions import approvals
 from agent_reach.audit.keeping import REQUEST_PART, RESULT_PART, Keeping
 from agent_reach.audit.record import CUT
-from agent_reach.catalog.model import Agent, Capability, Catalog, Grant
+from agent_reach.catalog.model import Catalog
 from agent_reach.catalog.scalars import money
 from agent_reach.exact_json import JsonObject
 from agent_reach.failure import Code, Effect, Failure
 from agent_reach.gate.gate import Gate
 from agent_reach.gate.screen import Screen
 from agent_reach.mapping.mapping import Inbound
-from agent_reach.params.intake import Intake
 from agent_reach.params.secrets import A_SECRET, MASK
-from agent_reach.policy.grants import GrantIndex, is_direct, why_forbidden
-from agent_reach.policy.values import ValuePolicy
+from agent_reach.preflight.entitlements import CatalogEntitlements, Entitlement, Entitlements
+from agent_reach.preflight.preflight import Preflight
 from agent_reach.replay.verdict import Verdict, is_whole
 from agent_reach.replies.judge import Judge
 from agent_reach.replies.reply import Reply
@@ -34,37 +32,26 @@ def can_replay(record: JsonObject) -> bool:
 
 class Replayer:
     def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._index = cache(lambda agent: GrantIndex(catalog.agents.get(agent, Agent())))
-        self._terms = cache(self._terms_of)
+        self._entitlements = cache(partial(CatalogEntitlements, catalog))
+        self._comparison = cache(_Comparison)
 
     def judge(self, record: JsonObject) -> Verdict:
-        verdict = Verdict(record)
-        terms = self._terms(record["agent"], record["capability"], record["nested"])
-        if isinstance(terms, str):
-            _compare_admission(verdict, Failure(Code.NOT_ALLOWED, terms))
+        verdict, entitlements = Verdict(record), self._entitlements(record["agent"])
+        try:
+            entitlement = entitlements.look_up(record["capability"], direct=not record["nested"])
+        except Failure as failure:
+            _compare_admission(verdict, failure)
         else:
-            terms.judge(verdict)
+            self._comparison(entitlements, entitlement).judge(verdict)
         return verdict
 
-    def _terms_of(self, agent: str, name: str, nested: bool) -> "_Terms | str":
-        """Or why the call is forbidden."""
-        if (capability := self._catalog.capabilities.get(name)) is None:
-            return "the catalog has no such capability"
-        grants = self._index(agent).matching(name, capability)
-        if reason := why_forbidden(grants, capability, self._catalog):
-            return reason
-        return _Terms(capability, grants) if nested or is_direct(grants) else "its grant says `direct: false`"
 
+class _Comparison:
+    """Judges the records of one agent's calls of one capability."""
 
-class _Terms:
-    """One capability, as one agent may use it."""
-
-    def __init__(self, capability: Capability, grants: tuple[Grant, ...]) -> None:
-        self._capability, self._keeping = capability, Keeping(capability)
-        self._policy = ValuePolicy(capability, grants)
-        self._intake = Intake(capability, self._policy.bound)
-        self._rules = approvals.rules_of(capability, grants)
+    def __init__(self, entitlements: Entitlements, entitlement: Entitlement) -> None:
+        self._entitlements, self._entitlement = entitlements, entitlement
+        self._capability, self._keeping = entitlement.capability, Keeping(entitlement.capability)
 
     def judge(self, verdict: Verdict) -> None:
         record = verdict.record
@@ -72,8 +59,7 @@ class _Terms:
         if CUT in given or A_SECRET in str(record["details"].get("message")):
             return verdict.unknown.append("the parameters, which are masked or cut in the record")
         try:
-            params = self._intake.checked(self._policy.bind(given, context))
-            self._policy.check(params, self._intake.secrets)
+            params = self._entitlement.admit(given, context)
         except Failure as failure:
             if not is_whole(given) and (A_SECRET in failure.message or MASK in failure.message):
                 return verdict.unknown.append("the parameters, which are masked in the record")
@@ -82,16 +68,28 @@ class _Terms:
         _compare_admission(verdict, None)
         if record["policy"]["verdict"] == "allowed":
             verdict.compare("kind", record["kind"], self._capability.kind)
-            verdict.compare("params", record["params"], self._intake.secrets.masked(params))
+            verdict.compare("params", record["params"], self._entitlement.parameters.secrets.masked(params))
             self._compare_terms(verdict, params)
-            self._compare_answer(verdict)
+            if not self._is_refused_by_preflight(verdict):
+                self._compare_answer(verdict)
         return None
+
+    def _is_refused_by_preflight(self, verdict: Verdict) -> bool:
+        """Whatever has been spent, as by its `max_cost` or by a step that is not granted."""
+        record = verdict.record
+        if verdict.params is None:
+            return False
+        preflight = Preflight(self._entitlements, record["run_id"], record["context"])
+        if refusal := preflight.of_admitted(self._entitlement, verdict.params).refusal:
+            verdict.compare_outcome(refusal.code, refusal.message)
+            verdict.params = None
+        return refusal is not None
 
     def _compare_terms(self, verdict: Verdict, params: JsonObject) -> None:
         record = verdict.record
         needed = record["code"] == Code.APPROVAL_REQUIRED or "approved" in record["details"]
         if needed or record["attempts"] or not record["code"]:  # or it may not have come as far as being asked about
-            needs = any(approvals.applies(rule, params, record["context"]) for rule in self._rules)
+            needs = bool(self._entitlement.approvals_due(params, record["context"]))
             verdict.compare("needs approval", needed, needs)
         paid, price = record["cost"] - record["nested_cost"], money(self._capability.cost.micros)
         if paid != price and len(record["attempts"]) == 1 and not (record["code"] or self._capability.variants):

@@ -4,7 +4,9 @@ import math
 
 from agent_reach.catalog.series import BatchSpec
 from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Effect, Failure
+from agent_reach.failure import Code, Effect, Failure
+
+MAX_PARTS = 1000
 
 _TROUBLES = {
     "unknown": "May or may not have taken effect, so do not repeat",
@@ -59,3 +61,13 @@ def count_parts(batch: BatchSpec | None, params: JsonObject) -> int:
     if batch and (items := params.get(batch.param)) and isinstance(items, list):
         return math.ceil(len(items) / batch.size)
     return 1
+
+
+def check_parts(batch: BatchSpec | None, params: JsonObject) -> None:
+    if batch and count_parts(batch, params) > MAX_PARTS:
+        message = f"{batch.param} has {len(params[batch.param]):,} items, and the limit is {MAX_PARTS * batch.size:,}."
+        raise Failure(Code.TOO_LARGE, message, "Send fewer in one call. Nothing was sent.")
+
+
+def part_of(batch: BatchSpec, params: JsonObject, offset: int) -> JsonObject:
+    return params | {batch.param: params[batch.param][offset : offset + batch.size]}

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agent_reach.explain.case import Case, State
+from agent_reach.explain.case import Case
 from agent_reach.policy.pauses import Pause
 from agent_reach.tokens import READERS, Identity
 from agent_reach.v1 import explain_pb2 as pb
@@ -24,8 +24,9 @@ class ExplainService:
     @allow(*READERS)
     async def explain(self, request: pb.ExplainRequest, caller: Identity) -> pb.Explanation:
         try:
-            case = Case(self._registry.current.catalog, request)
+            pauses = list(self._pauses.values.values())
+            case = await asyncio.to_thread(Case, self._registry.current.catalog, request, pauses)
             spent = {key: (await self._counters.totals(key))[0] for key in case.counters()}
-            return await asyncio.to_thread(case.explain, State(list(self._pauses.values.values()), spent))
+            return await asyncio.to_thread(case.explain, spent)
         except ValueError as error:
             raise Refusal(str(error)) from None

@@ -77,6 +77,7 @@ class LimitService:
         version = self._registry.current
         agent = version.catalog.agents.get(caller.name)
         limits = list(budgets_of(caller.name, agent)) if agent else []
+        limits += inherited_budgets(version.catalog, version.senders_to(caller.name) if agent else ())
         for name in set(request.capabilities):
             if grants := version.grants(caller.name, name):
                 limits += (

@@ -34,7 +34,7 @@ from sidecar.results.refs import terms_of
 POLL_INTERVAL = 0.05
 RECEIPT_PATIENCE_MS = 2000  # a sidecar that is alive has sent its receipt by then
 _TIME_TO_ANSWER = 0.25
-_GUARDS = (Code.PRECONDITION_FAILED, Code.LOOP_DETECTED)
+_GUARDS = (Code.PRECONDITION_FAILED, Code.LOOP_DETECTED, Code.BUDGET_EXCEEDED)
 
 
 class Claims:

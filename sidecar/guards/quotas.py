@@ -1,8 +1,7 @@
 """Counts a call's amount toward its quotas: once, however many attempts it takes, and not if it took no effect."""
 
 from agent_reach.failure import Effect, Failure
-from agent_reach.series.parts import count_parts
-from sidecar.limits.ledger import Ledger, Need
+from sidecar.limits.ledger import Ledger
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 
@@ -13,7 +12,7 @@ class Quotas:
 
     def stage(self, plan: Plan, inner: Handler) -> Handler:
         async def handle(call: Call) -> Result:
-            needs = needs_of(plan, call)
+            needs = plan.quota_needs(call.params, call.request.run_id, call.request.context)
             if not needs:
                 return await inner(call)
             lease_id, used = self._ledger.new_lease_id(), False
@@ -29,14 +28,3 @@ class Quotas:
                 self._ledger.release(lease_id, needs, used=used or call.action.may_have_happened)
 
         return handle if plan.quotas else inner
-
-
-def needs_of(plan: Plan, call: Call) -> list[Need]:
-    """Raises `Failure` for a call that its quotas could never allow."""
-    scope, parts = call.scope(), count_parts(plan.capability.batch, call.params)  # each part sends the amount
-    return [
-        Need(quota.limit, key, amount)
-        for quota in plan.quotas
-        if (key := quota.limit.key(call.request.run_id, call.request.context))
-        and (amount := quota.amount(scope, parts))
-    ]

@@ -10,9 +10,7 @@ from sidecar.pipeline.plan import Plan
 def admitted_params(plan: Plan, given: JsonObject, context: Mapping[str, str]) -> JsonObject:
     """The parameters that a call would send. Raises `Failure` if it is not valid or not allowed."""
     plan.standing.check()
-    params = plan.parameters.checked(plan.policy.bind(given, context))
-    plan.policy.check(params, plan.parameters.secrets)
-    return params
+    return plan.admit(given, context)
 
 
 def admit(plan: Plan, inner: Handler) -> Handler:

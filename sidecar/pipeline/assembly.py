@@ -13,6 +13,7 @@ from sidecar.credentials.stage import Credentials
 from sidecar.guards.dry_run import DryRun
 from sidecar.guards.loops import LoopGuard
 from sidecar.guards.preconditions import Preconditions
+from sidecar.guards.preflight import Preflights
 from sidecar.guards.quotas import Quotas
 from sidecar.limits.concurrency import Concurrency
 from sidecar.limits.permits import Permits
@@ -46,7 +47,7 @@ class Pipeline:
         claims = Claims(core.link, core.runner, core.stalls, core.background, Clock())
         core.cleanup.push_async_callback(claims.close)
         approvals = Approvals(core.link)
-        cache = Cache(core)
+        cache, preflights = Cache(core), Preflights(core.table, core.ledger)
         jobs = Jobs(core, cache.written)
         workflows = self._workflows = Workflows(core, jobs)
         providers = self._providers = Providers(core, jobs)
@@ -69,14 +70,17 @@ class Pipeline:
             jobs.stage,  # outside the deadline and the claim, which are the submission's; it keeps its own time
             providers.stage,  # outside the claim, so that a task that is handed off again is waited for again
             Deadline(core.work).stage,  # around everything that can wait
-            workflows.stage,  # before the guards, as `claims.recall` is, and so that nobody approves what would fail
+            workflows.stage,  # before the guards, as `claims.recall` is
             workflows.undos,  # around claims, since a step whose outcome is replayed must still be undone
             claims.recall,  # around the guards, which an action that has already run would no longer pass
             LoopGuard().stage,  # outside the cache, since a model can loop on a cached answer too
+            preflights.before_guards,  # so that no query or step is paid for by a call that would be refused
             Preconditions(core.runner).stage,
             approvals.stage,  # after the guards, so that nobody is asked about a call that they refuse
+            preflights.before_asking,  # so that nobody approves what would be refused
             claims.stage,  # around everything that can have an effect
             cache.reads,  # inside approvals, so that a kept result needs one too, and before anything is spent
+            preflights.before_sending,  # inside claims and the cache, whose answers cost nothing
             Quotas(core.ledger).stage,  # outside fallbacks, which would otherwise be a way round them
             Fallbacks(core.runner, core.settings.cache_mb * 2**20).stage,  # answers while the breaker is open
             split_batches,  # outside screening, because the allowlist describes one part's reply

@@ -5,13 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from agent_reach.audit.keeping import Keeping
-from agent_reach.catalog.model import Agent, Capability, Grant
+from agent_reach.catalog.model import Capability
 from agent_reach.failure import Code, Failure
-from agent_reach.guards.quotas import Quota
-from agent_reach.limits.rules import Limit
-from agent_reach.params.validation import Parameters
 from agent_reach.policy.pauses import Pause
-from agent_reach.policy.values import ValuePolicy
+from agent_reach.preflight.entitlements import Entitlement
 from agent_reach.workflows import ROLLBACK
 from sidecar.pipeline.call import Handler
 from sidecar.snapshots.upstreams import Upstream
@@ -40,17 +37,7 @@ class Standing:
 
 
 @dataclass(slots=True, eq=False)
-class Plan:
-    name: str
-    capability: Capability
-    agent: Agent
-    grants: tuple[Grant, ...]
-    direct: bool  # whether the agent itself may see and call it
-    parameters: Parameters
-    policy: ValuePolicy
-    limits: list[Limit]
-    quotas: list[Quota]
-    max_cost: int | None  # for one call, in micro-units
+class Plan(Entitlement):
     upstream: Upstream | None
     fingerprint: str  # changes with anything in the catalog that bears on this plan
     standing: Standing = field(default_factory=Standing)

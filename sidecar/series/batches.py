@@ -11,12 +11,10 @@ import copy
 from agent_reach.catalog.series import BatchSpec
 from agent_reach.exact_json import JsonObject, digest
 from agent_reach.failure import Cause, Code, Effect, Failure
-from agent_reach.series.parts import Parts
+from agent_reach.series.parts import Parts, part_of
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 from sidecar.series.time_left import time_left
-
-MAX_PARTS = 1000
 
 
 def split_batches(plan: Plan, inner: Handler) -> Handler:
@@ -28,9 +26,6 @@ def split_batches(plan: Plan, inner: Handler) -> Handler:
         items = call.params.get(spec.param)
         if not (items and isinstance(items, list)):
             return await inner(call)
-        if len(items) > (most := MAX_PARTS * spec.size):
-            message = f"{spec.param} has {len(items):,} items, and the limit is {most:,}."
-            raise Failure(Code.TOO_LARGE, message, "Send fewer in one call. Nothing was sent.")
         return await _Batch(call, spec, is_action, inner).run()
 
     return handle
@@ -91,9 +86,9 @@ class _Batch:
 
     def _call_for(self, offset: int) -> Call:
         """A copy that shares the call's attempts and action. Under one key, an upstream would replay the first part."""
-        call, name = self._call, self._spec.param
+        call = self._call
         part = copy.copy(call)
-        part.params = call.params | {name: call.params[name][offset : offset + self._spec.size]}
+        part.params = part_of(self._spec, call.params, offset)
         part.upstream_key = call.upstream_key and digest([call.upstream_key, offset])
         return part
 

@@ -7,11 +7,7 @@ from agent_reach.catalog.entries import parse_entries
 from agent_reach.catalog.model import Agent, Grant
 from agent_reach.catalog.snapshot import Snapshot
 from agent_reach.exact_json import digest
-from agent_reach.guards.quotas import quotas_of
-from agent_reach.limits.rules import limits_of, max_cost_of
-from agent_reach.params.intake import Intake
-from agent_reach.policy.grants import GrantIndex, is_direct
-from agent_reach.policy.values import ValuePolicy
+from agent_reach.policy.grants import GrantIndex
 from sidecar.pipeline.plan import BuiltIn, Plan
 from sidecar.snapshots.upstreams import Upstreams
 
@@ -54,18 +50,11 @@ class Drafts:
         capability = self.catalog.capabilities[name]
         grants, connector = self._grants[name], capability.connector or ""
         spec = self.catalog.connectors.get(connector)
-        policy = ValuePolicy(capability, grants)
-        return Plan(
-            name=name,
-            capability=capability,
-            agent=self._agent,
-            grants=grants,
-            direct=is_direct(grants),
-            parameters=Intake(capability, policy.bound),
-            policy=policy,
-            limits=limits_of(self.catalog, self.agent_name, name, grants),
-            quotas=quotas_of(self.agent_name, name, capability, grants),
-            max_cost=max_cost_of(self._agent, grants),
+        return Plan.of(
+            self.catalog,
+            self.agent_name,
+            name,
+            grants,
             upstream=upstreams.get(connector, spec, self._connectors[connector]) if spec else None,
             fingerprint=self.fingerprints[name],
             built_in=self._built_ins[name].handler if name in self._built_ins else None,

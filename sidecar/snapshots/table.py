@@ -71,6 +71,9 @@ class Table:
             raise Failure(Code.NOT_ALLOWED, message, "Tell the operator.")
         raise no_capability(name)
 
+    def check_standing(self, name: str) -> None:
+        self.plans[name].standing.check()
+
     async def settled(self, timeout: float) -> None:
         """Waits for a snapshot that is being compiled. Raises `Failure` if that takes too long."""
         try:

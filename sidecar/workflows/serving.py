@@ -31,7 +31,6 @@ from sidecar.workflows.engine import Engine
 from sidecar.workflows.execution import Execution
 from sidecar.workflows.journal import Journal
 from sidecar.workflows.runs import Runs
-from sidecar.workflows.survey import Survey
 from sidecar.workflows.undos import Undos, deeds_of_step
 
 TELL_PATIENCE = 2.0  # a sidecar that is alive has said by then that its caller was told
@@ -52,7 +51,7 @@ class Workflows:
         jobs.other_handles[HANDLE] = self._wait
 
     def stage(self, plan: Plan, inner: Handler) -> Handler:
-        """Answers from an earlier entry if there is one, and else checks the steps before the guards are asked."""
+        """Answers from an earlier entry if there is one, before the guards are asked."""
         if not plan.is_journaled:
             return inner
 
@@ -60,7 +59,6 @@ class Workflows:
             try:
                 if isinstance(earlier := await self._enter(call, self._request(plan, call)), Result):
                     return earlier
-                await Survey(self._core.table, plan, call).check_budgets(self._core.ledger)
                 return await inner(call)
             except Unfinished as unfinished:
                 return still_running(call, unfinished)

@@ -295,11 +295,13 @@ def test_steps_count_toward_the_run_budget_of_the_agent_that_they_serve(stack, c
     provider, limited = Provider(stack.sidecars[0].address), sidecars[2]
 
     @provider.action("a.favour")
-    def favour() -> str:
-        """Run a workflow for the caller."""
-        return client.call("flow", {"name": name}).error.code
+    def favour() -> list[bool]:
+        """Run workflows for the caller."""
+        done = [client.call(workflow, {"name": name}).ok for workflow in ("flow", "together", "together")]
+        eventually(lambda: not client.dry_run([("make", {"name": name})]).data["allowed"], "the spending to show")
+        return done
 
     with served(provider):
         reachable(limited, "a.favour")
-        assert limited.call("a.favour", run_id=name).data == "BUDGET_EXCEEDED"
-    assert sent() == ["/make/x-a", "/make/x-b", "/unmake/x-b", "/unmake/x-a"]
+        assert limited.call("a.favour", run_id=name, timeout=PATIENCE).data == [False, True, False]
+    assert sorted(sent()) == ["/make/x-a", "/make/x-b"]

@@ -1,0 +1,102 @@
+"""`reach explain`, `reach.dry_run` and the real call give one verdict and one price, on real processes."""
+
+import json
+import uuid
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from agent_reach.catalog.documents import Document
+from agent_reach.v1 import explain_pb2, explain_pb2_grpc, limits_pb2, limits_pb2_grpc, registry_pb2, registry_pb2_grpc
+from tests.properties.effort import trying
+from tests.support.processes import eventually
+
+TEXT = Path(__file__).with_name("preflight.yaml").read_text()
+CATALOG = Document("preflight.yaml", TEXT.encode()).value
+OPEN_ENDED = {"pages", "variants", "jobs"}  # their cost is the least that the call can have
+
+params = st.fixed_dictionaries(
+    {},
+    optional={
+        "ids": st.integers(0, 11).map(lambda count: list(range(count))),
+        "next_steps": st.lists(st.sampled_from([1, 2, 4, 5, 6, 7]), max_size=5, unique=True),
+        "amount": st.sampled_from([-1, 0, 2, 4, 6, 7, 11, "much"]),
+        "code": st.sampled_from("abc"),
+    },
+)
+
+
+@pytest.fixture(scope="module")
+def clients(stack, upstream):
+    upstream.on("/", {"ok": True, "code": "c", "two": [1, 2]})
+    upstream.on("/pages", [1])
+    upstream.on("/nothing", [])
+    stack.apply(TEXT.replace("${URL}", upstream.url))
+    stack.rpc(registry_pb2_grpc.PausesStub, "Pause", registry_pb2.Stop(scope="capability", name="paused"))
+    sidecars = {agent: stack.start_sidecar(agent, wait=False) for agent in CATALOG["agents"]}
+    return {agent: stack.client(sidecar.wait_until_ready()) for agent, sidecar in sidecars.items()}
+
+
+def settled(stack, agent, **run):
+    request = limits_pb2.GetBudgetsRequest(agent=agent, **run)
+    return not any(
+        each.reserved_micros for each in stack.rpc(limits_pb2_grpc.LimitsStub, "GetBudgets", request).budgets
+    )
+
+
+@trying(150)
+@given(
+    agent=st.sampled_from(list(CATALOG["agents"])),
+    capability=st.sampled_from(list(CATALOG["capabilities"])),
+    params=params,
+    context_keys=st.sampled_from([["user", "team"], ["user", "team"], ["user"], []]),
+    has_spent=st.just(False),
+)
+@example("capped", "batched", {"ids": list(range(8))}, ["user"], False)
+@example("capped", "flow.each", {"next_steps": [1, 2]}, ["user"], False)
+@example("capped", "varied", {"code": "a"}, ["user"], False)
+@example("capped", "pay.checked", {"code": "b"}, ["user"], False)
+@example("capped", "pay", {"amount": 11}, ["user"], False)
+@example("capped", "export.unfollowed", {}, ["user"], False)
+@example("budgeted", "flow.pay", {"next_steps": [2, 4, 5]}, ["user"], False)
+@example("budgeted", "flow.dependent", {"ids": [1, 2, 3], "next_steps": [1], "code": "a"}, ["user"], False)
+@example("asking", "batched", {"ids": list(range(6))}, ["user"], False)
+@example("budgeted", "batched", {"ids": list(range(6))}, ["user"], True)
+@example("budgeted", "pay.batched", {"ids": list(range(4)), "amount": 4}, ["user"], True)
+@example("asking", "pay", {"amount": 7}, ["user"], True)
+def test_explain_a_dry_run_and_the_call_agree(
+    stack, upstream, clients, agent, capability, params, context_keys, has_spent
+):
+    name = uuid.uuid4().hex
+    scope = {"run_id": name, "context": {"case": name} | dict.fromkeys(context_keys, name)}
+    run = clients[agent].run(name, context=scope["context"], timeout=60)
+    if has_spent:
+        run.call("pay", {"amount": 4}).unwrap()
+        eventually(lambda: settled(stack, agent, **scope), "the lease to be settled")
+
+    request = explain_pb2.ExplainRequest(agent=agent, capability=capability, params_json=json.dumps(params), **scope)
+    explained = stack.rpc(explain_pb2_grpc.ExplainerStub, "Explain", request)
+    (verdict,) = run.dry_run([(capability, params)], full=True).data["calls"]
+    sent = len(upstream.seen)
+    outcome = run.call(capability, params, full=True)
+    code = outcome.error.code if outcome.error else ""
+
+    if not verdict["allowed"]:
+        assert explained.code == verdict["error"]["code"] == code
+        assert "no" in [reason.verdict for reason in explained.reasons]
+        assert (outcome.cost, len(upstream.seen)) == (0, sent)
+    elif "approval" in verdict["subject_to"]:
+        assert explained.code == "APPROVAL_REQUIRED"
+        # A workflow's step and another query's part ask for themselves, once their turn has come.
+        assert code == "APPROVAL_REQUIRED" or outcome.status.name == "DEGRADED"
+        assert stack.audit(run_id=name, code="APPROVAL_REQUIRED")
+    else:
+        assert explained.code == code == ""
+        assert any(f"costs {verdict['cost']}," in reason.detail for reason in explained.reasons) or not verdict["cost"]
+        if OPEN_ENDED.intersection(verdict["subject_to"]):
+            assert outcome.cost >= verdict["cost"]
+        else:
+            assert (outcome.status.name, outcome.cost) == ("OK", Decimal(verdict["cost"]))
