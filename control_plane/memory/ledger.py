@@ -30,6 +30,9 @@ class Charge(NamedTuple):
     life_ms: int = 0
 
 
+_NOTHING = Charge(0)
+
+
 class Ledger:
     def __init__(self, redis: Redis) -> None:
         self._redis = redis
@@ -45,8 +48,8 @@ class Ledger:
         for page in chain.from_iterable(map(_pages, by_tag.values())):
             reply = await self._measure(page, [LARGE_OUTCOME])
             for key, size, life_ms, is_large in zip(page, reply[::3], reply[1::3], reply[2::3], strict=True):
-                charge = Charge(size, life_ms + 1 if life_ms >= 0 else RECHECK_MS)
-                plain[key], large[key] = (Charge(0), charge) if is_large else (charge, Charge(0))
+                charge = Charge(size, life_ms + 1 if life_ms >= 0 else RECHECK_MS) if size else _NOTHING
+                plain[key], large[key] = (_NOTHING, charge) if is_large else (charge, _NOTHING)
         if account.kind in ("records", "outcomes"):
             await self.enter(account._replace(kind="outcomes"), large)
             account = account._replace(kind="records")
@@ -55,10 +58,12 @@ class Ledger:
     async def enter(self, account: Account, charges: Mapping[str, Charge]) -> None:
         """An entry whose name is no key lapses when it is due."""
         for names in _pages(charges):
-            arguments: list[Any] = [_name(account)]
+            removed = [name for name in names if not charges[name].size]
+            arguments: list[Any] = [_name(account), len(removed), *removed]
             for name in names:
                 size, life_ms = charges[name]
-                arguments += (name, size and size + ENTRY_BYTES + 2 * len(name), life_ms)
+                if size:
+                    arguments += (name, size + ENTRY_BYTES + 2 * len(name), life_ms)
             await self._enter([_TOTALS, _ACCOUNTS, *_keys(account)], arguments)
 
     async def due(self) -> dict[Account, list[str]]:

@@ -103,7 +103,7 @@ def test_with_no_room_a_workflow_or_a_run_that_has_begun_goes_on_and_a_new_one_i
         begun = threads.submit(client.call, "buy", timeout=60)
         eventually(lambda: upstream.requests("/reserve"))
         overfill(stack.store)
-        eventually(lambda: stack.status().problems, "the control plane to notice", timeout=20)
+        eventually(lambda: stack.notices("memory"), "a notice", timeout=20)
         released.set()
 
     refused = client.call("buy", repeat=True), client.call("paid", run_id="new")
