@@ -7,6 +7,7 @@ from importlib.metadata import version
 from typing import Any
 
 import mcp_types as types
+from cachetools import LRUCache
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
@@ -26,6 +27,7 @@ from agent_reach.tools.offer import Tool
 
 OUTCOME = "agent-reach/outcome"
 RETRY_INTERVAL = 0.25
+MAX_CANCELLATIONS = 4096
 
 
 class ToolServer(Server[Any]):
@@ -35,6 +37,7 @@ class ToolServer(Server[Any]):
         self._dispatcher, self._configured = dispatcher, configured or {}
         self._changes = InMemorySubscriptionBus()
         self._told: list[Tool] | None = None
+        self._cancellations: LRUCache[tuple[str, str], asyncio.Future[None]] = LRUCache(MAX_CANCELLATIONS)
         self.listeners = ListenHandler(self._changes)
         super().__init__(
             "agent-reach",
@@ -46,6 +49,7 @@ class ToolServer(Server[Any]):
         )
         self.middleware.clear()  # the pipeline makes a call's span
         self.add_notification_handler("notifications/initialized", types.NotificationParams, self._keep_informed)
+        self.add_notification_handler("notifications/cancelled", types.CancelledNotificationParams, self._cancel)
 
     def create_initialization_options(self, *unused: Any, **also_unused: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
@@ -84,6 +88,16 @@ class ToolServer(Server[Any]):
         finally:
             unsubscribe()
 
+    async def _cancel(self, ctx: ServerRequestContext[Any], params: types.CancelledNotificationParams) -> None:
+        """Over HTTP a cancellation has its own connection, and can overtake its call. The SDK would then ignore it."""
+        if ctx.request and not (cancelled := self._cancellation(ctx.request, params.request_id)).done():
+            cancelled.set_result(None)
+
+    def _cancellation(self, request: Request, request_id: object) -> asyncio.Future[None]:
+        """Done once that request of this session has been cancelled, whichever of the two came first."""
+        session, future = request.headers.get("mcp-session-id"), asyncio.get_running_loop().create_future()
+        return self._cancellations.setdefault((session, str(request_id)), future) if session else future
+
     async def _list(self, ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
         try:
             tools = await self._dispatcher.tools()
@@ -104,7 +118,9 @@ class ToolServer(Server[Any]):
         else:
             call_id, tool = str(meta.get(callers.CALL_ID) or ""), self._dispatcher.known.get(params.name)
             work = self._dispatcher.dispatch(params.name, from_sdk(params.arguments), call_id, caller)
-            answer = await (_while_connected(request, work) if request and not (tool and tool.read_only) else work)
+            if request and not (tool and tool.read_only):
+                work = _while_wanted(request, self._cancellation(request, ctx.request_id), work)
+            answer = await work
         return types.CallToolResult(
             content=[types.TextContent(text=answer.text)],
             structured_content=self._structured(params.name, answer),
@@ -123,14 +139,15 @@ class ToolServer(Server[Any]):
         return tool.input_schema if tool else None
 
 
-async def _while_connected(request: Request, work: Coroutine[Any, Any, Answer]) -> Answer:
-    """The call itself runs on. Giving up on it marks its outcome as unheard, so that the client's retry gets it."""
+async def _while_wanted(request: Request, cancelled: asyncio.Future[None], work: Coroutine[Any, Any, Answer]) -> Answer:
+    """Giving up on a call keeps it from being sent, or else marks its outcome as unheard, for the client's retry."""
     answering, disconnect = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:
-        await asyncio.wait([answering, disconnect], return_when=asyncio.FIRST_COMPLETED)
+        ends: list[asyncio.Future[Any]] = [answering, disconnect, cancelled]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         if answering.done():
             return answering.result()
-        raise MCPError(types.INTERNAL_ERROR, "The connection closed before the call was answered.")
+        raise MCPError(types.INTERNAL_ERROR, "The client gave up before the call was answered.")
     finally:
         answering.cancel()
         disconnect.cancel()

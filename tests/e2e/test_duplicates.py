@@ -5,8 +5,9 @@ import http.client
 import itertools
 import json
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -188,3 +189,32 @@ def test_a_function_that_refuses_its_parameters_has_used_its_limit(stack, client
         eventually(lambda: client.call("stock.count", {"item": "x"}).error.code == "INVALID_PARAMS")
         codes = [client.call("stock.count", {"item": str(number)}).error.code for number in range(6)]
     assert (len(ran), codes[-1]) == (2, "RATE_LIMITED")
+
+
+def test_a_frozen_sidecar_heeds_a_sessions_cancellation_that_overtakes_its_call(sidecars, client, upstream, item):
+    sleeper = sidecars[0]
+    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+    calling, cancelling = (
+        http.client.HTTPConnection(urlsplit(sleeper.mcp_url).netloc, timeout=PATIENCE) for _ in range(2)
+    )
+
+    def send(connection, method, params, **more):
+        body = json.dumps({"jsonrpc": "2.0", "method": method, "params": params, **more})
+        connection.request("POST", "/mcp", body, headers)
+
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    send(cancelling, "initialize", hello, id=0)
+    with cancelling.getresponse() as response:
+        response.read()
+        headers |= {"Mcp-Session-Id": response.headers["Mcp-Session-Id"], "MCP-Protocol-Version": "2025-11-25"}
+    send(cancelling, "notifications/initialized", {})
+    cancelling.getresponse().read()
+    with closing(calling), closing(cancelling):
+        with frozen(sleeper):  # the call's connection is new, so the sidecar reads it last
+            send(calling, "tools/call", {"name": "order", "arguments": {"item": item}}, id=1)
+            send(cancelling, "notifications/cancelled", {"requestId": 1})
+            assert client.call("order", {"item": item}).ok
+            time.sleep(0.6)  # the length of the freeze
+        calling.getresponse().read()
+    assert client.call("order", {"item": item}, idempotency_key=item).status.name == "OK"
+    assert len(upstream.requests(f"/orders/{item}")) == 2
