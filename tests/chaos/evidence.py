@@ -27,6 +27,8 @@ class Told(msgspec.Struct):
     truncated: bool = False
     summary: str = ""
     data_json: str = "null"
+    key: str = ""  # if the caller's code chose one
+    replayed: bool = False
 
     @property
     def ok(self):

@@ -5,6 +5,7 @@ import itertools
 import random
 import resource
 import signal
+import sys
 import time
 from contextlib import asynccontextmanager
 
@@ -32,12 +33,14 @@ class Faults:
             *((kind, name) for name in processes for kind in ("freeze", "full disk")),
             *[("full memory", "redis")] * len(FILLS),
             *(("skew", name) for name in processes if name != "redis"),
+            *(("flood", name) for name in processes if name.startswith("sidecar")),
             *((cut, name) for name in relays for cut in CUTS),
         ]
 
     async def at_random(self, seconds):
         """Deals from a shuffled deck, so that none is left out, and often two at once."""
         end, deck = time.monotonic() + seconds, []
+        await self.inflict([("flood", NEVER_KILLED[0], 0)])  # so that the memory which a flood takes is no later growth
         while time.monotonic() < end:
             if not deck:
                 await asyncio.sleep(RECOVERY)  # so that every sidecar is in touch, and can hear of the pause
@@ -100,6 +103,13 @@ class Faults:
             yield
             redis.config_set("maxmemory", 0)
             redis.delete("ballast")
+
+    @asynccontextmanager
+    async def _flood(self, name):
+        address = self._fleet.processes[name].address
+        flooding = await asyncio.create_subprocess_exec(sys.executable, "-m", "tests.chaos.flood", address)
+        yield
+        assert await flooding.wait() == 0
 
     @asynccontextmanager
     async def _skew(self, name):

@@ -16,7 +16,7 @@ from tests.chaos import world
 from tests.chaos.evidence import Arrival, Evidence, Sample
 from tests.chaos.faults import Faults
 from tests.chaos.load import Load
-from tests.chaos.promises import unrecorded
+from tests.chaos.promises import unaudited, unrecorded
 from tests.chaos.relay import Relay
 from tests.support.careless import CarelessUpstream, trace_in
 from tests.support.processes import eventually
@@ -110,10 +110,13 @@ async def run(folder, script, *, seed, sidecars, removed=""):
 
 
 def _read_audit(fleet, evidence, patience):
+    """All but the floods' records, which are too large to hold."""
+    names = {*world.catalog("", "")["capabilities"], *(call.capability for call in evidence.calls)}
+
     def is_complete():
         with suppress(grpc.RpcError):
-            evidence.audit = fleet.audit()
-        return not unrecorded(evidence)
+            evidence.audit = [record for name in names for record in fleet.audit(0, capability=name)]
+        return not (unrecorded(evidence) or unaudited(evidence))
 
     with suppress(AssertionError):  # the checker names what is missing
         eventually(is_complete, timeout=patience)

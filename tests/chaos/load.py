@@ -4,7 +4,9 @@ import asyncio
 import itertools
 import random
 import time
+from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 
 from agent_reach import Status, exact_json
 from agent_reach.check.awkward import AWKWARD
@@ -16,6 +18,7 @@ PACE = 25  # errands a second
 MIX = {
     "action": 16,
     "workflow": 4,
+    "impatient": 6,
     "limited": 16,
     "paid": 12,
     "cached": 14,
@@ -69,6 +72,15 @@ class Errand:
     async def workflow(self):
         await self._insist("flow")
 
+    async def impatient(self):
+        """Cancels an action that has no key, and makes it again at once, on whichever sidecar."""
+        capability = self._dice.choice(["POST.blind", "POST.verified", "flow"])
+        for patience in (self._dice.choice([0.002, 0.01, 0.05]), 0.3, 0.5, 1, TIMEOUT * 2):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    if (await self._call(capability, {"n": str(self._n)}, timeout=None, run_id=f"errand-{self._n}")).ok:
+                        return
+
     async def limited(self):
         await self._call("limited")
 
@@ -113,7 +125,7 @@ class Errand:
     async def _insist(self, capability):
         shared_by_end_users = f"key-{self._n // USERS}"
         params = {"n": str(self._n)}
-        await insist(self._dice, shared_by_end_users, lambda key: self._call(capability, params, idempotency_key=key))
+        await insist(self._dice, shared_by_end_users, partial(self._call, capability, params))
 
     async def _call(self, capability, params=None, timeout=TIMEOUT, **options):
         sidecar, client = self._dice.choice(list(self._load.clients.items()))
@@ -138,6 +150,8 @@ class Errand:
             outcome.truncated,
             " ".join([outcome.summary, error.suggestion if error else "", *(a.result for a in outcome.attempts)]),
             outcome.data_json or "null",
+            "" if options.get("derived_key") else options.get("idempotency_key", ""),
+            outcome.replayed,
         )
         self._load.calls.append(told)
         return outcome

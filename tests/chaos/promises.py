@@ -20,6 +20,7 @@ SLACK = 3  # seconds that a busy machine may keep a process waiting
 FRESH_WITHIN = 1
 LEASE_LIFE = 1
 LONGEST_OUTAGE = 60  # far past what a few faults in a row can explain
+NEEDS_CONTROL_PLANE = ("action", "workflow", "impatient", "write", "limited", "paid")
 RECOVERY = 5  # after a fault, for every process to be in touch again
 
 
@@ -69,17 +70,50 @@ def actions_happen_once(evidence):
         if standing[thing] not in (0, 1):
             yield f"Done twice: {effect}"
     carried_out = {effect.trace for effect in evidence.effects}
-    for call in evidence.made("action", "workflow"):
-        things = [call.params["n"] + step for step in ([""] if call.purpose == "action" else ["-a", "-b"])]
+    for call in evidence.made("action", "workflow", "impatient"):
+        is_workflow = call.purpose == "workflow" or call.capability == "flow"
+        things = [call.params["n"] + step for step in (["-a", "-b"] if is_workflow else [""])]
         is_handle = call.degraded and "job" in (call.data or ())
         if call.ok and not is_handle and not all(standing[thing] for thing in things):
             yield f"A success with no effect: {call}"
-        if call.purpose == "action" and call.trace in carried_out and call.code not in ("", "OUTCOME_UNKNOWN"):
+        if not is_workflow and call.trace in carried_out and call.code not in ("", "OUTCOME_UNKNOWN"):
             yield f"An effect was reported as a failure: {call}"
         if call.code == "OUTCOME_UNKNOWN" and call.retryable:
             yield f"An unknown outcome invites a retry: {call}"
+    yield from _borrowed_successes(evidence, carried_out)
     for effect in unrecorded(evidence):
         yield f"An effect with no audit record: {effect}"
+
+
+def _borrowed_successes(evidence, carried_out):
+    """A success for which nothing was sent says so, and under a chosen key it is that key's own."""
+    actions = evidence.made("action")
+    keys = {(call.user, call.key) for call in actions if call.trace in carried_out}
+    for call in actions:
+        if call.ok and call.trace not in carried_out:
+            if not call.replayed:
+                yield f"A replay that does not say so: {call}"
+            if call.key and (call.user, call.key) not in keys:
+                yield f"Another key's success: {call}"
+
+
+def unaudited(evidence):
+    """Calls that succeeded and left no record. A sidecar that is killed while its disk is full does lose some."""
+    recorded = {record["trace_id"] for record in evidence.audit}
+    stops = [fault for fault in evidence.faults if fault.kind == "kill"]
+    doomed = [
+        full
+        for full in evidence.faults
+        if full.kind == "full disk"
+        and any(stop.victim == full.victim and full.asked < stop.asked < full.healed + RECOVERY for stop in stops)
+    ]
+    return [
+        call
+        for call in evidence.calls
+        if call.ok
+        and call.trace not in recorded
+        and not any(full.victim == call.sidecar and full.overlap(call.began, call.ended) for full in doomed)
+    ]
 
 
 def unrecorded(evidence):
@@ -117,6 +151,8 @@ def nothing_is_silently_changed(evidence):
     for call in evidence.answered("exact"):
         if any(exact_json.loads(text) != call.params for text in (call.data_json, *_bodies(evidence, call))):
             yield f"A number changed: {call}"
+    for call in unaudited(evidence):
+        yield f"A call with no audit record: {call}"
 
 
 def _bodies(evidence, call):
@@ -156,7 +192,7 @@ def outages_are_ridden_out(evidence):
     for call in calls_while_cut_off(evidence):
         if call.purpose == "free" and call.code not in ("", "DEADLINE_EXCEEDED"):
             yield f"A free query was refused: {call}"
-        if call.purpose in ("action", "workflow", "write", "limited", "paid") and (call.ok or evidence.sent_for(call)):
+        if call.purpose in NEEDS_CONTROL_PLANE and (call.ok or evidence.sent_for(call)):
             yield f"Sent with no claim or lease: {call}"
     for sidecar, calls in grouped(evidence.made("action"), lambda call: call.sidecar).items():
         moments = [calls[0].ended, *(call.ended for call in calls if call.ok), calls[-1].ended]

@@ -26,6 +26,7 @@ REMOVALS = {
     "constraints": (1, "agent_reach.policy.values.ValuePolicy.check", lambda *_: None),
     "permits": (2, "sidecar.limits.permits.Permits.stage", _no_stage),
     "claims": (3, "sidecar.actions.claims._is_claimed", lambda plan: False),
+    "withdrawal": (3, "sidecar.pipeline.call.Call.check_wanted", lambda call: None),
     "deadline": (4, "sidecar.pipeline.call.Call.deadline", property(lambda call: call.started + 10, lambda *_: None)),
     "invalidation": (5, "agent_reach.cache.marks.Marks.is_fresh", lambda *_: True),
     "exact numbers": (5, "sidecar.api.service.parse_params", _loads_as_floats),

@@ -22,6 +22,9 @@ def occasions(evidence):
     return {
         **{f"{purpose} answered": len(evidence.answered(purpose)) for purpose in MIX.keys() - {"denied", "hanging"}},
         **{code: codes[code] for code in ("NOT_ALLOWED", "RATE_LIMITED", "BUDGET_EXCEEDED", "OUTCOME_UNKNOWN")},
+        "replays": sum(call.replayed for call in evidence.calls),
+        "withdrawn unsent": sum(record["code"] == "CALLER_GONE" for record in evidence.audit),
+        "DUPLICATE_ACTION": codes["DUPLICATE_ACTION"],
         "cache hits": sum("cached" in call.summary for call in evidence.answered("cached")),
         "refs fetched": sum(call.capability == "reach.fetch" for call in evidence.answered("rows")),
         "calls while paused": len(list(calls_while_paused(evidence))),

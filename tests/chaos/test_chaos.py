@@ -61,6 +61,9 @@ async def test_the_checker_notices_a_protection_that_is_removed(protection):
     async def one_outage(faults):
         await asyncio.sleep(12)
         await faults.inflict([("reset", "sidecar-0", 4)])
+        if protection == "withdrawal":  # which matters only to a sidecar that reads a call late
+            await faults.inflict([("freeze", "sidecar-1", 7)])
+            await asyncio.sleep(3)
 
     with kept_if_it_fails() as folder:
         broken = breaches(await run(folder, one_outage, seed=SEED, sidecars=2, removed=protection))

@@ -36,6 +36,11 @@ def done(*things, calls=(), recorded=True):
     return Evidence(list(calls), effects=[Effect(0, thing, "t") for thing in things], audit=audit * recorded)
 
 
+def replayed(**fields):
+    first = told("action", ONE, code="OUTCOME_UNKNOWN", key="a")
+    return done("1", calls=[first, told("action", ONE, trace="u", **{"replayed": True} | fields)])
+
+
 def read_after_write(level, sidecar="sidecar-0", summary="This is a cached result"):
     read = told("cached", data={"trace": "older", "level": level}, sidecar=sidecar, summary=summary)
     return Evidence([told("write", data={"level": 2}, began=9, ended=9.5), read])
@@ -70,6 +75,9 @@ CASES = {
     "half a workflow": (3, *(done(*steps, calls=[told("workflow", ONE)]) for steps in (["1-a", "1-b"], ["1-a"]))),
     "called failed": (3, *(done("1", calls=[told("action", ONE, code=c)]) for c in ("OUTCOME_UNKNOWN", "UNAVAILABLE"))),
     "retryable": (3, *(one(told("action", ONE, code="OUTCOME_UNKNOWN", retryable=r)) for r in (False, True))),
+    "silent replay": (3, replayed(), replayed(replayed=False)),
+    "another key's success": (3, replayed(key="a"), replayed(key="b")),
+    "unaudited": (5, *(done("1", calls=[told("free", trace=trace)]) for trace in "tu")),
     "unrecorded": (3, done("1"), done("1", recorded=False)),
     "late": (4, one(told("hanging", ended=20), faults=[fault("freeze")]), one(told("hanging", ended=20))),
     "stale": (5, read_after_write(1, "sidecar-1"), read_after_write(1)),
@@ -91,6 +99,10 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_breach_is_found_and_blamed_on_its_own_promise(case):
     promise, lawful, unlawful = CASES[case]
+    for evidence in (lawful, unlawful) if case != "unaudited" else ():
+        evidence.audit += [
+            {"trace_id": c.trace, "capability": "count", "code": "", "params": {}} for c in evidence.calls
+        ]
     assert not breaches(lawful)
     assert breaches(unlawful).keys() == {promise}
 

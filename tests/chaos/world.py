@@ -101,7 +101,10 @@ def serve(upstream, elsewhere, seed):
     def leaky(request):
         status = int(request.path.split("/")[2])
         echo = exact_json.dumps({"message": f"You sent {' or '.join(SPELLINGS)}"})
-        return web.json_response(text=echo, status=status, headers={"Location": f"{elsewhere.url}/"})
+        if dice.random() < 0.3:
+            echo = echo.replace(CREDENTIAL, "".join(f"\\u{ord(letter):04x}" for letter in CREDENTIAL))
+        charset, headers = dice.choice(["utf-8", "utf-16"]), {"Location": f"{elsewhere.url}/"}
+        return web.Response(text=echo, content_type="application/json", charset=charset, status=status, headers=headers)
 
     upstream.on("/free", stamped)
     upstream.on("/hanging", hanging)

@@ -71,9 +71,9 @@ class Storm:
         dice = random.Random(f"{SEED} caller {n}")
         capability = f"{METHODS[n % len(METHODS)]}.{dice.choice(['blind', 'verified'])}"
 
-        async def call(key):
+        async def call(**options):
             outcome = await dice.choice(clients).call(
-                capability, {"n": n}, idempotency_key=key, timeout=TIMEOUT, traceparent=new_traceparent()
+                capability, {"n": n}, timeout=TIMEOUT, traceparent=new_traceparent(), **options
             )
             self.answers[outcome.status.name if outcome.ok else outcome.error.code] += 1
             return outcome

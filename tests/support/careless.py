@@ -10,7 +10,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 METHODS = ("GET", "HEAD", "OPTIONS", "POST", "PUT", "PATCH", "DELETE")
-FAULTS = {"none": 70, "reply lost": 10, "request lost": 5, "500": 4, "429": 4, "slow": 3, "lands late": 4}
+FAULTS = {"none": 67, "errors": 3, "reply lost": 10, "request lost": 5, "500": 4, "429": 4, "slow": 3, "lands late": 4}
 TIMEOUT = 2
 TRIES = 5
 
@@ -39,10 +39,11 @@ def careless_capabilities(connector, after):
         "absent_when": {"result": 0},
         "after": after,
     }
+    response = {"success_when": {"body.errors": None}}
     capabilities = {"count": {**shared, "kind": "query", "request": {"path": "/count/{n}"}}}
     for method in METHODS:
         request = {"method": method, "path": "/do/{n}", "headers": {"X-Ignored-Key": "{idempotency_key}"}}
-        capabilities[f"{method}.blind"] = {**shared, "kind": "action", "request": request}
+        capabilities[f"{method}.blind"] = {**shared, "kind": "action", "request": request, "response": response}
         capabilities[f"{method}.verified"] = {**capabilities[f"{method}.blind"], "verify": verify}
     return capabilities
 
@@ -74,14 +75,17 @@ class CarelessUpstream:
             self.effects.append(Effect(time.time(), thing, trace_in(request.headers)))
         if fault == "slow":
             await asyncio.sleep(TIMEOUT + 0.2)
+        if fault == "errors":  # as GraphQL answers when a field fails after the mutation has run
+            return web.json_response({"data": {"n": thing}, "errors": [{"message": "A field failed."}]})
         return web.json_response({"n": thing}, status=int(fault) if fault.isdecimal() else 200)
 
 
 async def insist(dice, key, call):
-    """Awaits `call(key)` until it sees a success, whatever it is told. Returns whether it saw one."""
-    style, tries = dice.choice(["same key", "new key", "no key"]), 0
+    """Awaits `call(**options)` until it sees a success, whatever it is told. Returns whether it saw one."""
+    style, tries = dice.choice(["same key", "new key", "derived key", "no key"]), 0
     while tries < TRIES:
-        outcome = await call({"same key": key, "new key": secrets.token_hex(8), "no key": ""}[style])
+        given = {"same key": key, "no key": ""}.get(style, secrets.token_hex(8))
+        outcome = await call(idempotency_key=given, derived_key=style == "derived key")
         if outcome.ok:
             return True
         tries += outcome.error.code != "UNAVAILABLE"
