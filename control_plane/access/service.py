@@ -1,15 +1,17 @@
 """The `Tokens` service."""
 
+from agent_reach.catalog.problems import suggest
 from agent_reach.tokens import Identity, Role
 from agent_reach.v1 import tokens_pb2 as pb
 from control_plane.access.guard import Guard
 from control_plane.access.rpc import Refusal, allow
 from control_plane.access.service_accounts import ServiceAccounts
 from control_plane.core import Core
+from control_plane.registry.registry import Registry
 
 
 async def install(core: Core) -> None:
-    core.services.add(pb, "Tokens", TokenService(core.guard))
+    core.services.add(pb, "Tokens", TokenService(core.guard, core.registry))
     core.guard.revocations.listeners.append(core.fleet.beat)  # a stream's token is checked at each push
     if core.settings.kubernetes_audience:
         accounts = ServiceAccounts(core.settings, core.registry, core.redis, core.guard.revocations, core.fleet.beat)
@@ -19,8 +21,8 @@ async def install(core: Core) -> None:
 
 
 class TokenService:
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+    def __init__(self, guard: Guard, registry: Registry) -> None:
+        self._guard, self._registry = guard, registry
 
     @allow(Role.ADMIN)
     async def revoke(self, request: pb.RevokeRequest, caller: Identity) -> pb.Revoked:
@@ -28,7 +30,11 @@ class TokenService:
             role, name = (Role.AGENT, request.agent) if request.agent else (Role.ADMIN, request.admin)
             await self._guard.revoke_all(role, name)
             pods = " Its pods stay refused until they are replaced." if request.agent and self._guard.accounts else ""
-            return pb.Revoked(summary=f"Revoked every token issued so far to the {role} {name}.{pods}")
+            revoked = pb.Revoked(summary=f"Revoked every token issued so far to the {role} {name}.{pods}")
+            # A mistyped name would look like a revocation. It is not refused, since the agent may have been removed.
+            if request.agent and name not in (agents := self._registry.current.catalog.agents):
+                revoked.warnings.append(f"The catalog has no agent named {name!r}. {suggest(name, agents)}")
+            return revoked
         try:
             holder = await self._guard.revoke_token(request.token.strip())
         except ValueError as error:

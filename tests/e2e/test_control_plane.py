@@ -175,3 +175,7 @@ def test_the_control_plane_does_not_start_without_a_master_key(tmp_path):
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 1
     assert "REACH_MASTER_KEY must be set" in done.stderr
+
+
+def test_revoking_the_tokens_of_a_mistyped_agent_warns(stack):
+    assert "no agent named 'suport'" in stack.reach("revoke-token", "--agent", "suport").stderr

@@ -46,12 +46,16 @@ async def test_a_failover_behind_one_address_is_followed(tmp_path, upstream):
             with old.client() as demoted, new.client() as promoted:
                 promoted.replicaof("NO", "ONE")
                 demoted.replicaof("127.0.0.1", new.port)
-            eventually(lambda: "read-only replica" in stack.control_plane.log, "the cause in the log", timeout=20)
+                # The address lags, so the connections that the demotion closed come back to the old primary.
+                eventually(lambda: demoted.info("clients")["blocked_clients"], "the control plane to connect again")
+                assert not client.call("order", timeout=2).ok
 
             leads_to[0] = new.port  # open connections stay where they are
 
             wait_for_actions(client)
+            assert all(client.call("order").ok for _ in range(20))
             assert not stack.notices("writes_lost")
+            assert "read-only replica" in stack.control_plane.log
 
     group = Replicated(tmp_path)
     old, new = group.servers
