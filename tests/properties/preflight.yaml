@@ -1,5 +1,7 @@
 connectors:
   shop: {http: {base_url: "${URL}"}}
+  steady: {http: {base_url: "${URL}"}}
+  broken: {http: {base_url: "${URL}"}, breaker: {failures: 1000000}}
 
 capabilities:
   plain: &query
@@ -26,6 +28,8 @@ capabilities:
   batched: {<<: *query, batch: &batch {param: ids, size: 2, pause: 1ms}}
   paged: {<<: *query, request: {path: /pages, query: {page: "{page}"}}, paging: {by: page, param: page, max_pages: 3}}
   falling: {<<: *query, fallback: [{capability: hidden}]}
+  fallen: {<<: *query, connector: broken, request: {path: /down}, retry: {attempts: 1}, fallback: [{capability: hidden}]}
+  cached: {<<: *query, connector: steady, batch: *batch, cache: {ttl: 1h}}
   varied: &varied
     kind: query
     connector: shop
@@ -99,7 +103,8 @@ agents:
       - {capability: "export*", actions: true}
       - {capability: "varied*"}
       - {capability: batched, max_cost: 0.035}
-      - {capability: falling}
+      - {capability: "fall*"}
+      - {capability: cached}
       - {capability: sensitive}
       - {capability: hidden, direct: false}
       - {capability: picky, params: {amount: {maximum: 6}}}

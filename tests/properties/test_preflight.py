@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -34,6 +35,7 @@ def clients(stack, upstream):
     upstream.on("/", {"ok": True, "code": "c", "two": [1, 2]})
     upstream.on("/pages", [1])
     upstream.on("/nothing", [])
+    upstream.on("/down", lambda request: web.Response(status=503))
     stack.apply(TEXT.replace("${URL}", upstream.url))
     stack.rpc(registry_pb2_grpc.PausesStub, "Pause", registry_pb2.Stop(scope="capability", name="paused"))
     sidecars = {agent: stack.start_sidecar(agent, wait=False) for agent in CATALOG["agents"]}
@@ -42,9 +44,8 @@ def clients(stack, upstream):
 
 def settled(stack, agent, **run):
     request = limits_pb2.GetBudgetsRequest(agent=agent, **run)
-    return not any(
-        each.reserved_micros for each in stack.rpc(limits_pb2_grpc.LimitsStub, "GetBudgets", request).budgets
-    )
+    report = stack.rpc(limits_pb2_grpc.LimitsStub, "GetBudgets", request)
+    return not any(budget.reserved_micros for budget in report.budgets)
 
 
 @trying(150)
@@ -53,7 +54,7 @@ def settled(stack, agent, **run):
     capability=st.sampled_from(list(CATALOG["capabilities"])),
     params=params,
     context_keys=st.sampled_from([["user", "team"], ["user", "team"], ["user"], []]),
-    has_spent=st.just(False),
+    has_spent=st.sampled_from([False] * 49 + [True]),  # seldom, as a lease takes a second to settle
 )
 @example("capped", "batched", {"ids": list(range(8))}, ["user"], False)
 @example("capped", "flow.each", {"next_steps": [1, 2]}, ["user"], False)
@@ -67,13 +68,14 @@ def settled(stack, agent, **run):
 @example("budgeted", "batched", {"ids": list(range(6))}, ["user"], True)
 @example("budgeted", "pay.batched", {"ids": list(range(4)), "amount": 4}, ["user"], True)
 @example("asking", "pay", {"amount": 7}, ["user"], True)
+@example("capped", "fallen", {}, [], False)
 def test_explain_a_dry_run_and_the_call_agree(
     stack, upstream, clients, agent, capability, params, context_keys, has_spent
 ):
     name = uuid.uuid4().hex
     scope = {"run_id": name, "context": {"case": name} | dict.fromkeys(context_keys, name)}
     run = clients[agent].run(name, context=scope["context"], timeout=60)
-    if has_spent:
+    if has_spent and "user" in context_keys:
         run.call("pay", {"amount": 4}).unwrap()
         eventually(lambda: settled(stack, agent, **scope), "the lease to be settled")
 
@@ -96,7 +98,29 @@ def test_explain_a_dry_run_and_the_call_agree(
     else:
         assert explained.code == code == ""
         assert any(f"costs {verdict['cost']}," in reason.detail for reason in explained.reasons) or not verdict["cost"]
-        if OPEN_ENDED.intersection(verdict["subject_to"]):
+        if OPEN_ENDED.intersection(verdict["subject_to"]) or capability == "fallen":
             assert outcome.cost >= verdict["cost"]
         else:
             assert (outcome.status.name, outcome.cost) == ("OK", Decimal(verdict["cost"]))
+
+
+@pytest.mark.parametrize("capability", ["pay.batched", "pay.checked", "flow.pay", "cached"])
+def test_an_answer_that_is_stored_needs_no_room_in_a_budget(clients, upstream, capability):
+    name, given = uuid.uuid4().hex, {"ids": [1, 2, 3], "next_steps": [1], "code": "a"}
+    run = clients["budgeted"].run(name, context={"user": name}, timeout=60)
+    first = run.call(capability, given, idempotency_key="key").unwrap()
+    sent = len(upstream.seen)
+    assert run.call(capability, given | {"ids": [4, 5, 6]}).error.code == "BUDGET_EXCEEDED"
+    assert run.call(capability, given, idempotency_key="key").unwrap() == first
+    assert len(upstream.seen) == sent
+
+
+def test_a_replay_finds_the_calls_that_a_lower_max_cost_would_refuse(stack, upstream, clients, tmp_path):
+    run = clients["capped"].run("replayed")
+    assert run.call("batched", {"ids": [1, 2, 3]}).ok and run.call("batched", {"ids": [1]}).ok
+    stack.audit(2, run_id="replayed")
+    lowered = tmp_path / "catalog.yaml"
+    lowered.write_text(TEXT.replace("${URL}", upstream.url).replace("max_cost: 0.02", "max_cost: 0.01"))
+    printed = stack.reach("replay", "replayed", "--catalog", lowered, check=False).stdout
+    assert printed.count("This call would cost 0.016, and the most for one call is 0.01.") == 1
+    assert printed.count("BUDGET_EXCEEDED") == 1
