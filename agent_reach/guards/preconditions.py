@@ -27,6 +27,8 @@ def judge(spec: Precondition, params: JsonObject, context: Mapping[str, str], re
 
 def unchecked(failure: Failure) -> Failure:
     """What the action gets when its query fails."""
+    if failure.code == Code.APPROVAL_REQUIRED:  # nothing has failed yet: the same call goes through once it is given
+        return failure
     advice = "Tell the operator." if failure.code == Code.NOT_ALLOWED else failure.suggestion
     refusal = _refusal(f"{_UNCHECKED}: {failure.message}", advice)
     refusal.retryable, refusal.retry_after = failure.retryable, failure.retry_after

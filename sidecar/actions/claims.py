@@ -34,7 +34,7 @@ from sidecar.results.refs import terms_of
 POLL_INTERVAL = 0.05
 RECEIPT_PATIENCE_MS = 2000  # a sidecar that is alive has sent its receipt by then
 _TIME_TO_ANSWER = 0.25
-_GUARDS = (Code.PRECONDITION_FAILED, Code.LOOP_DETECTED, Code.BUDGET_EXCEEDED)
+_GUARDS = (Code.PRECONDITION_FAILED, Code.LOOP_DETECTED, Code.BUDGET_EXCEEDED, Code.APPROVAL_REQUIRED)
 
 
 class Claims:
@@ -102,7 +102,7 @@ class _Action:
         try:
             return await self._inner(call)
         except Failure as failure:
-            if call.action.claimed or failure.code not in _GUARDS:
+            if call.action.claimed or call.asked_approval or failure.code not in _GUARDS:
                 raise
             refusal = failure
         key, identity = self._names_of(call)

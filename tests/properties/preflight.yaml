@@ -61,6 +61,10 @@ capabilities:
       - {capability: batched, params: {ids: "{ids}"}, require: {"length(result) > `0`": true}}
       - {capability: picky, params: {amount: "{amount}"}, when: {params.code: a}, require: {result.ok: true}}
       - {capability: paused, when: {params.code: b}, require: {result.ok: true}}
+  pay.watched:
+    <<: *action
+    approval: false
+    preconditions: [{capability: sensitive, params: {amount: "{amount}"}, require: {result.ok: true}}]
   export: &job
     <<: *query
     kind: action

@@ -68,6 +68,7 @@ def settled(stack, agent, **run):
 @example("budgeted", "batched", {"ids": list(range(6))}, ["user"], True)
 @example("budgeted", "pay.batched", {"ids": list(range(4)), "amount": 4}, ["user"], True)
 @example("asking", "pay", {"amount": 7}, ["user"], True)
+@example("asking", "pay.checked", {"ids": list(range(5))}, ["user"], False)
 @example("capped", "fallen", {}, [], False)
 def test_explain_a_dry_run_and_the_call_agree(
     stack, upstream, clients, agent, capability, params, context_keys, has_spent
@@ -113,6 +114,12 @@ def test_an_answer_that_is_stored_needs_no_room_in_a_budget(clients, upstream, c
     assert run.call(capability, given | {"ids": [4, 5, 6]}).error.code == "BUDGET_EXCEEDED"
     assert run.call(capability, given, idempotency_key="key").unwrap() == first
     assert len(upstream.seen) == sent
+
+
+def test_an_action_whose_preconditions_query_needs_approval_runs_once_that_is_given(stack, clients):
+    run = clients["budgeted"].run("watched", context={"user": "watched"}, idempotency_key="key")
+    stack.reach("approvals", "approve", run.call("pay.watched", {"amount": 6}).data["approval_id"])
+    assert [run.call("pay.watched", {"amount": 6}).ok for _ in range(2)] == [True, True]
 
 
 def test_a_replay_finds_the_calls_that_a_lower_max_cost_would_refuse(stack, upstream, clients, tmp_path):
