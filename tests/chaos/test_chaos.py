@@ -61,8 +61,8 @@ async def test_the_checker_notices_a_protection_that_is_removed(protection):
     async def one_outage(faults):
         await asyncio.sleep(12)
         await faults.inflict([("reset", "sidecar-0", 4)])
-        if protection == "withdrawal":  # which matters only to a sidecar that reads a call late
-            await faults.inflict([("freeze", "sidecar-1", 7)])
+        for _ in range(6 if protection == "withdrawal" else 0):  # it matters only to a sidecar that reads a call late
+            await faults.inflict([("freeze", "sidecar-1", 5)])
             await asyncio.sleep(3)
 
     with kept_if_it_fails() as folder:
