@@ -127,3 +127,16 @@ async def test_a_rotated_refresh_token_is_written_until_redis_takes_it(replica, 
     await vault.renewals.obtain("crm", rotating(upstream.url), "")
     await renew(replica(OLD), rotating(upstream.url))
     assert spent == ["first", "first+"] and not faults
+
+
+async def test_a_rotated_refresh_token_outlives_a_failover_that_loses_it(redis, replica, upstream, spent):
+    vault, spec = replica(OLD), rotating(upstream.url)
+    await vault.renewals.obtain("crm", spec, "")
+    lagging = {key: await redis.dump(key) for key in await redis.keys("reach:{vault}:*")}
+    await renew(vault, spec)
+
+    for key, dump in lagging.items():
+        await redis.restore(key, 0, dump, replace=True)
+    await renew(vault, spec)
+
+    assert spent == ["first", "first+", "first++"]
