@@ -96,14 +96,14 @@ class Vault:
         try:
             if spec.per_user:
                 self._secrets(name, spec)
-                delivery = Delivery(per_user=True)
+                delivery = Delivery()
             elif spec.oauth2:
                 delivery = Delivery(Credential("bearer", self.renewals.peek(name, spec).secret))
             else:
                 delivery = Delivery(self._static(name, spec))
         except SecretError as error:
             delivery = error.delivery
-        return msgspec.structs.replace(delivery, terms=terms_of(spec), expiring=spec.renewed)
+        return msgspec.structs.replace(delivery, per_user=spec.per_user, terms=terms_of(spec), expiring=spec.renewed)
 
     async def replace(self, name: str, field: str, secret: str) -> None:
         spec = self.spec(name)

@@ -9,13 +9,14 @@ from agent_reach.actions.approvals import WAIT_FOR_APPROVAL, applies, reason_of,
 from agent_reach.actions.keys import fingerprint
 from agent_reach.catalog.actions import ApprovalSpec
 from agent_reach.catalog.model import Capability
-from agent_reach.exact_json import digest
+from agent_reach.exact_json import digest, loads
 from agent_reach.failure import Code, Effect, Failure, unavailable
 from agent_reach.limits.rules import RunBudgetExceeded
 from agent_reach.v1 import approvals_pb2 as pb
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
 from sidecar.actions.refusals import Unapproved
 from sidecar.audit.records import record_of
+from sidecar.credentials.end_users import EndUsers
 from sidecar.link.link import Link
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import BuiltIn, Plan
@@ -48,8 +49,8 @@ class _Need(NamedTuple):
 
 
 class Approvals:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, end_users: EndUsers) -> None:
+        self._link, self._end_users = link, end_users
         self._stub = ApprovalsStub(link.channel)
         self.built_in = BuiltIn(WAIT_FOR_APPROVAL, _CAPABILITY, self._wait)
 
@@ -116,6 +117,8 @@ class Approvals:
         request = pb.ApprovalId(id=call.params["id"].strip(), scope=_scope(call))
         while True:
             approval = await self._link.call(self._stub.Check, request)
+            if approval.call_json and call.parent is None:  # a workflow waits for its own steps, with no token needed
+                await self._end_users.check(call, loads(approval.call_json)["capability"])
             if approval.state != "pending" or call.remaining < POLL_INTERVAL + _TIME_TO_ANSWER:
                 return Result({"state": approval.state, "note": approval.note}, summary=_MEANINGS[approval.state])
             await asyncio.sleep(POLL_INTERVAL)

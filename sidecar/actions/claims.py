@@ -139,7 +139,7 @@ class _Action:
         effect = answer.effect if isinstance(answer, Failure) else Effect.APPLIED
         # What has had no effect is left to the recorder, unless the runner has passed it over at its deadline.
         call.action.move(effect)
-        outcome = stored.pack(answer, self._terms) if effect is Effect.APPLIED else b""
+        outcome = stored.pack(answer, self._terms, call.end_user) if effect is Effect.APPLIED else b""
         await hold.settle(effect, answer if effect is not Effect.NONE or call.answered else None, outcome)
         if effect is Effect.APPLIED:
             self._receipts.owe(call, hold.fingerprint, hold.id, hold.token)
@@ -196,7 +196,7 @@ class _Action:
             case Step.REFUSE_ONCE:
                 chosen_key = key.digest if has_chosen_key(call, key) else ""
                 if not await self._marks.was_refused_before(call, chosen_key, held.token):
-                    return duplicate_of(stored.unpack(held.outcome, self._terms))
+                    return duplicate_of(stored.unpack(held.outcome, self._terms, call.end_user))
                 call.past_duplicate = held.id
                 return None
             case Step.IN_PROGRESS:
@@ -206,7 +206,7 @@ class _Action:
         return None
 
     async def _replay(self, hold: Hold, held: pb.HeldAction, relation: Relation) -> Result | Failure | None:
-        call, answer = hold.call, stored.unpack(held.outcome, self._terms)
+        call, answer = hold.call, stored.unpack(held.outcome, self._terms, hold.call.end_user)
         if relation is Relation.RETRY:
             if hold.key and not hold.key.made_up:
                 # This key now names that action too, or sending it again would run as a deliberate repeat.

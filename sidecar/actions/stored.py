@@ -3,13 +3,14 @@
 from agent_reach import exact_json
 from agent_reach.actions.outcomes import StoredOutcome, decode, encode
 from agent_reach.failure import Effect, Failure
+from agent_reach.scoping import WITHHELD_FROM_ANOTHER, is_anothers, owned, unowned
 from sidecar.pipeline.call import Result
 
 MAX_DATA_BYTES = 2**20
 
 
-def pack(answer: Result | Failure, terms: str) -> bytes:
-    encoded = exact_json.encode(answer.data)
+def pack(answer: Result | Failure, terms: str, end_user: str = "") -> bytes:
+    terms, encoded = owned(terms, end_user), exact_json.encode(answer.data)
     data = encoded if len(encoded) <= MAX_DATA_BYTES else None
     if isinstance(answer, Failure):
         stored = StoredOutcome(terms, data, answer.message, code=str(answer.code), suggestion=answer.suggestion)
@@ -18,18 +19,21 @@ def pack(answer: Result | Failure, terms: str) -> bytes:
     return encode(stored)
 
 
-def unpack(outcome: bytes, terms: str) -> Result | Failure:
-    """`terms` are today's. Data that was allowed under others is withheld."""
+def unpack(outcome: bytes, terms: str, end_user: str = "") -> Result | Failure:
+    """`terms` are today's. Data that was allowed under others, or for another end user, is withheld."""
     if not outcome:
         return Result(None, summary="Its result is not known.", degraded=True)
     stored = decode(outcome)
-    if stored.terms != terms:
+    is_whole = False
+    if is_anothers(stored.terms, end_user):
+        data, text = None, WITHHELD_FROM_ANOTHER
+    elif unowned(stored.terms) != terms:
         data, text = None, "Its result is withheld, because what this agent may see has changed."
     elif stored.data is None:
         data, text = None, "Its result was too large to keep."
     else:
-        data, text = exact_json.loads(stored.data), stored.text
+        data, text, is_whole = exact_json.loads(stored.data), stored.text, True
     if stored.code:
         return Failure(stored.code, text, stored.suggestion, effect=Effect.APPLIED, data=data)
-    degraded = stored.degraded or stored.terms != terms or stored.data is None
+    degraded = stored.degraded or not is_whole
     return Result(data, summary=text, degraded=degraded, source=stored.source, next_steps=stored.next_steps)

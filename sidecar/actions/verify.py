@@ -70,7 +70,7 @@ class Verifier:
             return False
         conclusion = pb.Conclusion(id=held.id, token=held.token, note=self._spec.capability)
         if isinstance(found, Result):
-            conclusion.applied, conclusion.outcome = True, stored.pack(found, self._terms)
+            conclusion.applied, conclusion.outcome = True, stored.pack(found, self._terms, call.end_user)
         try:
             await self._link.call(self._stub.Conclude, conclusion)
         except Failure:

@@ -7,9 +7,7 @@
   several agents may share a state directory.
 """
 
-import base64
 import fcntl
-import json
 import logging
 import os
 import secrets
@@ -25,6 +23,7 @@ from google.protobuf.message import DecodeError
 
 from agent_reach.audit.record import Record
 from agent_reach.exact_json import digest
+from agent_reach.scoping import unverified_claims
 from agent_reach.v1.audit_pb2 import AuditBatch
 
 BATCH_RECORDS = 1000
@@ -252,9 +251,7 @@ def _is_record(line: bytes) -> bool:
 
 
 def _holder(token_file: Path) -> str:
-    """Whom the token names, which stays the same when it is renewed. PyJWT would add to every sidecar's memory."""
-    try:
-        claims = token_file.read_text(encoding="utf-8-sig").split(".")[1]
-        return str(json.loads(base64.urlsafe_b64decode(claims + "==")).get("sub"))
-    except (ValueError, IndexError, AttributeError):
-        raise OSError(f"{token_file} holds no token") from None
+    """Whom the token names, which stays the same when it is renewed."""
+    if claims := unverified_claims(token_file.read_text(encoding="utf-8-sig", errors="replace")):
+        return str(claims.get("sub"))
+    raise OSError(f"{token_file} holds no token")

@@ -45,7 +45,7 @@ class Credentials:
             call.credential = None
             used = upstream.delivered.credential
             if used is None:
-                used = call.credential = await self._obtain(upstream, call)
+                used = call.credential = await self.obtain(upstream, call)
             try:
                 return await inner(call)
             except Failure as failure:
@@ -62,7 +62,7 @@ class Credentials:
     async def _successor(self, upstream: Upstream, call: Call, used: Credential, rejection: Failure) -> Credential:
         """The credential to try next, or else `used`, with the reason added to the `rejection`."""
         try:
-            return await self._obtain(upstream, call, used)
+            return await self.obtain(upstream, call, used)
         except Failure as failure:
             rejection.message += f" {failure.message}"
             if rejection.effect is Effect.NONE:
@@ -70,7 +70,7 @@ class Credentials:
                 rejection.retryable = failure.retryable
             return used
 
-    async def _obtain(self, upstream: Upstream, call: Call, rejected: Credential | None = None) -> Credential:
+    async def obtain(self, upstream: Upstream, call: Call, rejected: Credential | None = None) -> Credential:
         pushed = upstream.delivered
         if pushed.per_user:
             delivery = await self._for_user(upstream, call, rejected)

@@ -9,6 +9,7 @@ from sidecar.actions.duplicates import mark_replays
 from sidecar.audit.replies import keep_replies
 from sidecar.cache.assembly import Cache
 from sidecar.core import Core
+from sidecar.credentials.end_users import EndUsers
 from sidecar.credentials.stage import Credentials
 from sidecar.guards.dry_run import DryRun
 from sidecar.guards.loops import LoopGuard
@@ -43,17 +44,18 @@ from sidecar.workflows.serving import Workflows
 class Pipeline:
     def __init__(self, core: Core) -> None:
         self._runner = core.runner
-        refs = Refs(core.link)
+        refs, credentials = Refs(core.link), Credentials(core.link, core.background)
+        end_users = EndUsers(core.table, credentials)
         claims = Claims(core.link, core.runner, core.stalls, core.background, Clock())
         core.cleanup.push_async_callback(claims.close)
-        approvals = Approvals(core.link)
+        approvals = Approvals(core.link, end_users)
         cache, preflights = Cache(core), Preflights(core.table, core.ledger)
-        jobs = Jobs(core, cache.written)
-        workflows = self._workflows = Workflows(core, jobs)
+        jobs = Jobs(core, cache.written, end_users)
+        workflows = self._workflows = Workflows(core, jobs, end_users)
         providers = self._providers = Providers(core, jobs)
         follow_health(core)
         self.built_ins: list[BuiltIn] = [
-            Fetch(refs, core.table).built_in,
+            Fetch(refs, core.table, end_users).built_in,
             approvals.built_in,
             jobs.built_in,
             workflows.rollback,
@@ -70,6 +72,7 @@ class Pipeline:
             jobs.stage,  # outside the deadline and the claim, which are the submission's; it keeps its own time
             providers.stage,  # outside the claim, so that a task that is handed off again is waited for again
             Deadline(core.work).stage,  # around everything that can wait
+            end_users.stage,  # before all that can answer from what is stored, or ask a person
             workflows.stage,  # before the guards, as `claims.recall` is
             workflows.undos,  # around claims, since a step whose outcome is replayed must still be undone
             claims.recall,  # around the guards, which an action that has already run would no longer pass
@@ -94,7 +97,7 @@ class Pipeline:
             translate_result,  # inside screening, whose allowlist is in the agent's words
             follow_pages,  # outside retries, so that only the page that failed is asked for again
             Retries().stage,  # before the rest, so that each attempt takes its own turn and permit
-            Credentials(core.link, core.background).stage,  # its second attempt needs a turn and a permit too
+            credentials.stage,  # its second attempt needs a turn and a permit too
             Concurrency().stage,  # before permits, which would lapse while the call waited for its turn
             Permits(core.ledger).stage,  # the last to wait, so that a permit is checked at the moment of sending
             screen_failures,  # so that no other stage can repeat what the allowlist or redaction withholds

@@ -91,6 +91,7 @@ class Call(msgspec.Struct, eq=False):
     plan: "Plan | None" = None
     params: JsonObject = {}  # as they will be sent; replaced, never changed in place
     upstream_key: str = ""  # the idempotency key, as it will be sent
+    end_user: str = ""  # whom its token has been proved to name; see `agent_reach.scoping`
     credential: Credential | None = None  # instead of the connector's own
     attempt_timeout: float = 0.0  # zero leaves an attempt all the time that there is
     approvals: tuple[str, ...] = ()  # the subjects of those that its claim must use
@@ -191,7 +192,9 @@ class Call(msgspec.Struct, eq=False):
         )
         caller = None if self.action.may_have_happened else self.caller
         request = replace(inherited, **options)
-        return Call(request, self.traceparent, caller, self, trace_id=self.trace_id, parent_id=self.id)
+        return Call(
+            request, self.traceparent, caller, self, trace_id=self.trace_id, parent_id=self.id, end_user=self.end_user
+        )
 
 
 @dataclass(slots=True, eq=False)

@@ -10,6 +10,8 @@ from agent_reach.gate.refs import LIFETIME
 from agent_reach.gate.render import FETCH
 from agent_reach.gate.trimming import Gated
 from agent_reach.heavy import aside
+from agent_reach.scoping import WITHHELD_FROM_ANOTHER, is_anothers, unowned
+from sidecar.credentials.end_users import EndUsers
 from sidecar.pipeline.call import Call, Result
 from sidecar.pipeline.plan import BuiltIn
 from sidecar.results.refs import Kept, Refs, terms_of
@@ -43,8 +45,8 @@ _GET_IT_AGAIN = "If it came from a query, call that again. Do not repeat an acti
 
 
 class Fetch:
-    def __init__(self, refs: Refs, table: Table) -> None:
-        self._refs, self._table = refs, table
+    def __init__(self, refs: Refs, table: Table, end_users: EndUsers) -> None:
+        self._refs, self._table, self._end_users = refs, table, end_users
         self.built_in = BuiltIn(FETCH, _CAPABILITY, self._handle)
 
     async def _handle(self, call: Call) -> Result:
@@ -55,7 +57,10 @@ class Fetch:
             raise Failure(Code.INVALID_PARAMS, message, f"Check the ref. {_GET_IT_AGAIN}")
         plan = self._table.look_up(kept.capability)
         plan.standing.check()
-        if terms_of(plan) != kept.terms:
+        await self._end_users.check(call, plan.name, terms=kept.terms)
+        if is_anothers(kept.terms, call.end_user):
+            raise Failure(Code.NOT_ALLOWED, f"ref: {WITHHELD_FROM_ANOTHER}", _GET_IT_AGAIN)
+        if terms_of(plan) != unowned(kept.terms):
             message = f"What this agent may see of {plan.name} has changed since the result was kept."
             raise Failure(Code.NOT_ALLOWED, message, _GET_IT_AGAIN)
         call.notes["fetched"] = plan.name

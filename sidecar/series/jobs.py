@@ -17,9 +17,11 @@ from agent_reach.catalog.series import JobSpec
 from agent_reach.exact_json import Json, JsonObject
 from agent_reach.failure import Code, Effect, Failure
 from agent_reach.gate.screen import Screen
+from agent_reach.scoping import WITHHELD_FROM_ANOTHER, is_anothers, owned, unowned
 from agent_reach.series.states import result_of
 from agent_reach.templates import ABSENT, compile_value, placeholders_in
 from sidecar.core import Core
+from sidecar.credentials.end_users import EndUsers
 from sidecar.events.callbacks import callbacks
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import BuiltIn, Plan
@@ -43,8 +45,8 @@ _DO_NOT_RESUBMIT = "Do not submit it again."
 
 
 class Jobs:
-    def __init__(self, core: Core, written: Callable[[Plan, Call], Awaitable[None]]) -> None:
-        self._core, self._written = core, written
+    def __init__(self, core: Core, written: Callable[[Plan, Call], Awaitable[None]], end_users: EndUsers) -> None:
+        self._core, self._written, self._end_users = core, written, end_users
         self._handles = Handles(core.link)
         self.other_handles: dict[str, Handler] = {}  # what waits for a handle such as "task-1f", by its first word
         self.built_in = BuiltIn(WAIT, _CAPABILITY, self._resume)
@@ -61,7 +63,7 @@ class Jobs:
             if spec.started_when and not spec.started_when.holds({"result": submitted.data}):
                 return submitted
             params, since = _poll_params(spec, call, submitted.data), 0 if call.action.is_replayed else since
-            job = Job(secrets.token_hex(8), plan.name, terms_of(plan), params, since)
+            job = Job(secrets.token_hex(8), plan.name, owned(terms_of(plan), call.end_user), params, since)
             keeping = self._core.work.spawn(self._handles.keep(job, call.request.context))
             if result := await self._wait(plan, spec, job, call):
                 return result
@@ -87,12 +89,20 @@ class Jobs:
             raise Failure(Code.INVALID_PARAMS, message, f"Check the handle. {_DO_NOT_RESUBMIT}")
         plan = self._core.table.look_up(job.capability, direct=False)
         plan.standing.check()
-        if plan.capability.job is None or terms_of(plan) != job.terms:
+        if plan.capability.job is None or terms_of(plan) != unowned(job.terms):
             message = f"What this agent may see of {plan.name} has changed since the job was submitted."
             raise Failure(Code.NOT_ALLOWED, message, f"Tell the operator. {_DO_NOT_RESUBMIT}")
+        await self._check_end_user(plan.capability.job, job, call)
         call.notes["waited_for"] = plan.name
         call.shown_as = plan if plan.direct else None
         return await self._wait(plan, plan.capability.job, job, call) or _still_running(job, call, "")
+
+    async def _check_end_user(self, spec: JobSpec, job: Job, call: Call) -> None:
+        """A poll that goes with the caller's own token leaves it to the upstream to say whose the job is."""
+        end_users = self._end_users
+        await end_users.check(call, job.capability, terms=job.terms)
+        if is_anothers(job.terms, call.end_user) and not end_users.acts_for_users(spec.follower.capability):
+            raise Failure(Code.NOT_ALLOWED, f"job: {WITHHELD_FROM_ANOTHER}", f"Tell the operator. {_DO_NOT_RESUBMIT}")
 
     async def _wait(self, plan: Plan, spec: JobSpec, job: Job, call: Call) -> Result | None:
         """The job's result, or None if the time ran out first."""

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import time
+from dataclasses import replace
 
 from agent_reach.exact_json import digest
 from agent_reach.failure import Code, Effect, Failure, unavailable
 from agent_reach.gate.screen import Screen
+from agent_reach.scoping import WITHHELD_FROM_ANOTHER, is_anothers, unowned
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.workflows.outcome import failure_of, legacy_of, output_of, report_of, summary_of
 from agent_reach.workflows.progress import Progress
@@ -80,29 +82,34 @@ class Answers:
         progress = Progress(head, map(decode_event, entry.events))
         if entry.state == "closed":
             message = "A person has closed it, and has dealt with whatever it left."
-            raise Failure(Code.OUTCOME_UNKNOWN, message, "Ask them.", effect=Effect.UNKNOWN, data=report_of(progress))
+            report = None if is_anothers(head.terms, call.end_user) else report_of(progress)
+            raise Failure(Code.OUTCOME_UNKNOWN, message, "Ask them.", effect=Effect.UNKNOWN, data=report)
         self._core.table.look_up(head.capability, direct=False)  # or nobody has heard it
         self._hand_over(call, entry_id, progress)
-        return self._screened(progress)
+        return self._screened(call, progress)
 
     def of_another(self, call: Call, entry: pb.JournalEntry) -> Result | Failure:
         """The outcome of an entry that is over, for a call that is only shown it. It stays unheard."""
         progress = Progress(decode_head(entry.head), map(decode_event, entry.events))
         self._learn_secrets(call, progress)
         try:
-            return self._screened(progress)
+            return self._screened(call, progress)
         except Failure as failure:
             return failure
 
-    def _screened(self, progress: Progress) -> Result:
+    def _screened(self, call: Call, progress: Progress) -> Result:
         head = progress.head
+        if is_anothers(head.terms, call.end_user):
+            if progress.failed:
+                raise replace(failure_of(progress), message=f"It failed. {WITHHELD_FROM_ANOTHER}", data=None)
+            return Result(None, summary=f"It has finished. {WITHHELD_FROM_ANOTHER}", degraded=True)
         screen = Screen(self._core.table.look_up(head.capability, direct=False).capability)
         try:
             result = _result_of(progress)
         except Failure as failure:
             screen.redact_failure(failure)
             raise
-        if head.terms != terms_of_workflow(self._core.table, head.capability):
+        if unowned(head.terms) != terms_of_workflow(self._core.table, head.capability):
             summary = "It has finished. Its result is withheld, because what this agent may see has changed."
             return Result(None, summary=summary, degraded=True)
         result.data, result.source = screen.result(result.data), head.capability

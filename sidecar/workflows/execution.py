@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from agent_reach import exact_json
 from agent_reach.failure import Code
+from agent_reach.scoping import owner_in
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.v1.sidecar_pb2 import Lineage
 from agent_reach.workflows.outcome import legacy_of, report_of
@@ -127,6 +128,7 @@ class Execution:
             lineage=lineage,
         )
         call = Call(request, trace_id=head.trace_id, id=head.call_id, secrets=self.progress.secrets)
+        call.end_user = owner_in(head.terms)
         # Without its caller's, a workflow that was taken over would drop out of its trace.
         call.traceparent = caller.traceparent if caller else call.as_parent
         return call

@@ -14,12 +14,14 @@ from agent_reach.actions.keys import Keys, fingerprint
 from agent_reach.actions.states import Move
 from agent_reach.catalog.model import Capability
 from agent_reach.failure import Code, Effect, Failure, invalid_params, outcome_unknown, unavailable
+from agent_reach.scoping import owned, unowned
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.workflows import HANDLE, ROLLBACK
 from agent_reach.workflows.records import MAX_HEAD_BYTES, Head, decode_head, encode
 from sidecar.actions.duplicates import UNHEARD, Marks, has_chosen_key
 from sidecar.actions.refusals import duplicate_of, in_progress, key_reused
 from sidecar.core import Core
+from sidecar.credentials.end_users import EndUsers
 from sidecar.limits.permits import Permits
 from sidecar.pipeline.call import AttemptNote, Call, Handler, Result
 from sidecar.pipeline.plan import BuiltIn, Plan
@@ -41,8 +43,8 @@ _Kind = pb.WorkflowBegun
 
 
 class Workflows:
-    def __init__(self, core: Core, jobs: Jobs) -> None:
-        self._core, self._journal = core, Journal(core.link)
+    def __init__(self, core: Core, jobs: Jobs, end_users: EndUsers) -> None:
+        self._core, self._journal, self._end_users = core, Journal(core.link), end_users
         self._marks = Marks(core.link)
         self._engine, self._runs = Engine(core, self._journal), Runs(core, self._journal)
         self._answers = Answers(core, self._journal, self._engine)
@@ -81,6 +83,7 @@ class Workflows:
         if head is None or (head.run_id, head.context) != (call.request.run_id, call.request.context):
             message = "job: no workflow of this run has this handle. One that is over is kept for a day."
             raise Failure(Code.INVALID_PARAMS, message, "Check the handle. Do not call the workflow again.")
+        await self._end_users.check(call, head.capability, terms=head.terms)
         try:
             return await self._answers.later(call, entry_id, entry)
         except Unfinished as unfinished:
@@ -92,6 +95,8 @@ class Workflows:
             raise invalid_params("A rollback undoes a run, and this call names none. The agent's code must set run_id.")
         head, request = self._head(call.plan, call), self._request(call.plan, call)
         more = await self._runs.gather(call, head, request)
+        await self._end_users.check(call, *(deed.undo for deed in head.deeds))
+        head.terms = owned(unowned(head.terms), call.end_user)
         result = await self._begin(call, head, request)
         if more:
             result.degraded, result.summary = True, f"{result.summary} The run has older actions. Call again for those."
@@ -119,7 +124,7 @@ class Workflows:
             capability=plan.name,
             time=time.time(),
             fingerprint=_fingerprint(call),
-            terms=terms_of_workflow(self._core.table, plan.name),
+            terms=owned(terms_of_workflow(self._core.table, plan.name), call.end_user),
             run_id=call.request.run_id,
             context=dict(call.request.context),
             trace_id=call.trace_id,
@@ -147,6 +152,7 @@ class Workflows:
             entry, same_key = await self._answers.read(begun.id), begun.kind == _Kind.KIND_KEY_HELD
             if not entry.state:
                 raise unavailable("An earlier call's record has just expired.")
+            await self._end_users.check(call, terms=decode_head(entry.head).terms)
             head = decode_head(entry.head)
             if head.fingerprint != request.fingerprint:
                 raise key_reused()
