@@ -49,6 +49,7 @@ ROLES = {"admin": "Administrator", "approver": "Approver", "read-only": "Can onl
 
 NOTICES = {
     "audit": "Some history was lost",
+    "audit_store": "History cannot be saved",
     "breaker": "Calls to a failing system",
     "connector": "A connected system",
     "credential": "A password or key needs attention",
@@ -56,6 +57,7 @@ NOTICES = {
     "event-dropped": "An event was dropped",
     "health": "A system's health changed",
     "late_effect": "An action happened after all",
+    "memory": "Storage is running out",
     "probe": "A health check tells nothing",
     "redis": "Stored data was lost",
     "source": "Events are not arriving",

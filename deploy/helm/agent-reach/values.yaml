@@ -30,10 +30,10 @@ tls:
   plaintext: false  # only where a service mesh encrypts the traffic
 
 redis:
-  url: ""  # an external Redis, in place of the bundled one
+  url: ""  # an external Redis, in place of the bundled one; give it a maxmemory, or set options.redis-memory-mb
   existingSecret: ""  # with `password`, and `sentinel-password` if there is one
   image: redis:8.8
-  maxMemory: 512mb  # half the memory limit, which leaves room to rewrite the log
+  maxMemory: 512mb  # agents' shares follow from it; half the memory limit, which leaves room to rewrite the log
   storage: {size: 4Gi, className: ""}
   resources:
     requests: {cpu: 100m, memory: 256Mi}
