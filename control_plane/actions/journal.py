@@ -17,6 +17,12 @@ from control_plane.state.redis import load_script
 
 PAGE = 1000
 NOTICE_KIND = "unknown_outcome"
+_CHANGE = b"change"
+
+
+async def journal_change(redis: Redis, seal: Seal, change: Entry) -> None:
+    """For an operator's change whose record the audit database does not take just now."""
+    await redis.rpush(keyspace.JOURNAL, b"%b - %b" % (_CHANGE, change.encode(seal)))
 
 
 class Journal:
@@ -38,6 +44,9 @@ class Journal:
         for line in lines:
             event, action_id, stored = line.split(b" ", 2)
             entry = Entry.decode(stored, self._seal)
+            if event == _CHANGE and entry:  # under its own id, since the database may have taken it after all
+                await self._audit.append(entry.agent, entry.record.trace_id, [entry.record])
+                continue
             if event != b"prompt":
                 await self._follow_up(event, action_id.decode(), entry)
             if entry:

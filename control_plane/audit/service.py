@@ -20,6 +20,8 @@ from agent_reach.hosting.process import StartupError
 from agent_reach.tokens import READERS, Identity, Role
 from agent_reach.v1 import audit_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
+from control_plane.actions.entries import Entry
+from control_plane.actions.journal import journal_change
 from control_plane.audit import search
 from control_plane.audit.advice import advise
 from control_plane.audit.changes import change_record
@@ -32,6 +34,7 @@ from control_plane.core import Core
 from control_plane.inbox.alarms import Alarm
 
 UPKEEP_INTERVAL = 5.0
+CHANGE_TIMEOUT = 2.0
 
 _UNWRITABLE = Alarm(
     "audit_store",
@@ -71,6 +74,7 @@ class AuditService:
     def __init__(self, core: Core) -> None:
         self._log, self._registry, self._background = core.audit, core.registry, core.background
         self._engine, self._inbox = core.audit.store.engine, core.inbox
+        self._redis, self._vault = core.redis, core.vault
 
     @allow(Role.AGENT)
     async def append(self, request: pb.AuditBatch, caller: Identity) -> pb.AuditReceipt:
@@ -89,7 +93,12 @@ class AuditService:
     async def record_change(self, caller: Identity, method: str, request: Message, outcome: Any) -> None:
         """The change has been made, so its operator is not kept waiting for a database that is away."""
         record = change_record(caller, method, request, outcome)
-        await asyncio.wait([self._background.spawn(self._store_change(caller.holder, record))], timeout=2)
+        storing = self._background.spawn(self._store_change(caller.holder, record))
+        await asyncio.wait([storing], timeout=CHANGE_TIMEOUT)
+        if not storing.done():
+            with suppress(RedisError):  # this replica then goes on trying by itself
+                await journal_change(self._redis, await self._vault.seal("actions"), Entry(caller.holder, record))
+                storing.cancel()
 
     @allow(*READERS)
     async def search(self, request: pb.AuditQuery, caller: Identity) -> AsyncIterator[pb.AuditPage]:
