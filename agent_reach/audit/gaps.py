@@ -6,7 +6,7 @@ from agent_reach import exact_json
 from agent_reach.audit.record import SEQUEL, Record
 from agent_reach.failure import Code
 
-UNRECORDED = "reach.unrecorded"  # in place of a capability
+UNRECORDED = "audit.unrecorded"  # in place of a capability
 
 
 def gap_record(sidecar: str, calls: int, calls_in_all: int, now: float) -> Record:

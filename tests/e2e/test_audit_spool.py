@@ -28,6 +28,12 @@ def catalog(stack, upstream):
     )
 
 
+@pytest.fixture(autouse=True)
+def thawed(stack):
+    yield
+    stack.control_plane.signal(signal.SIGCONT)
+
+
 def marks_of(records):
     return sorted(record["params"]["mark"] for record in records)
 

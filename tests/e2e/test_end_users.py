@@ -20,8 +20,8 @@ connectors:
 capabilities:
   read: &read {kind: query, connector: mine, description: Read., request: {path: /data}}
   long: {<<: *read, request: {path: /long}}
-  cached: {<<: *read, request: {path: /data/cached}, cache: {ttl: 1h}}
-  lasting: {<<: *read, fallback: [{last_good: 1h}]}
+  cached: {<<: *read, request: {path: /data/cached}, cache: {ttl: 1h}, loop_guard: false}
+  lasting: {<<: *read, fallback: [{last_good: 1h}], loop_guard: false}
   relayed: {<<: *read, connector: down, request: {path: /down}, retry: {attempts: 1}, fallback: [{capability: long}]}
   write: &write {kind: action, connector: mine, description: Write., request: {method: POST, path: /data}}
   undoable: {<<: *write, undo: {capability: write}}
@@ -119,7 +119,7 @@ def test_a_token_that_is_revoked_loses_its_cached_results(as_ada):
     token = token_of("ada")
     eventually(lambda: "cache" in as_ada(token, "cached").summary.lower(), "a cached result")
     revoked.add(token)
-    eventually(lambda: as_ada(token, "cached").error, "a refusal", timeout=10)
+    assert eventually(lambda: as_ada(token, "cached").error, "a refusal").code == "NOT_ALLOWED"
 
 
 def test_nobody_is_asked_to_approve_an_impostors_call_and_no_impostor_reads_the_decision(stack, as_ada):
