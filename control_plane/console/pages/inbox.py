@@ -10,6 +10,7 @@ from agent_reach.v1.events_pb2 import DeadLetterDecision, ListDeadLettersRequest
 from agent_reach.v1.workflows_pb2 import ListWorkflowsRequest, WorkflowDecision
 from control_plane.access.rpc import Refusal
 from control_plane.console.visit import Visit, redirect
+from control_plane.inbox.inbox import MORE
 
 SHOWN = 25  # of each kind
 MAX_DEAD_LETTERS = 100
@@ -42,7 +43,9 @@ async def inbox(visit: Visit) -> Response:
         "unknown": [action for action in held.actions if action.state == "unknown"],
         "undos": [workflow for workflow in workflows.workflows if workflow.state != "running"],
         "letters": await visit.first(MAX_DEAD_LETTERS, "DeadLetters.List", ListDeadLettersRequest()),
-        "notices": [notice for notice in notices.notices if notice.kind not in _ANNOUNCEMENTS],
+        "notices": [
+            notice for notice in notices.notices if notice.kind not in _ANNOUNCEMENTS or notice.subject == MORE
+        ],
     }
     return await visit.show(
         "inbox.html",
