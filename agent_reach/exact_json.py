@@ -1,6 +1,7 @@
 """JSON whose numbers stay exact: an integer is an `int` of any size, and any other number is a `Decimal`."""
 
 import hashlib
+import re
 from decimal import Decimal
 from typing import Any, TypeAlias
 
@@ -10,8 +11,11 @@ Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
 
 # Longer text is decoded a member at a time, so that a thread which does it lets others run.
-_PIECE_BYTES = 2**20
+PIECE_BYTES = 2**20
 _LEVELS_SPLIT = 5  # each is one more pass over the text
+_SHARED_DECIMALS, _LONGEST_SHARED = 2**17, 7
+_NUMBERS_AT_ONCE = 2**16  # bytes of them
+_is_flat_array = re.compile(rb'[ \t\r\n]*\[[^\[\]{"]*+\][ \t\r\n]*').fullmatch
 
 _decoder = msgspec.json.Decoder(float_hook=Decimal)
 _splitter = msgspec.json.Decoder(list[msgspec.Raw] | dict[str, msgspec.Raw])
@@ -22,23 +26,52 @@ _sorted_encoder = msgspec.json.Encoder(decimal_format="number", order="sorted")
 def loads(text: str | bytes) -> Json:
     """Raises `ValueError`, with the cause, for anything that is not JSON."""
     try:
-        return _decoder.decode(text) if len(text) <= _PIECE_BYTES else _in_pieces(text, _LEVELS_SPLIT)
+        if len(text) <= PIECE_BYTES:
+            return _decoder.decode(text)
+        decoder = msgspec.json.Decoder(float_hook=_Decimals().__getitem__)
+        return _in_pieces(text.encode() if isinstance(text, str) else text, decoder, _LEVELS_SPLIT)
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
     except ArithmeticError:
         raise ValueError("JSON holds a number that is out of range") from None
 
 
-def _in_pieces(text: str | bytes | msgspec.Raw, levels: int) -> Json:
-    if len(text) <= _PIECE_BYTES or not levels:
-        return _decoder.decode(text)
+class _Decimals(dict[str, Decimal]):
+    """A `Decimal` takes over 100 bytes. Short ones are the most for a text's length, and repeat, so they are shared."""
+
+    def __missing__(self, text: str) -> Decimal:
+        number = Decimal(text)
+        if len(text) <= _LONGEST_SHARED and len(self) < _SHARED_DECIMALS:
+            self[text] = number
+        return number
+
+
+def _in_pieces(text: bytes | msgspec.Raw, decoder: msgspec.json.Decoder[Any], levels: int) -> Json:
+    if len(text) <= PIECE_BYTES or not levels:
+        return decoder.decode(text)
+    if _is_flat_array(text):
+        return _flat_array(bytes(text), decoder)
     try:
-        members = _splitter.decode(text)
+        members: Any = _splitter.decode(text)
     except msgspec.ValidationError:  # it is one long string
-        return _decoder.decode(text)
-    if isinstance(members, list):
-        return [_in_pieces(member, levels - 1) for member in members]
-    return {key: _in_pieces(member, levels - 1) for key, member in members.items()}
+        return decoder.decode(text)
+    # In place, so that each member's `Raw` is freed as its value is made.
+    for key in range(len(members)) if isinstance(members, list) else members:
+        members[key] = _in_pieces(members[key], decoder, levels - 1)
+    return members
+
+
+def _flat_array(text: bytes, decoder: msgspec.json.Decoder[Any]) -> list[Json]:
+    """Any comma in it is between members, so it can be cut with no `Raw` for each, which is larger than a number."""
+    members: list[Json] = []
+    start, last = text.index(b"[") + 1, text.rindex(b"]")
+    while start <= last:
+        end = comma if (comma := text.find(b",", start + _NUMBERS_AT_ONCE)) >= 0 else last
+        if not (piece := decoder.decode(b"[%b]" % text[start:end])):
+            return list(decoder.decode(text))  # it is empty, or has a stray comma that this reports
+        members += piece
+        start = end + 1
+    return members
 
 
 def encode(value: Json) -> bytes:

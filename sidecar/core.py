@@ -7,6 +7,7 @@ from agent_reach.hosting.background import Background
 from agent_reach.hosting.clock import Clock
 from sidecar.audit.recorder import Recorder
 from sidecar.limits.ledger import Ledger
+from sidecar.limits.memory import Memory
 from sidecar.link.link import Link
 from sidecar.link.notices import Notices
 from sidecar.pipeline.caller import Stalls
@@ -32,4 +33,5 @@ class Core:
         self.table = Table(self.link, self.upstreams)
         self.recorder = Recorder(settings, self.link, self.table, self.notices, self.background)
         self.resolver = Resolver(self.link, self.table, self.background)
-        self.runner = Runner(self.table, self.link, self.recorder, settings.max_in_flight)
+        self.memory = Memory(settings.call_memory_mb)
+        self.runner = Runner(self.table, self.link, self.recorder, self.memory, settings.max_in_flight)

@@ -28,6 +28,7 @@ class Settings:
     state_dir: Annotated[Path, "Where the sidecar keeps its files."] = Path(".reach/sidecar")
     audit_spool_mb: Annotated[int, "Disk for audit records that cannot be delivered yet.", Meta(ge=1)] = 256
     max_in_flight: Annotated[int, "Calls beyond this many at once are OVERLOADED.", Meta(ge=1)] = 2048
+    call_memory_mb: Annotated[int, "MiB for one call's result. Calls share a quarter as much.", Meta(ge=1)] = 256
     cache_mb: Annotated[int, "MiB for cached results, and again for last good ones.", Meta(ge=1)] = 16
     max_offline: Annotated[Duration, "How long to serve without the control plane."] = Duration("1h")
     drain_timeout: Annotated[Duration, "How long calls may finish after SIGTERM."] = Duration("25s")

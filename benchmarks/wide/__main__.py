@@ -8,9 +8,16 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.calls.rig import Rig
-from benchmarks.wide import catalogs, contention, crowds, payloads, refusals
+from benchmarks.wide import catalogs, contention, crowds, memory, payloads, refusals
 
-PARTS = {"payloads": payloads, "crowds": crowds, "contention": contention, "catalogs": catalogs, "refusals": refusals}
+PARTS = {
+    "payloads": payloads,
+    "crowds": crowds,
+    "contention": contention,
+    "memory": memory,
+    "catalogs": catalogs,
+    "refusals": refusals,
+}
 
 
 async def run(part, folder):

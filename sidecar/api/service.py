@@ -3,25 +3,29 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import Any, TypeVar
 
 import grpc
 
 from agent_reach.channels import DEFAULT_MESSAGE_BYTES, DRAINED_TRAILER, MAX_MESSAGE_BYTES, MESSAGE_SIZE_HEADER
 from agent_reach.failure import Failure
+from agent_reach.limits.memory import UNCOUNTED_BYTES, held
 from agent_reach.params.validation import parse_params
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarServicer
+from agent_reach.wire import failed
 from sidecar.api.abandoning import Awaited
 from sidecar.api.delays import Delays
 from sidecar.api.listings import Listings
 from sidecar.api.messages import call_from, outcome_of
 from sidecar.api.stream import AnsweringStream
+from sidecar.api.unread import Unread, not_read
 from sidecar.core import Core
 from sidecar.events.service import Subscriptions
+from sidecar.limits.memory import ReplyHold, RequestHold
 from sidecar.pipeline.caller import Caller
-from sidecar.pipeline.runner import crashed
+from sidecar.pipeline.runner import DEFAULT_TIMEOUT, crashed
 from sidecar.resolve.by_intent import answer_by_intent
 from sidecar.resolve.messages import answer_request
 
@@ -38,23 +42,30 @@ class SidecarService(SidecarServicer):
         self.listings = Listings(core)
         self._subscriptions = Subscriptions(core)
         self._streams: set[AnsweringStream[Any]] = set()
+        self._unread: set[Unread] = set()
 
     async def Reach(self, requests: AsyncIterator[pb.ReachRequest], context: Any) -> None:  # type: ignore[override]
         max_bytes, rpc, delays, awaited = _max_data_bytes(context), asyncio.current_task(), Delays(), Awaited()
         stream: AnsweringStream[pb.Outcome] = self._new_stream()
+        unread = Unread(self._unread, self._core.memory.unread_bytes)
 
         def calls_in(batch: pb.ReachRequest) -> Iterator[Coroutine[Any, Any, pb.Outcome]]:
             now = time.monotonic()
             started = now - delays.of(batch.sent_ms / 1000, now)
             awaited.abandon(batch.abandoned)
             for message in batch.calls:
-                yield self._call(message, awaited.add(message.id, Caller(rpc, stream)), started, max_bytes, awaited)
+                caller = awaited.add(message.id, Caller(rpc, stream))
+                yield self._call(message, caller, started, max_bytes, awaited, unread)
 
         async def write(outcomes: list[pb.Outcome]) -> None:
-            for batch in _batches(outcomes):
-                await context.write(pb.ReachResponse(outcomes=batch))
+            while outcomes:
+                batch, counted = _next_batch(outcomes)
+                await context.write(batch)
+                if counted:
+                    unread.written(counted)
 
-        await self._serve(stream, requests, context, calls_in, write)
+        with closing(unread):
+            await self._serve(stream, requests, context, calls_in, write)
 
     async def ReachOnce(self, request: pb.Call, context: Any) -> pb.Outcome:
         return await self.answer(request, _max_data_bytes(context))
@@ -85,11 +96,25 @@ class SidecarService(SidecarServicer):
             stream.end()
 
     async def _call(
-        self, message: pb.Call, caller: Caller, started: float, max_bytes: int, awaited: Awaited | None = None
+        self,
+        message: pb.Call,
+        caller: Caller,
+        started: float,
+        max_bytes: int,
+        awaited: Awaited | None = None,
+        unread: Unread | None = None,
     ) -> pb.Outcome:
-        runner, call = self._core.runner, None
+        """Runs in a task of its own, to which the memory that it holds belongs."""
+        runner, memory = self._core.runner, self._core.memory
+        call = for_params = for_replies = None
         try:
-            call = call_from(message, parse_params(message.params_json), caller, started)
+            if len(text := message.params_json) <= UNCOUNTED_BYTES:
+                params = parse_params(text)
+            else:
+                seconds = (message.timeout_ms / 1000 or DEFAULT_TIMEOUT) / 2
+                params = await (for_params := RequestHold(seconds, budget=memory.parameters)).parse(text)
+            call = call_from(message, params, caller, started)
+            held.set(for_replies := ReplyHold(call, budget=memory.replies))
             if not message.capability and message.intent:
                 answer = await answer_by_intent(self._core, call, message.intent)
             else:
@@ -99,6 +124,17 @@ class SidecarService(SidecarServicer):
             call = call or call_from(message, {}, caller, started)
             answer = runner.refuse(call, error) if isinstance(error, Failure) else crashed(call)
             outcome = outcome_of(message.id, call, answer, max_bytes)
+        finally:
+            if for_params:
+                for_params.release()
+        try:
+            size = outcome.ByteSize() if unread else 0
+            if unread and size > UNCOUNTED_BYTES and not await unread.admit(size, may_drop=outcome.kind != "action"):
+                outcome = failed(not_read())
+                outcome.id, outcome.trace_id, outcome.cost_micros = message.id, call.trace_id, call.cost
+        finally:
+            if for_replies:
+                for_replies.release()
         caller.answered()
         if awaited:
             awaited.answered(message.id, outcome.kind)
@@ -134,13 +170,17 @@ def _max_data_bytes(context: Any) -> int:
     return max(size, DEFAULT_MESSAGE_BYTES) - _ENVELOPE_BYTES
 
 
-def _batches(outcomes: list[pb.Outcome]) -> Iterator[list[pb.Outcome]]:
-    """Groups outcomes into messages that stay small. A large one travels alone."""
-    start = total = 0
-    for index, outcome in enumerate(outcomes):
+def _next_batch(outcomes: list[pb.Outcome]) -> tuple[pb.ReachResponse, int]:
+    """Takes out the first outcomes, for a message that stays small, with the bytes of them that count as unread.
+
+    A large one travels alone.
+    """
+    count = total = counted = 0
+    for outcome in outcomes:
         size = outcome.ByteSize()
         if total and total + size > _BATCH_BYTES:
-            yield outcomes[start:index]
-            start, total = index, 0
-        total += size
-    yield outcomes[start:]
+            break
+        count, total, counted = count + 1, total + size, counted + size * (size > UNCOUNTED_BYTES)
+    batch = pb.ReachResponse(outcomes=outcomes[:count])
+    del outcomes[:count]
+    return batch, counted

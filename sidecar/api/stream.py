@@ -39,8 +39,9 @@ class AnsweringStream(Generic[AnswerT]):
                 self._wake.clear()
                 if self._ready:
                     ready, self._ready = self._ready, []
+                    count = len(ready)  # the writer may empty the list as it goes
                     yield ready
-                    self._unwritten -= len(ready)
+                    self._unwritten -= count
                     self._room.set()
             if not reader.cancelled():
                 reader.result()

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from agent_reach.failure import Code, Failure, invalid_params, outcome_unknown, shutting_down
 from agent_reach.hosting.logs import trace_id
 from sidecar.audit.recorder import Recorder
+from sidecar.limits.memory import Memory
 from sidecar.link.link import Link
 from sidecar.pipeline.call import Call, Request, Result
 from sidecar.pipeline.plan import Plan, Superseded
@@ -22,12 +23,12 @@ log = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, table: Table, link: Link, recorder: Recorder, max_in_flight: int) -> None:
+    def __init__(self, table: Table, link: Link, recorder: Recorder, memory: Memory, max_in_flight: int) -> None:
         self.in_flight = 0
         self.draining = False
         self.on_start: list[Callable[[Call], None]] = []  # told of every call, also refused and nested ones
         self.on_answer: list[Callable[[Call, Result | Failure], None]] = []
-        self._table, self._link, self._recorder = table, link, recorder
+        self._table, self._link, self._recorder, self._memory = table, link, recorder, memory
         self._max_in_flight = max_in_flight
 
     async def answer(self, call: Call) -> Result | Failure:
@@ -57,7 +58,8 @@ class Runner:
         """Makes a `Call.child`, under its own grant. Its cost and attempts are added to its parent's."""
         assert call.parent is not None
         try:
-            answer = await self._recorded(call)
+            with self._memory.for_nested(call):
+                answer = await self._recorded(call)
         finally:
             call.parent.cost += call.cost
             call.parent.nested_cost += call.cost

@@ -228,7 +228,7 @@ REFUSALS = {
     "large unpacked": (lambda: gzipped_zeros(4096), "text/plain", {"content_encoding": "gzip"}, "over the limit"),
     "entities": (lambda: f'<!DOCTYPE a [<!ENTITY e0 "ha">{LAUGHS}]><a>&e12;</a>', "text/xml", {}, "entities"),
     "outer entities": (lambda: '<!DOCTYPE a SYSTEM "none.dtd"><a>&e;</a>', "text/xml", {}, "entities"),
-    "deep JSON": (lambda: "[" * 4_000_000 + "]" * 4_000_000, "application/json", {}, "nested"),
+    "deep JSON": (lambda: "[" * 2_000_000 + "]" * 2_000_000, "application/json", {}, "nested"),
     "just too deep": (lambda: "[" * 101 + "]" * 101, "application/json", {}, "nested more than 100"),
     "deep XML": (lambda: "<a>" * 2_000_000 + "</a>" * 2_000_000, "text/xml", {}, "nested more than 50"),
 }

@@ -19,9 +19,13 @@ from pyreqwest.response import Response
 
 from agent_reach.connectors.http.spec import HttpSettings
 from agent_reach.connectors.keeping import FRESH_FOR
+from agent_reach.failure import Effect, Failure
+from agent_reach.limits.memory import room_to_read
 
 CONNECT_TIMEOUT = timedelta(seconds=5)
 IDLE_TIMEOUT = timedelta(seconds=50)  # under the minute after which many load balancers forget a connection
+_FIRST_READ = 2**13  # bytes of a reply that are read before any memory is reserved
+_READ_AHEAD = 300_000  # what the library then buffers of one that waits, as measured; 900 kB with its own default
 
 
 class NeverSentError(Exception):
@@ -64,24 +68,48 @@ class HttpClient:
         timeout: float,
         *,
         fresh: bool = False,
+        effect_of_success: Effect = Effect.UNKNOWN,
     ) -> Received:
+        """Raises `Failure` if there is no memory for the body, with `effect_of_success` if the status is 2xx."""
         if timeout <= 0:
             raise NeverSentError("no time was left")
         pool = self._pools.get(fresh) or self._open(fresh)
         try:
             builder = pool.request(method, url).headers(headers).timeout(timedelta(0, timeout))
+            builder = builder.streamed_read_buffer_limit(_FIRST_READ)
             request = (builder if body is None else builder.body_bytes(body)).build_streamed()
         except ValueError:
             raise NeverSentError("its URL or a header cannot be sent") from None
         try:
             async with request as response:
-                data = await response.body_reader.read(self._read_limit)
+                start = await response.body_reader.read(min(self._read_limit, _FIRST_READ))
+                data = start.to_bytes() if start else b""
+                if len(data) >= _FIRST_READ:
+                    data = await self._read_rest(response, data)
+        except Failure as failure:
+            failure.effect = effect_of_success if 200 <= response.status < 300 else Effect.UNKNOWN
+            raise
         except DecodeError as error:
             raise NoReplyError(_reason(error)) from None
         except RequestError as error:
             never_sent = "client error (Connect)" in _causes(error)
             raise (NeverSentError if never_sent else NoReplyError)(_reason(error)) from None
-        return Received(response.status, response, data.to_bytes() if data else b"")
+        return Received(response.status, response, data)
+
+    async def _read_rest(self, response: Response, start: bytes) -> bytes:
+        """While this waits for memory, the rest stays with the server."""
+        pieces, size = [start], len(start)
+        declared = response.get_header("content-length") or ""
+        step = int(declared) - size + 1 if declared.isdecimal() and int(declared) >= size else size
+        while step := min(step, self._read_limit - size):
+            await room_to_read(step, buffered=min(3 * step, _READ_AHEAD) if declared else _READ_AHEAD)
+            piece = await response.body_reader.read(step)
+            if piece:
+                pieces.append(piece.to_bytes())
+            if not piece or len(piece) < step:
+                break
+            step = size = size + step
+        return b"".join(pieces)
 
     async def close(self) -> None:
         while self._pools:

@@ -6,7 +6,6 @@
 """
 
 import time
-from collections.abc import Awaitable
 
 import msgspec
 
@@ -22,6 +21,7 @@ from agent_reach.connectors.http.spec import HttpRequest, HttpSettings
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url, within_origin
 from agent_reach.failure import Failure
 from agent_reach.heavy import aside_if_large
+from agent_reach.limits.memory import UNCOUNTED_BYTES
 from agent_reach.replies.reply import Reply
 
 MAX_REDIRECTS = 5
@@ -80,8 +80,11 @@ class _Operation:
             return await self._follow(outgoing, received, signer, deadline)
         return await self._read(received, signer)
 
-    def _read(self, received: Received, signer: Signer | None) -> Awaitable[Reply]:
-        return aside_if_large(len(received.data), lambda: self._reader.read(received, signer))
+    async def _read(self, received: Received, signer: Signer | None) -> Reply:
+        if len(received.data) <= UNCOUNTED_BYTES:
+            return self._reader.read(received, signer)
+        await self._reader.make_room(received)
+        return await aside_if_large(len(received.data), lambda: self._reader.read(received, signer))
 
     def _render(self, attempt: Attempt) -> _Outgoing:
         scope = attempt.scope
@@ -103,7 +106,13 @@ class _Operation:
             url = signer.sign(url, headers := headers.copy())
         try:
             return await self._connector.client.exchange(
-                outgoing.method, url, headers, outgoing.body, timeout, fresh=self._is_action
+                outgoing.method,
+                url,
+                headers,
+                outgoing.body,
+                timeout,
+                effect_of_success=self._reader.effect,
+                fresh=self._is_action,
             )
         except NeverSentError as error:
             raise self._connector.unreachable(str(error)) from None

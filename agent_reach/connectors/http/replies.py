@@ -5,12 +5,16 @@ from itertools import filterfalse
 
 from agent_reach.connectors.http import html_pages, soap
 from agent_reach.connectors.http.client import Received
-from agent_reach.connectors.http.decoding import decode
+from agent_reach.connectors.http.decoding import decode, media_type
 from agent_reach.connectors.http.signing import Signer
 from agent_reach.connectors.http.spec import HttpRequest
 from agent_reach.exact_json import Json, preview
 from agent_reach.failure import Code, Effect, Failure
+from agent_reach.limits import footprint
+from agent_reach.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
+
+_WEIGHINGS = {"json": footprint.of_json, "xml": footprint.of_xml}
 
 
 class ReplyHeaders(Mapping[str, str]):
@@ -43,7 +47,20 @@ class ReplyReader:
         accepted = next((str(value) for name, value in request.headers.items() if name.lower() == "accept"), "")
         self._wants_pages = request.reply in ("text", "binary") or "html" in accepted
         # If only the body can tell success, one that cannot be read leaves the outcome open.
-        self._effect = Effect.APPLIED if judged_by_status else Effect.UNKNOWN
+        self.effect = Effect.APPLIED if judged_by_status else Effect.UNKNOWN
+
+    async def make_room(self, received: Received) -> None:
+        """Waits until there is memory to `read` it."""
+        content_type = received.header("content-type")
+        kind = self._request.reply or (media_type(content_type)[0] if content_type else "json")
+        weigh = _WEIGHINGS.get(kind) if len(received.data) <= self._max_bytes else None
+        try:
+            await room_to_decode(received.data, weigh or footprint.of_text)
+        except Failure as failure:
+            if 200 <= received.status < 300:
+                failure.effect = self.effect
+                raise
+            received.data = b""  # the status says what happened
 
     def read(self, received: Received, signer: Signer | None) -> Reply:
         succeeded, content_type = 200 <= received.status < 300, received.header("content-type")
@@ -73,13 +90,13 @@ class ReplyReader:
             message = (
                 f"{self._upstream} answered {status}, but its reply is over the limit of {self._max_bytes:,} bytes."
             )
-            raise Failure(Code.TOO_LARGE, message, "Ask for less at a time.", effect=self._effect)
+            raise Failure(Code.TOO_LARGE, message, "Ask for less at a time.", effect=self.effect)
         try:
             body = decode(data, content_type, self._request)
         except ValueError as error:
             message = f"{self._upstream} answered {status}, but its reply cannot be read: {error}."
             message = signer.mask_text(message) if signer else message
-            raise Failure(Code.UPSTREAM_ERROR, message, "Tell the operator.", effect=self._effect) from None
+            raise Failure(Code.UPSTREAM_ERROR, message, "Tell the operator.", effect=self.effect) from None
         return signer.mask(body, is_error=status >= 400) if signer else body
 
     def _unexpected_page(self, reply: Reply) -> Failure:
