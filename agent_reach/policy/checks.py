@@ -4,11 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from agent_reach.catalog.actions import ApprovalSpec
 from agent_reach.catalog.model import Catalog, Grant
 from agent_reach.catalog.problems import Place, Problem, problems_of, suggest
 from agent_reach.catalog.references import no_connector
-from agent_reach.guards.checks import check_roots, paths_in
 from agent_reach.params.schemas import Schema
 from agent_reach.policy.constraints import KEYWORDS
 from agent_reach.policy.grants import GrantIndex
@@ -26,7 +24,6 @@ def check_grants(catalog: Catalog) -> Iterator[Problem]:
             place = ("agents", agent_name, "allow", position)
             yield from _check_target(catalog, grant, bool(matches[id(grant)]), place)
             yield from _check_parameters(catalog, grant, matches[id(grant)], place)
-            yield from _check_approval(catalog, grant, matches[id(grant)], (*place, "approval", "when"))
 
 
 def check_service_accounts(catalog: Catalog) -> Iterator[Problem]:
@@ -51,27 +48,15 @@ def _check_target(catalog: Catalog, grant: Grant, matches: bool, place: Place) -
         yield Problem((*place, "capability"), message)
 
 
-def _check_approval(catalog: Catalog, grant: Grant, matches: list[str], place: Place) -> Iterator[Problem]:
-    if not (isinstance(grant.approval, ApprovalSpec) and grant.approval.when):
-        return
-    takes_any_name = any(catalog.capabilities[name].takes_any_name for name in matches)
-    for expression, _ in grant.approval.when.terms:
-        yield from check_roots(expression, ["params", "context"], (*place, expression.text))
-        for root, *rest in paths_in(expression.tree):
-            if root == "params" and rest and not takes_any_name:
-                yield from _check_declared(catalog, matches, rest[0], (*place, expression.text))
-
-
-def _check_declared(catalog: Catalog, matches: list[str], parameter: str, place: Place) -> Iterator[Problem]:
-    declared = {key for name in matches for key in catalog.capabilities[name].parameters}
-    if matches and parameter not in declared:
-        yield Problem(place, f"What this grants has no parameter {parameter!r}. {suggest(parameter, declared)}")
-
-
 def _check_parameters(catalog: Catalog, grant: Grant, matches: list[str], place: Place) -> Iterator[Problem]:
+    if not (grant.params or grant.bind):
+        return
+    declared = {key for name in matches for key in catalog.capabilities[name].parameters}
     for option, names in (("params", grant.params), ("bind", grant.bind)):
         for name in names:
-            yield from _check_declared(catalog, matches, name, (*place, option, name))
+            if matches and name not in declared:
+                message = f"What this grants has no parameter {name!r}. {suggest(name, declared)}"
+                yield Problem((*place, option, name), message)
     for name, rule in grant.params.items():
         try:
             Schema(rule)

@@ -3,7 +3,6 @@ import pytest
 from agent_reach.catalog.entries import parse_entries
 from agent_reach.failure import Failure
 from agent_reach.params.secrets import SecretParams
-from agent_reach.policy.checks import check_grants
 from agent_reach.policy.grants import GrantIndex, is_direct
 from agent_reach.policy.values import ValuePolicy
 
@@ -96,22 +95,3 @@ def test_a_model_sees_the_constraints_and_not_the_bound_parameter():
     assert schema["properties"] == {"amount": {}, "project": {"enum": ["b"]}}
     assert schema["required"] == ["project"]
     assert policy(grant).bind({}, {"user": "007"}) == {"customer": "007"}
-
-
-@pytest.mark.parametrize(
-    ("capability", "expression", "problem"),
-    [
-        ("t.set", "params.amuont > `5`", "What this grants has no parameter 'amuont'. Did you mean 'amount'?"),
-        (
-            "t.*",
-            "length(params.projects) > `5`",
-            "What this grants has no parameter 'projects'. Did you mean 'project'?",
-        ),
-        ("t.set", "amount > `5`", "'amount' is not known here. Start with params or context."),
-        ("t.*", "params.amount > `5` && context.user != 'ann'", None),
-        ("later.*", "params.anything > `5`", None),
-    ],
-)
-def test_a_grants_approval_reads_only_what_its_capabilities_have(capability, expression, problem):
-    catalog = catalog_with({"capability": capability, "approval": {"when": {expression: True}}})
-    assert [each.message for each in check_grants(catalog)] == ([problem] if problem else [])
