@@ -48,10 +48,13 @@ def in_progress(relation: Relation) -> Failure:
 
 def duplicate_of(earlier: Result | Failure) -> Failure:
     """Not retryable, because only the caller can tell whether the earlier action was the one that it meant."""
-    said = f"It ended with {earlier}" if isinstance(earlier, Failure) else earlier.summary
     message = (
-        "This call was not sent. An identical action, from another run or under another key, has taken effect, and "
-        f"its caller may not know. Any data here is that action's result. {said}"
+        "This call was not sent. An identical action was sent from another run or under another key, and its caller "
+        "may not know what became of it."
     )
-    advice = "If that is the action you meant, it is done. If you mean one more, make the same call again."
+    if isinstance(earlier, Failure):
+        message = f"{message} It was answered {earlier} {earlier.suggestion}"
+    else:
+        message = f"{message} It took effect, and the data here is its result. {earlier.summary}"
+    advice = "If that is the action you meant, do not send it again. If you mean one more, make the same call again."
     return Failure(Code.DUPLICATE_ACTION, message.rstrip(), advice, data=earlier.data)

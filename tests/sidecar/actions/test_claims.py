@@ -13,8 +13,10 @@ from agent_reach.hosting.clock import Clock
 from agent_reach.tokens import Role
 from control_plane.actions import claims as stored_claims
 from control_plane.actions import keyspace
+from control_plane.actions.charges import Charges
 from control_plane.actions.seal import Seal
 from control_plane.actions.service import ActionsService
+from control_plane.memory.memory import Memory
 from sidecar.actions.claims import Claims
 from sidecar.actions.duplicates import mark_replays
 from sidecar.pipeline.call import Call, Request, Result
@@ -46,7 +48,8 @@ class Rig:
         self.reply = asyncio.Event()
         self.reply.set()
         self.channel = SimpleNamespace(unary_unary=lambda path, **_: path.rpartition("/")[2].lower())
-        self._service = ActionsService(stored_claims.Claims(redis), Seal(b"a key"))
+        seal, memory = Seal(b"a key"), Memory(redis)
+        self._service = ActionsService(stored_claims.Claims(redis), seal, Charges(redis, seal, memory), memory)
         self._sleepers, self._busy = [], 0
         clock = Clock(lambda: self.now, self._sleep)
         claims = Claims(self, None, Stalls(clock, self.background), self.background, clock)

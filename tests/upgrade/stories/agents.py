@@ -47,6 +47,9 @@ def running_tasks(before):
 
     before.provide(stalls=True)
     idempotent, other = begin("analyst.study", {"topic": "sales"}), begin("analyst.publish", {"title": "Sales"})
+    # By this refusal, the sidecar has also said that the first handle was heard.
+    repeat = before.sdk("peers.hand_off", "analyst.publish", {"title": "Sales"}, goal="Brief", background=True)
+    assert repeat.code == "IN_PROGRESS"
     after = yield
     with after.providing():
         assert after.sdk("peers.wait", idempotent).data == "Brief: sales"
