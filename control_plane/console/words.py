@@ -3,6 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
+from agent_reach.audit.gaps import UNRECORDED
 from agent_reach.audit.record import CHANGE, SEQUEL
 from agent_reach.exact_json import JsonObject
 from agent_reach.failure import Code
@@ -135,7 +136,7 @@ def outcome(record: JsonObject) -> Verdict:
 def title(record: JsonObject) -> str:
     name: str = record["capability"]
     if record["kind"] == SEQUEL:
-        return f"What became of {name}"
+        return "Calls that were only counted" if name == UNRECORDED else f"What became of {name}"
     return CHANGES.get(name, name) if record["kind"] == CHANGE else name or "A request in words"
 
 
