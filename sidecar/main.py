@@ -9,7 +9,13 @@ from sidecar.assembly import serving
 from sidecar.settings import Settings
 
 # Read by libraries as they load. Huge pages and a pool of BLAS threads would cost memory that nothing here uses.
-_FRUGAL = {"MIMALLOC_ALLOW_THP": "0", "NUMPY_MADVISE_HUGEPAGE": "0", "OPENBLAS_NUM_THREADS": "1"}
+# The HTTP client's allocator would also keep the buffers of large replies long after their use.
+_FRUGAL = {
+    "MIMALLOC_ALLOW_THP": "0",
+    "MIMALLOC_PURGE_DELAY": "10",
+    "NUMPY_MADVISE_HUGEPAGE": "0",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 
 
 def tune_process() -> None:

@@ -38,7 +38,7 @@ class CachedReads:
             key, scopes = key_of(call), scopes_read(connector, tags.render(call.scope()))
             if (kept := self._store.get(key)) and marks.is_fresh(scopes, kept.mark):
                 call.notes["cache"] = "hit"
-                return kept.result("This is a cached result")
+                return await kept.result("This is a cached result")
             while (flight := self._flights.get(key)) and marks.is_fresh(scopes, flight.mark):
                 if joined := await _join(call, flight):
                     return joined
@@ -73,4 +73,4 @@ async def _join(call: Call, flight: _Flight) -> Result | None:
     call.notes["cache"] = "joined"
     if isinstance(answer, Failure):
         raise dataclasses.replace(answer)
-    return answer.result("This result is shared with an identical call")
+    return await answer.result("This result is shared with an identical call")

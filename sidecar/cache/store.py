@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cachetools import TLRUCache
 
 from agent_reach import exact_json
+from agent_reach.limits.memory import decoded
 from sidecar.pipeline.call import Call, Result
 
 LARGEST_SHARE = 4  # one result takes at most a quarter, so that it cannot push out all the rest
@@ -27,11 +28,12 @@ class Kept(NamedTuple):
         rest = dataclasses.replace(result, data=None, reply=None, encoding=None)
         return cls(result.encoded(), rest, time.monotonic(), lifetime, mark)
 
-    def result(self, what: str) -> Result:
+    async def result(self, what: str) -> Result:
         """A copy, whose summary says what it is and how old."""
+        data = await decoded(self.data, exact_json.loads)
         note = f"{what}, {time.monotonic() - self.time:.0f} s old."
         summary = f"{note} {self.rest.summary}".rstrip()
-        return dataclasses.replace(self.rest, data=exact_json.loads(self.data), summary=summary)
+        return dataclasses.replace(self.rest, data=data, summary=summary)
 
 
 class Store:

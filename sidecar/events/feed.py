@@ -1,18 +1,23 @@
 """One `Subscribe` stream.
 
 - No more events are taken than the subscriber's window has room for, so a slow one leaves them in Redis.
+- Large events are held only under a reservation, so streams that are not read keep a bounded amount in memory.
 - The terms are checked before each write. A catalog change that still allows the same events does not end the stream.
 - When the subscriber breaks off or runs out of time, only its oldest unacknowledged event counts as failed.
 """
 
 import asyncio
+import copy
 import time
+from bisect import bisect_right
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
+from itertools import accumulate
 
 from agent_reach import exact_json
 from agent_reach.failure import Code, Failure, shutting_down, unavailable
 from agent_reach.hosting.background import wait_for_event
+from agent_reach.limits.memory import ENCODINGS, SMALL_CALL_BYTES, Hold
 from agent_reach.v1 import events_pb2
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.core import Core
@@ -44,6 +49,7 @@ class Feed:
         self._batched = opening.batched
         self._window = Window(opening.window, time.monotonic())
         self._unacknowledged: dict[str, None] = {}  # oldest first
+        self._given: set[str] = set()  # of the events that were put back
         self._room = asyncio.Event()
         self._policy_changed = asyncio.Event()
         # What an earlier stream gave, and the subscriber has dealt with since.
@@ -97,13 +103,36 @@ class Feed:
             while len(self._unacknowledged) >= self._window.size:
                 self._room.clear()
                 await self._room.wait()
-            taken = await self.reader.take(self._window.size - len(self._unacknowledged))
-            for group in [taken] if self._batched else ([each] for each in taken):
-                if events := await self._allowed(group):
-                    self._unacknowledged |= dict.fromkeys(event.cursor for event in events)
-                    self.delivered += len(events)
-                    events[0].following.extend(events[1:])
-                    await write(events[0])
+            hold = Hold(budget=self._core.memory.events)
+            try:
+                await self._write(await self._take(hold), write)
+            finally:
+                hold.release()
+
+    async def _take(self, hold: Hold) -> list[events_pb2.StoredEvent]:
+        """As many events as there is memory for. The rest stay in Redis, and are taken again."""
+        while taken := list(await self.reader.take(self._window.size - len(self._unacknowledged))):
+            given, self._given = self._given, set()
+            taken = [each for each in taken if each.cursor not in given]
+            sizes = list(accumulate(each.ByteSize() for each in taken))
+            small = bisect_right(sizes, SMALL_CALL_BYTES)
+            if small == len(taken) or hold.shared or hold.overdrawn or hold.budget.take(hold, ENCODINGS * sizes[-1]):
+                break
+            self.reader.put_back()
+            taken = copy.deepcopy(taken[:small])  # a part of a message keeps all of it in memory
+            self._given = given | {each.cursor for each in taken}
+            if taken:
+                break
+            await hold.reserve(ENCODINGS * sizes[-1])
+        return taken
+
+    async def _write(self, taken: list[events_pb2.StoredEvent], write: Callable[[pb.Event], Awaitable[None]]) -> None:
+        for group in [taken] if self._batched else ([each] for each in taken):
+            if events := await self._allowed(group):
+                self._unacknowledged |= dict.fromkeys(event.cursor for event in events)
+                self.delivered += len(events)
+                events[0].following.extend(events[1:])
+                await write(events[0])
 
     async def _allowed(self, taken: Sequence[events_pb2.StoredEvent]) -> list[pb.Event]:
         terms, events = await self._current_terms(), []

@@ -74,6 +74,10 @@ class Reader:
         self._turn += bool(events)
         return events
 
+    def put_back(self) -> None:
+        """Makes the next `take` give the last one's events again."""
+        self._turn -= 1
+
     async def leave(self) -> None:
         with contextlib.suppress(Failure, TimeoutError):  # then the control plane notices the silence
             async with asyncio.timeout(LEAVING_TIMEOUT):

@@ -6,6 +6,7 @@ from agent_reach import exact_json
 from agent_reach.connectors.base import Attempt
 from agent_reach.exact_json import JsonObject
 from agent_reach.failure import Failure
+from agent_reach.limits.memory import room_to_decode
 from agent_reach.providers.answers import result_of
 from agent_reach.replies.reply import Reply
 from agent_reach.v1.provide_pb2 import Answer, Invocation
@@ -41,4 +42,5 @@ class Functions:
                 answer = await self._link.call(self._stub.Invoke, invocation, attempt.timeout)
             except Failure as failure:
                 answer = Answer(kind=Answer.KIND_LOST, message=failure.message)
+        await room_to_decode(answer.data_json.encode(), unasked=True)
         return Reply(result_of(call.request.capability, answer))

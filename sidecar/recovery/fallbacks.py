@@ -86,7 +86,7 @@ class _Chain:
             cause = f"{self._name} itself was not carried out."
         for position, link in enumerate(self._links):
             try:
-                result = await self._call(call, position) if link.capability else self._recall(call, link)
+                result = await (self._call(call, position) if link.capability else self._recall(call, link))
             except Failure as other:
                 if self._is_action and not _leaves_action_undone(other):
                     other.message = f"{cause} Its fallback {link.capability} was called: {other.message}"
@@ -100,10 +100,10 @@ class _Chain:
                 return result
         raise failure
 
-    def _recall(self, call: Call, link: Fallback) -> Result | None:
+    async def _recall(self, call: Call, link: Fallback) -> Result | None:
         kept = self._last_good.get(key_of(call))
         if kept and link.last_good and time.monotonic() - kept.time <= link.last_good.seconds:
-            return kept.result("This is the last good result")
+            return await kept.result("This is the last good result")
         return None
 
     async def _call(self, call: Call, position: int) -> Result | None:

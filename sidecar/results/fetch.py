@@ -10,11 +10,12 @@ from agent_reach.gate.refs import LIFETIME
 from agent_reach.gate.render import FETCH
 from agent_reach.gate.trimming import Gated
 from agent_reach.heavy import aside
+from agent_reach.limits.memory import room_to_decode, room_to_read
 from agent_reach.scoping import WITHHELD_FROM_ANOTHER, is_anothers, unowned
 from sidecar.credentials.end_users import EndUsers
 from sidecar.pipeline.call import Call, Result
 from sidecar.pipeline.plan import BuiltIn
-from sidecar.results.refs import Kept, Refs, terms_of
+from sidecar.results.refs import Refs, terms_of
 from sidecar.results.room import room_for_data
 from sidecar.snapshots.table import Table
 
@@ -41,6 +42,7 @@ _CAPABILITY = Capability(
     },
 )
 _UNLIMITED = 2**40
+_PACKING = 5  # how many times smaller JSON usually is when compressed
 _GET_IT_AGAIN = "If it came from a query, call that again. Do not repeat an action."
 
 
@@ -72,7 +74,9 @@ class Fetch:
             else room_for_data(tokens, kept.source, "", (), truncated=True)
         )
         path, offset = call.params.get("path", "").strip(), int(call.params.get("offset", 0))
-        gated, data = await aside(lambda: _read(kept, path, offset, room))
+        await room_to_read(_PACKING * len(kept.compressed), buffered=len(kept.compressed))
+        await room_to_decode(data_json := await aside(kept.data_json), unasked=True)
+        gated, data = await aside(lambda: _read(data_json, path, offset, room))
         return Result(
             data,
             summary=gated.summary,
@@ -83,8 +87,7 @@ class Fetch:
         )
 
 
-def _read(kept: Kept, path: str, offset: int, tokens: int) -> tuple[Gated, exact_json.Json]:
-    data_json = kept.data_json()
+def _read(data_json: bytes, path: str, offset: int, tokens: int) -> tuple[Gated, exact_json.Json]:
     value = exact_json.loads(data_json)
     try:
         gated = page(query.query(path, value, len(data_json)) if path else value, offset, tokens)

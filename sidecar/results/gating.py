@@ -13,6 +13,7 @@ from agent_reach.gate.render import AFTER_SUCCESS
 from agent_reach.gate.tokens import estimate, estimate_by_sample, fits, shorten
 from agent_reach.gate.trimming import Gated
 from agent_reach.heavy import aside_if_large
+from agent_reach.limits.memory import UNCOUNTED_BYTES, room_to_keep
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 from sidecar.results.refs import Refs
@@ -40,6 +41,8 @@ class Gating:
                 raise await self._fit_failure(call.shown_as or plan, call, failure) from None
             if result.ref:  # a fetch, which has been through the gate
                 return result
+            if len(encoded := result.encoded()) > UNCOUNTED_BYTES:
+                await room_to_keep(encoded)
             shown = call.shown_as or plan
             spec = shown.capability.result
             tokens, steps = (
@@ -49,7 +52,6 @@ class Gating:
             if call.request.full:
                 return replace(result, next_steps=steps) if steps else result
             gate = own_gate if shown is plan else _gate_of(shown.capability)
-            encoded = result.encoded()
             steps = steps and steps_that_fit(tokens, result.source, steps)
             if steps or result.next_steps:
                 result = replace(result, next_steps=steps)

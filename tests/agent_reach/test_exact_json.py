@@ -28,3 +28,20 @@ def test_long_text_is_decoded_as_short_text_is(value):
 def test_long_text_that_is_not_json_is_refused(rest):
     with pytest.raises(ValueError):
         exact_json.loads(f'["{LONG}"'.encode() + rest)
+
+
+@pytest.mark.parametrize("wrap", ["%s", ' {"series": %s} '])
+def test_a_long_array_of_numbers_keeps_every_digit_and_shares_short_decimals(wrap):
+    text = wrap % f"[{','.join(f'{n % 100}.50, -{n}, {n}.0000001,null' for n in range(1, 50_000))} ]"
+    value = exact_json.loads(text)
+    assert exact_json.dumps(value) == text.replace(" ", "")
+    numbers = value["series"] if "series" in wrap else value
+    assert numbers[0] is numbers[400]
+
+
+@pytest.mark.parametrize(
+    "text", ["[1" + " " * 2**20 + ",]", "[" + " " * 2**20 + ",1]", "[" + "1," * 2**20 + "x]"], ids=len
+)
+def test_a_long_array_with_a_stray_comma_or_word_is_refused(text):
+    with pytest.raises(ValueError, match="malformed"):
+        exact_json.loads(text)

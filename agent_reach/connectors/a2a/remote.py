@@ -24,6 +24,8 @@ from agent_reach.connectors.http.client import NeverSentError, NoReplyError
 from agent_reach.connectors.http.signing import signer_for
 from agent_reach.exact_json import Json, JsonObject, as_text
 from agent_reach.failure import Code, Effect, Failure, invalid_params
+from agent_reach.limits import footprint
+from agent_reach.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 
@@ -116,6 +118,7 @@ class Request(httpx.AsyncBaseTransport):
             raise connector.interrupted(str(error)) from None
         if len(received.data) > connector.settings.max_reply_bytes:
             raise too_large(f"{connector.name} sent over {connector.settings.max_reply_bytes:,} bytes", Effect.UNKNOWN)
+        await room_to_decode(received.data, footprint.of_json_closely, copies=2)  # the SDK decodes it too
         self._reply = Reply(
             unlabelled_value(received.data), received.status, {"retry-after": received.header("retry-after")}
         )

@@ -13,6 +13,8 @@ from agent_reach.connectors.masking import masked
 from agent_reach.connectors.payloads import Payload
 from agent_reach.connectors.processes import STDERR, STDOUT, NotStartedError, ProcessSettings, running
 from agent_reach.failure import Code, Effect, Failure
+from agent_reach.limits import footprint
+from agent_reach.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import json_value, text_or_bytes
 
@@ -48,7 +50,9 @@ class CommandConnector(Connector[CommandSettings, CommandRequest]):
             async with Exchange(self, attempt) as exchange, self._places:
                 exchange.may_have_effect = True
                 try:
-                    return self._reply(request, attempt, *await self._run(argv, data, attempt))
+                    exit_code, stdout, stderr = await self._run(argv, data, attempt)
+                    await room_to_decode(stdout, footprint.of_json if request.stdout == "json" else footprint.of_text)
+                    return self._reply(request, attempt, exit_code, stdout, stderr)
                 except NotStartedError:
                     exchange.may_have_effect = False
                     raise

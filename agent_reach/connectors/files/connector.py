@@ -12,8 +12,10 @@ from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.connectors.exchange import Exchange
 from agent_reach.connectors.files.paths import Location, PathTemplate
 from agent_reach.connectors.files.reader import FilesSettings, Reader
-from agent_reach.exact_json import Json, as_text, preview
+from agent_reach.exact_json import Json, as_text, encode, preview
 from agent_reach.failure import Code, Failure, invalid_params
+from agent_reach.limits import footprint
+from agent_reach.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import ABSENT, Scope, Text, compile_value
 
@@ -45,6 +47,7 @@ class FilesConnector(Connector[FilesSettings, FilesRequest]):
     def __init__(self, name: str, settings: FilesSettings) -> None:
         super().__init__(name, settings)
         self._threads = ThreadPoolExecutor(_THREADS, "files")
+        self._turns = asyncio.Semaphore(_THREADS)  # kept until a result has its memory, so that none pile up
 
     def prepare(self, capability: Capability, request: FilesRequest) -> Send:
         path, operation = _operation(request)
@@ -53,10 +56,12 @@ class FilesConnector(Connector[FilesSettings, FilesRequest]):
         async def send(attempt: Attempt) -> Reply:
             location, abandoned = template.render(attempt.scope), threading.Event()
             try:
-                async with Exchange(self, attempt):
-                    return await asyncio.wrap_future(
+                async with Exchange(self, attempt), self._turns:
+                    reply = await asyncio.wrap_future(
                         self._threads.submit(self._serve, operation, location, attempt.scope, abandoned)
                     )
+                    await room_to_decode(encode(reply.body), footprint.of_text if request.read else footprint.of_json)
+                    return reply
             finally:
                 abandoned.set()
 

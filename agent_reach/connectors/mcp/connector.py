@@ -14,6 +14,7 @@ from agent_reach.connectors.mcp.refusals import never_ran
 from agent_reach.connectors.mcp.spec import McpRequest, McpSettings
 from agent_reach.exact_json import Json, JsonObject
 from agent_reach.failure import Effect, Failure
+from agent_reach.limits.memory import decoded
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 from agent_reach.templates import Scope, compile_value, scope_of
@@ -64,26 +65,26 @@ class McpConnector(Connector[McpSettings, McpRequest]):
             if reply.status != 200:
                 return reply
             if reply.body.get("isError"):
-                raise self._tool_error(reply.body, request, arguments, server.input_schemas.get(request.tool))
-            return Reply(_value_of(reply.body))
+                raise await self._tool_error(reply.body, request, arguments, server.input_schemas.get(request.tool))
+            return Reply(await _value_of(reply.body))
 
         return masked(send)
 
-    def _tool_error(
+    async def _tool_error(
         self, result: JsonObject, request: McpRequest, arguments: JsonObject, schema: JsonObject | None
     ) -> Failure:
         text = " ".join(block["text"] for block in result["content"] if block["type"] == "text")
         # Servers report any exception this way, even their own time-outs, so alone it proves nothing.
         effect = Effect.NONE if request.atomic or never_ran(request.tool, text, arguments, schema) else Effect.UNKNOWN
         failure = reported(self.name, text, effect, result.get("structuredContent"))
-        failure.reply = Reply(_value_of(result), 400)
+        failure.reply = Reply(await _value_of(result), 400)
         return failure
 
     async def close(self) -> None:
         await self._server.close()
 
 
-def _value_of(result: JsonObject) -> Json:
+async def _value_of(result: JsonObject) -> Json:
     """A result without the protocol's wrapping, where that loses nothing."""
     blocks, structured = result["content"], result.get("structuredContent")
     media = [block for block in blocks if block["type"] != "text"]
@@ -95,4 +96,5 @@ def _value_of(result: JsonObject) -> Json:
     if not blocks:
         return None
     text = blocks[0]["text"]
-    return unlabelled_value(text.encode()) if text.lstrip().startswith(("{", "[")) else text
+    is_json = text.lstrip().startswith(("{", "["))
+    return await decoded(text.encode(), unlabelled_value, unasked=True) if is_json else text

@@ -22,6 +22,7 @@ from agent_reach.connectors.mcp.stdio import Stdio
 from agent_reach.connectors.mcp.streamable import Delivery, delivery, http_streams
 from agent_reach.exact_json import JsonObject
 from agent_reach.failure import Cause, Code, Effect, Failure
+from agent_reach.limits.memory import held
 from agent_reach.replies.reply import Reply
 
 logger = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ class Server:
         """The body of a successful reply is the protocol's result. Raises `Failure`, or `OSError` if none came."""
         if time.monotonic() > self._listed_at + LIST_INTERVAL:
             self._should_list.set()
-        token = delivery.set(record := Delivery(needs_fresh_connection=is_action))
+        token = delivery.set(record := Delivery(needs_fresh_connection=is_action, memory=held.get()))
         try:
             result = await self._client.session.call_tool(tool, to_sdk(arguments), allow_input_required=True)
         except MCPError as error:
@@ -106,8 +107,12 @@ class Server:
         return Reply(from_sdk(result.model_dump(by_alias=True, exclude_none=True)))
 
     def _reply_to_error(self, error: MCPError, record: Delivery) -> Reply:
+        if record.out_of_memory:
+            raise record.out_of_memory
         if record.has_overflowed or (self._stdio and self._stdio.has_overflowed):
-            raise too_large(f"A message from {self._name} was larger than max_message_bytes", Effect.UNKNOWN)
+            raise too_large(
+                f"A message from {self._name} was larger than max_message_bytes, or too large to decode", Effect.UNKNOWN
+            )
         # Many servers answer 400, rather than 404, for a session that they have forgotten.
         is_forgotten = record.had_session and record.status == 400 and "session" in error.message.lower()
         if (

@@ -14,7 +14,9 @@ from mcp.types import jsonrpc_message_adapter
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.mcp.numbers import mark_text, unmark_text
 from agent_reach.connectors.mcp.spec import McpSettings
+from agent_reach.connectors.mcp.streamable import SDK_COPIES
 from agent_reach.connectors.processes import STDERR, Child, running
+from agent_reach.limits.memory import is_too_dense, largest_value
 
 _GRACE = 2.0  # seconds between closing a server's input and killing it
 _KEPT_ERROR_BYTES = 2**17  # far more than is logged, so that a secret which reaches into that is whole
@@ -37,6 +39,7 @@ class Stdio:
         self._credential = credential
         self._inbox, self._messages = anyio.create_memory_object_stream[SessionMessage](math.inf)
         self._line = bytearray()
+        self._largest = largest_value()
         self.last_errors = b""
         self.has_overflowed = False
 
@@ -78,6 +81,9 @@ class Stdio:
         return not self.has_overflowed
 
     def _deliver(self, line: bytes) -> None:
+        if is_too_dense(line, self._largest, SDK_COPIES):
+            self.has_overflowed = True
+            return
         # Many servers log to their output by mistake, so a line that is no message is passed over.
         with suppress(ValueError, anyio.ClosedResourceError, anyio.BrokenResourceError):
             self._inbox.send_nowait(

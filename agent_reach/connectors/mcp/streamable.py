@@ -4,8 +4,8 @@ It also records what became of a call's POST, which decides its effect, and whic
 """
 
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +18,11 @@ from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.keeping import FRESH_FOR
 from agent_reach.connectors.mcp.numbers import mark_text, unmark_text
 from agent_reach.connectors.mcp.spec import McpSettings
+from agent_reach.failure import Failure
+from agent_reach.limits import footprint
+from agent_reach.limits.memory import UNCOUNTED_BYTES, Hold
 
+SDK_COPIES = 2  # of a result: the SDK's model of it, and that model's dump
 _IDLE_TIMEOUT = 4.0  # seconds; Node and uvicorn close a connection after 5
 
 
@@ -30,6 +34,8 @@ class Delivery:
     headers: dict[str, str] = field(default_factory=dict)
     had_session: bool = False
     has_overflowed: bool = False
+    memory: Hold | None = None
+    out_of_memory: Failure | None = None
 
 
 # The SDK makes each POST in the context of the task that asked for it.
@@ -43,6 +49,17 @@ class _Body(httpx2.AsyncByteStream):
         self._response, self._limit, self._record = response, limit, record
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async with aclosing(self._lines()) as pieces:
+                async for lines in pieces:
+                    if self._record.memory and len(lines) > UNCOUNTED_BYTES:
+                        await self._record.memory.reserve_to_decode(lines, footprint.of_json_closely, copies=SDK_COPIES)
+                    yield lines
+        except Failure as failure:
+            self._record.out_of_memory = failure
+            raise httpx2.ReadError("There is no memory for the message.") from None
+
+    async def _lines(self) -> AsyncGenerator[bytes, None]:
         is_stream = "event-stream" in self._response.headers.get("content-type", "")
         pending = bytearray()
         async for chunk in self._response.aiter_bytes():
@@ -50,6 +67,8 @@ class _Body(httpx2.AsyncByteStream):
             if len(pending) > self._limit:
                 self._record.has_overflowed = True
                 raise httpx2.ReadError("The message is too large.")
+            if self._record.memory and len(pending) > UNCOUNTED_BYTES:
+                await self._record.memory.reserve(len(chunk), to_read=True, has=2 * len(chunk))
             if is_stream and b"\n" in chunk:
                 *lines, pending = pending.split(b"\n")
                 yield b"".join(

@@ -14,6 +14,7 @@ from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError, reported, too_large
 from agent_reach.connectors.nats.connector import NatsSettings
 from agent_reach.failure import Effect, Failure, transient
+from agent_reach.limits.memory import decoded
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 
@@ -78,7 +79,7 @@ class NatsConnection:
     async def request(self, subject: str, data: bytes, headers: dict[str, str], timeout: float) -> Reply:
         message = await self._watch(subject, self._client.request(subject, data, timeout, headers=headers or None))
         answered = {name.lower(): value for name, value in (message.headers or {}).items()}
-        body = unlabelled_value(message.data) if message.data else None
+        body = await decoded(message.data, unlabelled_value, unasked=True) if message.data else None
         # The convention of NATS services, whose codes are usually HTTP's.
         if (code := answered.get("nats-service-error-code")) is None:
             return Reply(body, 200, answered)

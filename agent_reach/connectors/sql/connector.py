@@ -87,7 +87,7 @@ class SqlConnector(Connector[SqlSettings, SqlRequest]):
             def on_irrevocable() -> None:
                 exchange.may_have_effect = writes
 
-            rows = Rows(max_rows, self.settings.max_bytes)
+            rows = Rows(max_rows, self.settings.max_bytes, may_pause=not writes)
             work = Work(text, values, writes, attempt.timeout, rows, statement.verb, on_irrevocable)
             try:
                 async with exchange, self._pool.use(attempt.credential) as session:
@@ -95,6 +95,7 @@ class SqlConnector(Connector[SqlSettings, SqlRequest]):
                     if writes:
                         on_irrevocable()
                         await session.commit()
+                    await rows.make_room(Effect.APPLIED)  # with the connection, so that no more results pile up
                     return Reply(result)
             except StatementError as error:
                 raise self._failure(error) from None

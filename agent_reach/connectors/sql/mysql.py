@@ -31,6 +31,7 @@ from agent_reach.connectors.payloads import exact_number
 from agent_reach.connectors.sql.session import Rows, StatementError, Work, rows_affected
 from agent_reach.exact_json import Json
 from agent_reach.failure import Effect, Failure
+from agent_reach.limits.memory import room_to_read
 from agent_reach.replies.values import bytes_value, unlabelled_value
 
 _ACCESS_DENIED = 1045
@@ -40,19 +41,23 @@ _CLIENT_ERRORS = range(2000, 3000)
 _TRANSIENT = {1205, 1213, 1317, 1969, 3024}  # a lock wait, a deadlock, an interruption, and each server's time-out
 _PLAIN_DML = re.compile(r"\s*(insert|update|delete|replace|with|select)\b", re.IGNORECASE)
 _MAX_PREPARED = 64
+_RESERVED_AT_ONCE, _ROW_GROWTH = 2**18, 4  # bytes received, and how much larger the driver's rows are
 
 
 class _MeteredConnection(Connection):
     """The driver buffers a prepared statement's whole result, so its size is checked as it arrives."""
 
     rows: Rows | None = None
-    received = 0
+    received = reserved = 0
 
     async def _fill_buffer(self, need: int) -> None:
         buffer = self._proto  # type: ignore[attr-defined]
         waiting = buffer.length - buffer.pos
         if self.rows and self.received + need - waiting > self.rows.max_bytes:
             raise self.rows.too_many_bytes()
+        if self.rows and self.rows.may_pause and self.received >= self.reserved + _RESERVED_AT_ONCE:
+            self.reserved += _RESERVED_AT_ONCE
+            await room_to_read(_ROW_GROWTH * _RESERVED_AT_ONCE)
         await super()._fill_buffer(need)  # type: ignore[misc]
         self.received += buffer.length - buffer.pos - waiting
 
@@ -113,7 +118,7 @@ class MysqlSession:
             statement = await self._prepare(work.text)
         except MySQLError as error:
             raise await self._roll_back(error, is_undoable=True) from None
-        self._connection.rows, self._connection.received = work.rows, 0
+        self._connection.rows, self._connection.received, self._connection.reserved = work.rows, 0, 0
         work.on_irrevocable()
         try:
             value = _value_of(await statement.execute(list(map(_bindable, work.values))), work.rows)

@@ -9,21 +9,27 @@ from agent_reach.connectors.exchange import too_large
 from agent_reach.connectors.keeping import Connection
 from agent_reach.exact_json import Json, JsonObject
 from agent_reach.failure import Code, Effect, Failure
+from agent_reach.limits import footprint
+from agent_reach.limits.memory import UNCOUNTED_BYTES, held
 
 BATCH = 200  # rows read between checks of the limits
+_RESERVED_AT_ONCE = 2**20
 
 
 class Rows:
     """A result as it streams in. It raises `Failure` at the first batch that passes a limit."""
 
-    def __init__(self, max_rows: int, max_bytes: int) -> None:
+    def __init__(self, max_rows: int, max_bytes: int, *, may_pause: bool = False) -> None:
+        """It `may_pause` for memory in mid-statement, which a write must not, as it holds locks."""
+        self.may_pause = may_pause
         self.max_rows = max_rows
         self.max_bytes = max_bytes
+        self._hold = held.get()
         self.clear()
 
     def clear(self) -> None:
         self._rows: list[JsonObject] = []
-        self._bytes = 0
+        self._bytes = self._unreserved = self._unreserved_bytes = 0
 
     def add(self, columns: Sequence[str], batch: Sequence[Sequence[Json]]) -> list[JsonObject]:
         """Returns all the rows so far."""
@@ -33,12 +39,31 @@ class Rows:
             raise Failure(Code.SCHEMA_UNSAFE, message, "Tell the operator to rename one with AS.")
         rows = [dict(zip(columns, row, strict=True)) for row in batch]
         self._rows += rows
-        self._bytes += len(exact_json.encode(rows))
+        self._bytes += len(encoded := exact_json.encode(rows))
+        if self._hold and self._bytes > UNCOUNTED_BYTES:
+            self._unreserved += footprint.of_json(encoded).with_copies(self._hold.copies())
+            self._unreserved_bytes += len(encoded)
         if len(self._rows) > self.max_rows:
             raise too_large(f"The result has more than {self.max_rows} rows (max_rows)", Effect.NONE)
         if self._bytes > self.max_bytes:
             raise self.too_many_bytes()
         return self._rows
+
+    @property
+    def need_room(self) -> bool:
+        """Whether so many have come that `make_room` should precede more."""
+        return self.may_pause and self._unreserved > _RESERVED_AT_ONCE
+
+    async def make_room(self, effect: Effect = Effect.NONE) -> None:
+        """Reserves memory for the rows so far. If there is none, it raises `Failure` with `effect`."""
+        if self._hold and self._unreserved:
+            size, length = self._unreserved, self._unreserved_bytes
+            self._unreserved = self._unreserved_bytes = 0
+            try:
+                await self._hold.reserve_decoded(size, length)
+            except Failure as failure:
+                failure.effect = effect
+                raise
 
     def too_many_bytes(self) -> Failure:
         return too_large(f"The result is larger than {self.max_bytes} bytes (max_bytes)", Effect.NONE)

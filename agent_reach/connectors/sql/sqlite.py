@@ -71,7 +71,8 @@ class SqliteSession:
                 work.rows.clear()  # the thread waits for the lock, takes the time, or reports the error
             finally:
                 self._stop_at = math.inf
-        return await self._in_thread(lambda: self._run(work, values))
+        loop = asyncio.get_running_loop()
+        return await self._in_thread(lambda: self._run(work, values, loop))
 
     async def commit(self) -> None:
         await self._in_thread(self._database.commit)
@@ -101,10 +102,10 @@ class SqliteSession:
         self._database.execute(f"pragma busy_timeout = {lock_wait_ms}")
         self._database.set_progress_handler(lambda: time.monotonic() > self._stop_at, steps)
 
-    def _run(self, work: Work, values: list[Json]) -> Json:
+    def _run(self, work: Work, values: list[Json], loop: asyncio.AbstractEventLoop | None = None) -> Json:
         started, is_quick = time.monotonic(), False
         try:
-            result = self._execute(work, values)
+            result = self._execute(work, values, loop)
             is_quick = time.monotonic() - started < _QUICK
             return result
         finally:
@@ -113,7 +114,7 @@ class SqliteSession:
             elif work.text not in self._quick:
                 self._quick[work.text] = None
 
-    def _execute(self, work: Work, values: list[Json]) -> Json:
+    def _execute(self, work: Work, values: list[Json], loop: asyncio.AbstractEventLoop | None) -> Json:
         if work.writes != self._writes:
             self._database.execute(f"pragma query_only = {not work.writes}")
             self._writes = work.writes
@@ -132,6 +133,8 @@ class SqliteSession:
                 rows = work.rows.add(columns, [[_as_json(value) for value in row] for row in batch])
                 if len(batch) < BATCH:
                     return rows
+                if loop and work.rows.need_room:  # `loop` is given only in the thread, which can wait
+                    asyncio.run_coroutine_threadsafe(work.rows.make_room(), loop).result()
         finally:
             cursor.close()
 

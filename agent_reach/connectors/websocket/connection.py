@@ -20,6 +20,8 @@ from agent_reach.connectors.websocket.connector import WebSocketSettings
 from agent_reach.exact_json import Json, JsonObject, as_text
 from agent_reach.expressions import Condition, Expression
 from agent_reach.failure import Effect
+from agent_reach.heavy import LARGE_BYTES
+from agent_reach.limits.memory import decoded, is_too_dense, largest_value
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 
@@ -45,6 +47,7 @@ async def open_websocket(settings: WebSocketSettings, credential: Credential | N
             ssl=ssl.create_default_context(cafile=settings.ca_file) if url.startswith("wss") else None,
             proxy=None,
             max_size=settings.max_message_bytes,
+            max_queue=2,
             close_timeout=2,
             logger=_logger,
         )
@@ -62,7 +65,7 @@ class Conversation:
         self._settings = settings
         self._reply_id = settings.reply_id or Expression(f"body.{exact_json.dumps(settings.id_field or 'id')}")
         self._numbers = itertools.count(1)
-        self._waiting: dict[str, tuple[asyncio.Future[Reply | Exception], Condition | None]] = {}
+        self._waiting: dict[str, tuple[asyncio.Future[Reply | bytes | Exception], Condition | None]] = {}
         self._is_spent = False
         self._reading: asyncio.Task[None] | None = None
 
@@ -82,14 +85,14 @@ class Conversation:
         else:
             number = next(self._numbers)
             key, message = str(number), exact_json.encode(message | {self._settings.id_field: number})
-        answer: asyncio.Future[Reply | Exception] = asyncio.Future()
+        answer: asyncio.Future[Reply | bytes | Exception] = asyncio.Future()
         self._waiting[key] = answer, reply_when
         self._reading = self._reading or asyncio.create_task(self._read())
         try:
             await self._socket.send(message, text=True)
             if isinstance(reply := await answer, Exception):
                 raise reply
-            return reply
+            return Reply(await decoded(reply, unlabelled_value, unasked=True)) if isinstance(reply, bytes) else reply
         except ConnectionClosed as closed:
             raise self._explain(closed) from None
         finally:
@@ -98,23 +101,31 @@ class Conversation:
     async def _read(self) -> None:
         try:
             while True:
-                self._deliver(Reply(unlabelled_value(await self._socket.recv(decode=False))))
+                if not self._deliver(await self._socket.recv(decode=False)):
+                    await self._socket.close(CloseCode.MESSAGE_TOO_BIG)
         except ConnectionClosed as closed:
             for answer, _ in self._waiting.values():
                 if not answer.done():
                     answer.set_result(self._explain(closed))
 
-    def _deliver(self, reply: Reply) -> None:
+    def _deliver(self, message: bytes) -> bool:
+        """Whether it can be decoded. A large one is handed on as it came, for its call to decode once it has room."""
+        if is_too_dense(message, largest_value()):
+            return False
+        reply = Reply(unlabelled_value(message))
         number: Json = None
         with suppress(ValueError):
             number = self._reply_id.search(reply.facts()) if self._settings.id_field else ""
         if waiting := self._waiting.get(as_text(number)):
             answer, condition = waiting
             if not answer.done() and (condition is None or condition.holds(reply.facts())):
-                answer.set_result(reply)
+                answer.set_result(message if len(message) > LARGE_BYTES else reply)
+        return True
 
     def _explain(self, closed: ConnectionClosed) -> Exception:
         if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
             limit = self._settings.max_message_bytes
-            return too_large(f"A message was larger than {limit} bytes (max_message_bytes)", Effect.UNKNOWN)
+            return too_large(
+                f"A message was larger than {limit} bytes (max_message_bytes), or too large to decode", Effect.UNKNOWN
+            )
         return ConnectionError(f"the connection was closed{f' with code {closed.rcvd.code}' if closed.rcvd else ''}")

@@ -6,6 +6,7 @@ import pytest
 from agent_reach.catalog.problems import CatalogError
 from agent_reach.connectors.base import Credential
 from agent_reach.failure import Code, Effect
+from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven, is_running, until
 
 SHOW = ["printf", "<%s>"]
@@ -146,3 +147,8 @@ async def test_a_call_that_never_got_its_turn_had_no_effect():
         assert (await commands.failure({"argv": ["true"]}, timeout=0.1)).effect is Effect.NONE
         first.cancel()
         await commands.call({"argv": ["true"]})
+
+
+async def test_large_output_is_decoded_only_when_there_is_memory():
+    async with Driven({"command": {}}) as commands:
+        assert (await needs_memory(lambda: commands.call({"argv": ["seq", "9999"]})))["stdout"].endswith("9999\n")

@@ -4,6 +4,7 @@ import pytest
 
 from agent_reach.catalog.problems import CatalogError
 from agent_reach.failure import Code
+from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven
 
 READ, LIST = {"read": "{path}"}, {"list": "{path}"}
@@ -121,3 +122,9 @@ async def test_a_limit_is_never_passed_silently(root):
 async def test_a_template_cannot_leave_the_root(files):
     with pytest.raises(CatalogError, match="relative to the connector's root"):
         files.prepare({"read": "../{path}"})
+
+
+async def test_a_large_file_is_kept_only_when_there_is_memory(tmp_path):
+    (tmp_path / "large.txt").write_text("x" * 100_000)
+    async with Driven({"files": {"root": str(tmp_path)}}) as files:
+        assert "x" * 100_000 in str(await needs_memory(lambda: files.call({"read": "large.txt"})))

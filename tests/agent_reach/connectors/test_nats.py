@@ -10,6 +10,7 @@ from agent_reach.catalog.problems import CatalogError
 from agent_reach.connectors.base import Credential
 from agent_reach.failure import Cause, Code, Effect
 from tests.support.balancer import Balancer
+from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven
 from tests.support.servers import running_nats
 
@@ -145,3 +146,11 @@ async def test_an_action_succeeds_after_a_balancer_has_dropped_the_idle_connecti
 async def test_a_mistaken_request_is_refused(bus, request_):
     with pytest.raises(CatalogError):
         bus.prepare(request_, kind="query")
+
+
+async def test_a_large_reply_is_decoded_only_when_there_is_memory(bus, peer):
+    async def answer(message):
+        await message.respond(b"[%b1]" % (b"1," * 5000))
+
+    await listen(peer, "large", answer)
+    assert len(await needs_memory(lambda: bus.call({"request": "large"}))) == 5001

@@ -7,7 +7,9 @@ from websockets.asyncio.server import serve
 from agent_reach import exact_json
 from agent_reach.connectors.base import Credential
 from agent_reach.failure import Cause, Code, Effect
+from agent_reach.limits.memory import Budget
 from tests.support.balancer import Balancer
+from tests.support.budgets import holding, needs_memory
 from tests.support.connectors import Driven, until
 from tests.support.processes import free_port
 
@@ -109,3 +111,13 @@ async def test_an_idle_connection_is_kept_while_it_answers_and_replaced_once_a_b
         balancer.forget()
         assert await asyncio.gather(*(ask(socket, n, kind="action") for n in range(3))) == [0, 1, 2]
         assert balancer.connections == 2
+
+
+async def test_a_large_reply_is_kept_only_when_there_is_memory_and_one_that_cannot_fit_is_refused(upstream):
+    params = {"do": "echo", "value": [[]] * 50_000}
+    async with upstream.connector(id_field="id") as socket:
+        request = ASK | {"reply_when": {"body.done": True}}
+        assert (await needs_memory(lambda: socket.call(request, params)))["value"] == params["value"]
+    async with upstream.connector(id_field="id") as socket:
+        with holding(Budget(2**18)):
+            assert (await socket.failure(request, params)).code == Code.TOO_LARGE

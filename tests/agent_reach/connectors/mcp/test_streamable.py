@@ -14,6 +14,7 @@ from agent_reach.connectors.base import Credential
 from agent_reach.failure import Cause, Code, Effect
 from agent_reach.importers.mcp import import_mcp, server_settings
 from tests.support.balancer import Balancer
+from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven, until
 from tests.support.mcp_sdk_server import application
 from tests.support.processes import free_port
@@ -166,3 +167,9 @@ async def test_an_import_from_a_url_names_the_token_and_pins_what_a_sidecar_will
     assert draft.credentials == {"shop": {"bearer": {"env": "SHOP_TOKEN"}}}
     assert draft.connectors == {"shop": {"mcp": {"url": url, "headers": {"X-Team": "a"}}, "credential": "shop"}}
     assert not server.notices
+
+
+async def test_a_large_result_is_read_only_when_there_is_memory(upstream):
+    async with upstream.connector() as server:
+        result = await needs_memory(lambda: server.call({"tool": "repeat"}, {"text": "x", "times": 300_000}))
+    assert result == {"result": "x" * 300_000}

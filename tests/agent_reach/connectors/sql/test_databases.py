@@ -11,6 +11,7 @@ from agent_reach import exact_json
 from agent_reach.connectors.base import Credential
 from agent_reach.failure import Cause, Code, Effect
 from tests.support.balancer import Balancer
+from tests.support.budgets import needs_memory
 from tests.support.connectors import until
 from tests.support.databases import ENDLESS_ROWS, Database
 from tests.support.processes import free_port
@@ -341,3 +342,8 @@ async def test_an_absent_database_is_unreachable(url, tmp_path):
 @only("postgresql")
 async def test_a_value_larger_than_the_sockets_buffer_is_sent_whole(db):
     assert await db.query("select length(:text) as n", text="x" * 20_000_000) == [{"n": 20_000_000}]
+
+
+async def test_a_large_result_is_read_only_when_there_is_memory(db):
+    statement = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 900) select :text as t from n"
+    assert len(await needs_memory(lambda: db.call({"statement": statement}, {"text": "x" * 9000}))) == 900
