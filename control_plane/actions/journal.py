@@ -22,7 +22,8 @@ _CHANGE = b"change"
 
 async def journal_change(redis: Redis, seal: Seal, change: Entry) -> None:
     """For an operator's change whose record the audit database does not take just now."""
-    await redis.rpush(keyspace.JOURNAL, b"%b - %b" % (_CHANGE, change.encode(seal)))
+    event = b"prompt" if seal.writes_format_1() else _CHANGE  # which format 1 would take for an action's late reply
+    await redis.rpush(keyspace.JOURNAL, b"%b - %b" % (event, change.encode(seal)))
 
 
 class Journal:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -12,7 +13,8 @@ _MARK = b"\xc1AR1"  # neither UTF-8 nor MessagePack starts like this
 
 
 class Seal:
-    def __init__(self, key: bytes) -> None:
+    def __init__(self, key: bytes, writes_format_1: Callable[[], bool] = lambda: False) -> None:
+        self.writes_format_1 = writes_format_1
         self._naming_key = hashlib.blake2b(key, person=b"names").digest()
         self._cipher = AESGCM(hashlib.blake2b(key, digest_size=32, person=b"contents").digest())
 
@@ -34,7 +36,7 @@ class Seal:
 
     def close_marked(self, content: bytes) -> bytes:
         """For a place where Redis's format 1 kept content in the clear, so that the two can be told apart."""
-        return _MARK + self.close(content) if content else b""
+        return _MARK + self.close(content) if content and not self.writes_format_1() else content
 
     def open_marked(self, stored: bytes) -> bytes:
         return self.open(stored.removeprefix(_MARK)) if is_marked(stored) else stored

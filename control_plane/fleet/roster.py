@@ -13,6 +13,7 @@ from redis.exceptions import RedisError
 from agent_reach.hosting.background import wait_for_event
 from agent_reach.v1 import fleet_pb2 as pb
 from control_plane.fleet.fleet import Fleet
+from control_plane.state.connecting import FORMAT
 from control_plane.state.redis import server_time
 
 ROSTERS = "reach:{fleet}:rosters"
@@ -26,7 +27,7 @@ class Roster:
     def __init__(self, redis: Redis, fleet: Fleet) -> None:
         self.changed = asyncio.Event()
         self._redis, self._fleet = redis, fleet
-        self._replica = secrets.token_hex(8).encode()
+        self._replica = f"{secrets.token_hex(8)}:{FORMAT}".encode()  # a name with no format is of format 1
 
     async def publish(self) -> None:
         await wait_for_event(self.changed, INTERVAL)
@@ -45,7 +46,7 @@ class Roster:
         rosters: Any = await self._redis.hgetall(ROSTERS)
         states: list[pb.SidecarState] = []
         for replica, roster in rosters.items():
-            if now - _WRITTEN_AT.unpack_from(roster)[0] > STALE_AFTER:
+            if is_stale(_age(roster, now)):
                 await self._redis.hdel(ROSTERS, replica)
             elif replica != self._replica:
                 states += pb.FleetStatus.FromString(roster[_WRITTEN_AT.size :]).sidecars
@@ -62,3 +63,18 @@ class Roster:
             if sizes[state.agent] <= MAX_BYTES_AN_AGENT:
                 states.append(state)
         return states
+
+
+async def ages_of_older_replicas(redis: Redis) -> list[float]:
+    """For each listed replica that cannot read this release's format, the seconds since it last wrote."""
+    now = await server_time(redis)
+    rosters: Any = await redis.hgetall(ROSTERS)
+    return [_age(roster, now) for name, roster in rosters.items() if int(name.partition(b":")[2] or 1) < FORMAT]
+
+
+def is_stale(age: float) -> bool:
+    return age > STALE_AFTER
+
+
+def _age(roster: bytes, now: float) -> float:
+    return now - float(_WRITTEN_AT.unpack_from(roster)[0])

@@ -205,12 +205,18 @@ def keys_of_group(queue: str, group: str) -> list[str]:
 
 def line_of(seal: Seal, content: bytes) -> bytes:
     """Encrypted, and with no line break, since those part the fields of a dead letter."""
+    if seal.writes_format_1() and not is_sealed_line(content):
+        return content
     return _SEALED_LINE + base64.b64encode(seal.close(content))
+
+
+def is_sealed_line(line: bytes) -> bool:
+    return line.startswith(_SEALED_LINE)
 
 
 def _text_of(seal: Seal, line: bytes) -> str:
     """The scripts write their own reasons, in the clear."""
-    if line.startswith(_SEALED_LINE):
+    if is_sealed_line(line):
         line = seal.open(base64.b64decode(line.removeprefix(_SEALED_LINE)))
     return line.decode()
 

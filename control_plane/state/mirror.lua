@@ -14,5 +14,6 @@ if not stamp then
 end
 
 redis.call('HSET', stamps, field, string.format('%.0f', stamp))
+redis.call('HSET', values, '', '') -- never removed, which tells a hash that was emptied from one that was lost
 if value == '' then redis.call('HDEL', values, field) else redis.call('HSET', values, field, value) end
 return 1

@@ -51,7 +51,8 @@ class Mirror(Generic[T]):
     async def _refresh(self) -> None:
         async with self._reading:
             stored, stamps = await self._read()
-            while lost := [field for field, stamp in self._stamps.items() if stamp > stamps.get(field, 0)]:
+            # An earlier release stamps nothing, so a field of its own that is missing was removed, unless all are.
+            while lost := [field for field, stamp in self._stamps.items() if stamp > stamps.get(field, bool(stored))]:
                 for field in lost:
                     await self._change(self._keys, [field, self._stored.get(field, b""), self._stamps[field]])
                 stored, stamps = await self._read()

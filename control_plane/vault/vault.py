@@ -13,6 +13,7 @@ from control_plane.inbox.inbox import Inbox
 from control_plane.registry.registry import Registry
 from control_plane.settings import Settings
 from control_plane.state.bus import Bus
+from control_plane.state.connecting import FORMAT
 from control_plane.state.redis import Replicas
 from control_plane.vault.cipher import Cipher
 from control_plane.vault.keyring import Keyring, Replacement, Slot
@@ -46,6 +47,7 @@ class Vault:
         replacements = Sealed(redis, bus, self.cipher, "reach:{vault}:secrets", Replacement)
         tokens = Sealed(redis, bus, self.cipher, "reach:{vault}:tokens", Token)
         self._data_keys = Sealed(redis, bus, self.cipher, "reach:{vault}:keys", bytes)
+        self.format = FORMAT  # the one to write, which is an earlier one while a replica reads no other
         self._seals: dict[str, Seal] = {}
         self.stores = (replacements, tokens)
         self.keyring = Keyring(self._sources, replacements)
@@ -68,7 +70,7 @@ class Vault:
     async def seal(self, purpose: str) -> Seal:
         """Encrypts under the purpose's data key. Cheap to call."""
         if purpose not in self._seals:
-            self._seals[purpose] = Seal(await self.data_key(purpose))
+            self._seals[purpose] = Seal(await self.data_key(purpose), lambda: self.format == 1)
         return self._seals[purpose]
 
     async def credential(self, name: str, rejected: str = "") -> Credential:

@@ -1,5 +1,8 @@
 """Format 1, spelled out as it was stored."""
 
+import asyncio
+import struct
+import time
 from types import SimpleNamespace
 
 import msgspec
@@ -13,6 +16,7 @@ from control_plane.actions import keyspace
 from control_plane.actions.entries import Entry
 from control_plane.actions.seal import Seal
 from control_plane.approvals.desk import ApprovalDesk
+from control_plane.fleet.roster import ROSTERS
 from control_plane.inbox.inbox import Inbox
 from control_plane.memory.memory import Memory
 from control_plane.queues.messages import Member
@@ -30,7 +34,14 @@ async def seal(purpose=""):
 
 
 @pytest.fixture
-async def migrated(redis):
+async def core(redis):
+    vault = SimpleNamespace(seal=seal, cipher=Cipher(MasterKey("k" * 32), redis))
+    yield SimpleNamespace(redis=redis, vault=vault, background=(background := Background()))
+    await background.close()
+
+
+@pytest.fixture
+async def migrated(redis, core):
     request = msgspec.json.encode({"call": CALL, "scope": "", "reason": "Large.", "lifetime_ms": 1000})
     approval = {"id": SLOT + "1", "state": "denied", "request": request, "expires": 1, "note": "private note"}
     await redis.hset(keyspace.approval(SLOT), mapping=approval)
@@ -40,7 +51,6 @@ async def migrated(redis):
     await redis.hset("reach:{queue:q}:group:g", mapping={"after": "1-1", "about": '{"user":"private"}'})
     await redis.hset("reach:{queue:q}:meta", mapping={"dead": len(LETTER), "position": '["private"]'})
     await redis.xadd("reach:{queue:q}:stream", {"m": b"\n2"}, "1-2")
-    core = SimpleNamespace(redis=redis, vault=SimpleNamespace(seal=seal, cipher=Cipher(MasterKey("k" * 32), redis)))
     for _ in range(2):  # as after a crash just before its end
         await redis.set(FORMAT_KEY, 1)
         await migration.install(core)
@@ -70,3 +80,29 @@ async def test_a_queue_opens_whole(redis, migrated):
     await queues.settle("q", member)
     assert [each.data for each in await queues.take("q", member, 0, 10)] == [letter.data, b"2"]
     await background.close()
+
+
+async def test_a_live_older_replica_holds_the_migration_back_and_a_killed_one_does_not(redis, core, monkeypatch):
+    monkeypatch.setattr(migration, "INTERVAL", 0.001)
+    monkeypatch.setattr(migration, "LANDED_AFTER", 0)
+    await redis.set(FORMAT_KEY, 1)
+    alive = struct.pack("!d", time.time() + 60)
+    await redis.hset(ROSTERS, mapping={"older": alive, f"newer:{FORMAT}": alive})
+    await migration.install(core)
+    await core.background.wait(0.2)
+    assert (core.vault.format, await redis.get(FORMAT_KEY)) == (1, b"1")
+    await redis.hset(ROSTERS, "older", struct.pack("!d", time.time() - 60))
+    await asyncio.wait_for(core.background.wait(), 30)
+    assert core.vault.format == int(await redis.get(FORMAT_KEY)) == FORMAT
+
+
+async def test_what_a_replica_wrote_before_it_learned_of_the_switch_is_encrypted_too(redis, core, monkeypatch):
+    monkeypatch.setattr(migration, "LANDED_AFTER", 0.3)
+    await redis.set(FORMAT_KEY, 1)
+    await migration.install(core)
+    await core.background.close()  # it is killed, and its successor finds the format raised
+    await migration.install(core)
+    await redis.hset(keyspace.approval(SLOT), "note", "private")
+    await asyncio.wait_for(core.background.wait(), 30)
+    assert b"private" not in await redis.hget(keyspace.approval(SLOT), "note")
+    assert not await redis.exists(migration.UNFINISHED)

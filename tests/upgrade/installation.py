@@ -117,11 +117,23 @@ class Site(ExitStack):
         self.control_plane = self._start(programs / "reach-control-plane", self.port, options, self.env)
         self.control_plane.wait_until_ready()
 
-    def start_sidecars(self, programs, *agents, state="sidecars"):
+    def start_replica(self, programs):
+        """Another one, beside `control_plane`."""
+        options = {
+            "--redis": self.redis.url,
+            "--state-dir": self.folder / "replica",
+            "--parts": self.folder / "parts",
+            "--console-listen": f"127.0.0.1:{free_port()}",
+            "--webhook-listen": (hooks := f"127.0.0.1:{free_port()}"),
+        }
+        replica = self._start(programs / "reach-control-plane", free_port(), options, self.env)
+        return replica, self.enter_context(Sender(hooks))
+
+    def start_sidecars(self, programs, *agents, state="sidecars", replica=None):
         sidecars = {}
         for agent in agents:
             options = {
-                "--control-plane": self.control_plane.address,
+                "--control-plane": (replica or self.control_plane).address,
                 "--token-file": self.folder / f"{agent}.token",
                 "--state-dir": self.folder / state,
             }
@@ -138,11 +150,12 @@ class Site(ExitStack):
 class Side:
     """An SDK and a `reach` command, with the sidecars that they use. `scope` is its calls' run and their end user."""
 
-    def __init__(self, site, user, sidecars, scope=""):
+    def __init__(self, site, user, sidecars, scope="", replica=None, hooks=None):
+        self.replica, self.hooks = replica, hooks or site.hooks
         self.site, self.upstream, self.user, self.sidecars, self.scope = site, site.upstream, user, sidecars, scope
 
     def within(self, scope):
-        return Side(self.site, self.user, self.sidecars, scope)
+        return Side(self.site, self.user, self.sidecars, scope, self.replica, self.hooks)
 
     def sdk(self, method, *arguments, agent="support", wait=True, **options):
         request = {"method": method, "arguments": arguments, "options": options}
@@ -178,7 +191,8 @@ class Side:
             self.user.ask("stop_providing")
 
     def reach(self, *arguments, token=None, stdin=""):
-        env = {"REACH_TOKEN": token or self.site.admin, "REACH_CONTROL_PLANE": self.site.control_plane.address}
+        replica = self.replica or self.site.control_plane
+        env = {"REACH_TOKEN": token or self.site.admin, "REACH_CONTROL_PLANE": replica.address}
         return self.user.ask("reach", arguments=arguments, env=env, stdin=stdin)
 
     def records(self, *arguments, **having):

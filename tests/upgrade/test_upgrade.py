@@ -42,6 +42,13 @@ MIXED_STORIES = [
     "workflows.finished_workflow",
     "operators.lessons",
 ]
+CROSSING_STORIES = [
+    "actions.pending_approval",
+    "actions.stored_outcome",
+    "results.kept_result",
+    "results.quota",
+    "events.unread_events",
+]
 
 
 def begin(name, side, label):
@@ -114,6 +121,49 @@ def test_the_stories_cover_all_that_a_release_stores(upgraded):
     named = {match.groups() for pattern in known if (match := re.match(family, pattern))}
     named |= {(tag, "") for tag, _ in named}
     assert set(re.findall(f"reach:{family}", source)) - named == set()
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def side_by_side(request, tmp_path_factory):
+    """A replica of the release and one of this version, each with a sidecar of the release."""
+    with Site(tmp_path_factory.mktemp("side-by-side"), request.param) as site:
+        site.open()
+        replica, hooks = site.start_replica(CURRENT)
+        programs = programs_of(site.release)
+        old = Side(site, site.released, site.start_sidecars(programs, "support"))
+        sidecars = site.start_sidecars(programs, "support", state="others", replica=replica.wait_until_ready())
+        yield {"old-replica": old, "new-replica": Side(site, site.released, sidecars, replica=replica, hooks=hooks)}
+
+
+@pytest.mark.parametrize("story", CROSSING_STORIES)
+@pytest.mark.parametrize(("first", "second"), [("old-replica", "new-replica"), ("new-replica", "old-replica")])
+def test_a_released_replica_and_a_new_one_serve_side_by_side(side_by_side, story, first, second):
+    begin(story, side_by_side[first], first)(side_by_side[second])
+
+
+@pytest.mark.parametrize(("first", "second"), [("old-replica", "new-replica"), ("new-replica", "old-replica")])
+def test_a_pause_made_on_one_replica_is_ended_on_the_other(side_by_side, first, second):
+    def codes():
+        return {side.within("pausing").call("orders.paused").code for side in side_by_side.values()}
+
+    side_by_side[first].reach("pause", "--capability", "orders.paused")
+    eventually(lambda: codes() == {"NOT_ALLOWED"}, "the pause")
+    side_by_side[second].reach("resume", "--capability", "orders.paused")
+    eventually(lambda: codes() == {""}, "the pause to end")
+
+
+def test_what_waits_is_encrypted_once_the_released_replica_has_gone(side_by_side):
+    new = side_by_side["new-replica"]
+    store, finish = new.site.store, begin("actions.pending_approval", new, "waiting")
+
+    def is_in_the_clear():
+        return any(b"orders.refund" in store.hget(key, "request") for key in store.keys("reach:{actions}:approval:*"))
+
+    assert is_in_the_clear() and store.get("reach:{meta}:format") == b"1"
+    new.site.control_plane.stop()
+    eventually(lambda: not is_in_the_clear(), "the migration")
+    finish(new)
+    assert not is_in_the_clear() and store.get("reach:{meta}:format") == b"2"
 
 
 @pytest.fixture(scope="module", params=RELEASES)

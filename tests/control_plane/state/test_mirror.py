@@ -76,3 +76,22 @@ async def test_what_another_replica_removed_stays_removed_and_the_rest_outlives_
     await mirror.look()
 
     assert await as_stored(replica) == {"kept": "unstamped"}
+
+
+async def test_what_a_release_without_stamps_removed_stays_removed(redis, replica):
+    await redis.hset(KEY, mapping={"": "", "removed": '"unstamped"'})
+    mirror = replica()
+    await mirror.look()
+
+    await redis.hdel(KEY, "removed")
+    await mirror.look()
+
+    assert mirror.values == await as_stored(replica) == {}
+
+
+async def test_an_emptied_hash_does_not_look_lost_to_a_release_without_stamps(redis, replica):
+    mirror = replica()
+    await mirror.put("only", "value")
+    await mirror.remove("only")
+
+    assert await redis.exists(KEY)

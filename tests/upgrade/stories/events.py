@@ -5,7 +5,7 @@ from tests.support.processes import eventually
 
 def _emit(side, number):
     event = {"shop": side.scope, "number": number, "note": "新订单"}
-    return event, side.site.hooks.deliver("hooks", event, f"{side.scope}-{number}").json()["stored"]
+    return event, side.hooks.deliver("hooks", event, f"{side.scope}-{number}").json()["stored"]
 
 
 def _consume(side, count=1, **options):
