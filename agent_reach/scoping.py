@@ -44,9 +44,13 @@ def voucher_in(terms: str) -> str:
     return owner_in(terms).partition(" ")[2]
 
 
+def who_is(end_user: str) -> str:
+    return end_user.partition(" ")[0]
+
+
 def is_anothers(terms: str, end_user: str) -> bool:
-    who = owner_in(terms).partition(" ")[0]
-    return bool(who) and who != end_user.partition(" ")[0]
+    who = who_is(owner_in(terms))
+    return bool(who) and who != who_is(end_user)
 
 
 def unverified_claims(token: str) -> JsonObject:

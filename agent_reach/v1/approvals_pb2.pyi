@@ -27,8 +27,10 @@ class ApprovalRequest(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     RECORD_FIELD_NUMBER: _builtins.int
     LIFETIME_MS_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
+    UNOWNED_SUBJECT_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
-    """A digest of all that the approval is bound to: the capability, its parameters and the context."""
+    """A digest of all that the approval is bound to: the capability, its parameters, the context and `end_user`."""
     scope: _builtins.str
     """A digest of the context. The request can be read only under the same one."""
     reason: _builtins.str
@@ -37,6 +39,10 @@ class ApprovalRequest(_message.Message):
     """The call. A JSON array, as in AuditBatch."""
     lifetime_ms: _builtins.int
     """How long the request waits for a decision, and how long the decision then stands."""
+    end_user: _builtins.str
+    """Whom the call's user token was proved to name. Empty if it needs none."""
+    unowned_subject: _builtins.str
+    """The subject without `end_user`. A request that stands under it is returned, and none is opened."""
     def __init__(
         self,
         *,
@@ -45,10 +51,12 @@ class ApprovalRequest(_message.Message):
         reason: _builtins.str = ...,
         record: _builtins.bytes = ...,
         lifetime_ms: _builtins.int = ...,
+        end_user: _builtins.str = ...,
+        unowned_subject: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lifetime_ms", b"lifetime_ms", "reason", b"reason", "record", b"record", "scope", b"scope", "subject", b"subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "lifetime_ms", b"lifetime_ms", "reason", b"reason", "record", b"record", "scope", b"scope", "subject", b"subject", "unowned_subject", b"unowned_subject"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -87,6 +95,7 @@ class Approval(_message.Message):
     DECIDED_BY_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     CALL_JSON_FIELD_NUMBER: _builtins.int
+    END_USER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty from Ask if the agent has too many pending requests."""
     state: _builtins.str
@@ -99,6 +108,8 @@ class Approval(_message.Message):
     note: _builtins.str
     call_json: _builtins.str
     """The call, as `reach audit` shows it."""
+    end_user: _builtins.str
+    """As in ApprovalRequest."""
     def __init__(
         self,
         *,
@@ -109,10 +120,11 @@ class Approval(_message.Message):
         decided_by: _builtins.str = ...,
         note: _builtins.str = ...,
         call_json: _builtins.str = ...,
+        end_user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_json", b"call_json", "decided_by", b"decided_by", "expires", b"expires", "id", b"id", "note", b"note", "reason", b"reason", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_json", b"call_json", "decided_by", b"decided_by", "end_user", b"end_user", "expires", b"expires", "id", b"id", "note", b"note", "reason", b"reason", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

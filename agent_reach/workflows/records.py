@@ -38,6 +38,7 @@ class Note(Record):
 
     deeds: list[Deed]
     pending: bool = False  # the call is still running, or its sidecar died
+    end_user: str = ""  # whose token the call had, and so who alone may undo it
 
 
 class Head(Record):

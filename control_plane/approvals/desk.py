@@ -31,6 +31,7 @@ class Request(msgspec.Struct):
     scope: str
     reason: str
     lifetime_ms: int
+    end_user: str = ""
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ class ApprovalDesk:
             )
             await self._inbox.post(NOTICE_KIND, approval.id, message)
         return approval
+
+    async def standing(self, agent: str, subject: str) -> Approval | None:
+        approval = await self._in_slot(self._seal.name(agent, subject))
+        return approval if approval and approval.state != "used" else None
 
     async def find(self, approval_id: str) -> Approval | None:
         approval = await self._in_slot(approval_id[:NAME_LENGTH])

@@ -17,7 +17,10 @@ class ApprovalsService:
 
     @allow(Role.AGENT)
     async def ask(self, request: pb.ApprovalRequest, caller: Identity) -> pb.Approval:
-        asked = Request(Entry.sent_by(caller.name, request.record), request.scope, request.reason, request.lifetime_ms)
+        if request.unowned_subject and (unowned := await self._desk.standing(caller.name, request.unowned_subject)):
+            return _message(unowned)
+        call = Entry.sent_by(caller.name, request.record)
+        asked = Request(call, request.scope, request.reason, request.lifetime_ms, request.end_user)
         self._registry.current.secrets.mask(asked.call.record)
         async with self._memory.keeping(
             caller.name, request.ByteSize(), self._desk.key_of(caller.name, request.subject)
@@ -51,5 +54,6 @@ def _message(approval: Approval | None) -> pb.Approval:
         expires=rfc3339(approval.expires),
         decided_by=approval.decided_by,
         note=approval.note,
+        end_user=approval.request.end_user,
         call_json=exact_json.dumps(approval.request.call.readable()),
     )

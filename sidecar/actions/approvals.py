@@ -12,6 +12,7 @@ from agent_reach.catalog.model import Capability
 from agent_reach.exact_json import digest, loads
 from agent_reach.failure import Code, Effect, Failure, unavailable
 from agent_reach.limits.rules import RunBudgetExceeded
+from agent_reach.scoping import is_anothers, owned, who_is
 from agent_reach.v1 import approvals_pb2 as pb
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
 from sidecar.actions.refusals import Unapproved
@@ -82,17 +83,24 @@ class Approvals:
         return handle
 
     async def _approved(self, call: Call, needs: dict[str, _Need], inner: Handler) -> Result:
+        subjects = {subject: _owned_subject(subject, call.end_user) for subject in needs}
         while True:
-            call.approvals = tuple(needs)
+            call.approvals = tuple(subjects.values())
             try:
                 return await inner(call)
             except Unapproved as missing:
-                await self._ask(call, missing.subject, needs[missing.subject])
+                subject = next(each for each, claimed in subjects.items() if claimed == missing.subject)
+                subjects[subject] = await self._ask(call, subject, needs[subject])
 
-    async def _ask(self, call: Call, subject: str, need: _Need) -> None:
-        """Returns only if the approval has just been given."""
+    async def _ask(self, call: Call, subject: str, need: _Need) -> str:
+        """Returns only if the approval has just been given, with the subject under which to claim it.
+
+        One that names no end user, because an earlier release asked for it, stands for any.
+        """
         request = pb.ApprovalRequest(
-            subject=subject,
+            subject=_owned_subject(subject, call.end_user),
+            end_user=call.end_user,
+            unowned_subject=subject if call.end_user else "",
             scope=_scope(call),
             reason=need.reason,
             record=msgspec.json.encode(record_of(call, _ASKING)),
@@ -112,13 +120,18 @@ class Approvals:
                 f'Wait with {WAIT_FOR_APPROVAL} {{"id": "{approval.id}"}}, then make exactly the same call again.',
                 data={"approval_id": approval.id, "expires": approval.expires},
             )
+        return _owned_subject(subject, approval.end_user)
 
     async def _wait(self, call: Call) -> Result:
         request = pb.ApprovalId(id=call.params["id"].strip(), scope=_scope(call))
         while True:
             approval = await self._link.call(self._stub.Check, request)
             if approval.call_json and call.parent is None:  # a workflow waits for its own steps, with no token needed
-                await self._end_users.check(call, loads(approval.call_json)["capability"])
+                terms = owned("", approval.end_user)
+                await self._end_users.check(call, loads(approval.call_json)["capability"], terms=terms)
+                if is_anothers(terms, call.end_user):
+                    message = "This approval was asked for with a different user token."
+                    raise Failure(Code.NOT_ALLOWED, message, "Make the call again, which asks anew.")
             if approval.state != "pending" or call.remaining < POLL_INTERVAL + _TIME_TO_ANSWER:
                 return Result({"state": approval.state, "note": approval.note}, summary=_MEANINGS[approval.state])
             await asyncio.sleep(POLL_INTERVAL)
@@ -126,6 +139,10 @@ class Approvals:
 
 def _subject(call: Call) -> str:
     return fingerprint(call.request.capability, call.params, call.request.context)
+
+
+def _owned_subject(subject: str, end_user: str) -> str:
+    return digest([subject, who_is(end_user)]) if end_user else subject
 
 
 def _scope(call: Call) -> str:

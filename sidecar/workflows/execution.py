@@ -113,6 +113,7 @@ class Execution:
     async def _note(self, note: Note) -> None:
         head = self._head
         if head.in_run:
+            note.end_user = owner_in(head.terms)
             await self._journal.persist(self._journal.stub.Note, note_for(head.run_id, head.context, head.nonce, note))
 
     def _stand_in(self, caller: Call | None, lineage: Lineage | None) -> Call:

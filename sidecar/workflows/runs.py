@@ -6,16 +6,19 @@ from collections import Counter
 from cachetools import LRUCache
 
 from agent_reach.failure import Effect, Failure
-from agent_reach.scoping import scoped
+from agent_reach.scoping import is_anothers, owned, scoped
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.workflows.records import Deed, Head, decode_note
 from sidecar.core import Core
+from sidecar.credentials.end_users import EndUsers
 from sidecar.pipeline.call import Call, Result
 from sidecar.workflows.journal import Journal
 from sidecar.workflows.undos import deeds_of_step
 
 MAX_RUNS = 4096
 MAX_LISTED = 100  # of one capability's calls
+_OLDER = "The run has older actions. Call again for those."
+_ANOTHERS = "Some of the run's actions were made with a different user token, and were not undone."
 
 
 class Runs:
@@ -26,18 +29,26 @@ class Runs:
         self._lasting: LRUCache[object, Counter[tuple[str, bool]]] = LRUCache(MAX_RUNS)
         core.table.listeners.append(self._look_at_plans)
 
-    async def gather(self, call: Call, head: Head, request: pb.BeginWorkflowRequest) -> bool:
-        """Gives the rollback its deeds, and the notes that it takes over. Returns whether older ones are left."""
+    async def gather(self, call: Call, head: Head, request: pb.BeginWorkflowRequest, end_users: EndUsers) -> str:
+        """Gives the rollback its end user's deeds, and the notes that it takes over. Says what it leaves, if any."""
         request.run = scoped(call.request.run_id, call.request.context)
         read = await self._core.link.insist(self._journal.stub.ReadNotes, pb.ReadNotesRequest(run=request.run))
         for (name, unknown), count in self._lasting.get(_key(call), Counter()).items():
             head.deeds += [Deed(secrets.token_hex(12), name, unknown=unknown) for _ in range(min(count, MAX_LISTED))]
+        left = set[str]()
         for stored in reversed(read.notes):
             note = decode_note(stored.content)
+            terms = owned("", note.end_user)
+            await end_users.check(call, *(deed.undo for deed in note.deeds), terms=terms)
+            if is_anothers(terms, call.end_user):
+                left.add(_ANOTHERS)
+                continue
             head.deeds += note.deeds
             if not note.pending:
                 request.notes.append(stored.id)
-        return read.more
+        if read.more and (request.notes or not left):  # or calling again would only read the same notes
+            left.add(_OLDER)
+        return " ".join(sorted(left))
 
     def _look_at_plans(self) -> None:
         listeners = self._core.runner.on_answer

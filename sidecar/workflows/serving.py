@@ -94,12 +94,11 @@ class Workflows:
         if not call.request.run_id:
             raise invalid_params("A rollback undoes a run, and this call names none. The agent's code must set run_id.")
         head, request = self._head(call.plan, call), self._request(call.plan, call)
-        more = await self._runs.gather(call, head, request)
-        await self._end_users.check(call, *(deed.undo for deed in head.deeds))
+        left = await self._runs.gather(call, head, request, self._end_users)
         head.terms = owned(unowned(head.terms), call.end_user)
         result = await self._begin(call, head, request)
-        if more:
-            result.degraded, result.summary = True, f"{result.summary} The run has older actions. Call again for those."
+        if left:
+            result.degraded, result.summary = True, f"{result.summary} {left}"
         return result
 
     def _request(self, plan: Plan, call: Call) -> pb.BeginWorkflowRequest:

@@ -41,15 +41,15 @@ class Undos:
         journal, unknown = self._journal, Deed(secrets.token_hex(12), plan.name, unknown=True)
         deeds: list[Deed] = []
         try:
-            pending = note_for(call.request.run_id, call.request.context, unknown.id, Note([unknown], pending=True))
+            running = Note([unknown], pending=True, end_user=call.end_user)
+            pending = note_for(call.request.run_id, call.request.context, unknown.id, running)
             await journal.link.insist(journal.stub.Note, pending)
             return await _watched(plan, undo, call, inner, deeds)
         finally:
             # An outcome that was only replayed has its own note, and so has a fallback with an undo.
             is_own = call.action.was_sent_under_claim and not call.fell_back
-            note = note_for(
-                call.request.run_id, call.request.context, unknown.id, Note((deeds or [unknown]) if is_own else [])
-            )
+            done = Note((deeds or [unknown]) if is_own else [], end_user=call.end_user)
+            note = note_for(call.request.run_id, call.request.context, unknown.id, done)
             send = journal.persist if is_own else journal.offer
             writing = self._core.work.spawn(send(journal.stub.Note, note))
             if journal.link.connected:

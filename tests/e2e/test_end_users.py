@@ -1,6 +1,7 @@
 """Under token exchange, naming an end user is not enough to get what is stored for her."""
 
 import itertools
+import json
 from urllib.parse import parse_qsl
 
 import jwt
@@ -29,6 +30,8 @@ capabilities:
   state: {<<: *read, connector: shared, request: {path: /state}}
   export: {<<: *write, job: {poll: {capability: state, params: {}, every: 50ms}, done_when: {result.done: true}}}
   flow: {kind: action, description: Flow., steps: [{id: one, capability: write}], output: {all: "{steps.one}"}}
+  undoable_flow: {kind: action, description: Flow., steps: [{id: one, capability: undoable}]}
+  approved_flow: {kind: action, description: Flow., steps: [{id: one, capability: approved}]}
 agents:
   support: {allow: [{capability: "*", actions: true}]}
 """
@@ -130,10 +133,44 @@ def test_nobody_is_asked_to_approve_an_impostors_call_and_no_impostor_reads_the_
     assert as_ada(token_of("ada"), "reach.approval", approval).data["note"] == HERS
 
 
-def test_an_impostors_rollback_leaves_her_own_all_to_undo(as_ada, upstream):
-    assert as_ada(token_of("ada"), "undoable").ok
+def test_another_users_token_neither_uses_nor_reads_her_approval(stack, as_ada):
+    approval = {"id": as_ada(token_of("ada"), "approved").data["approval_id"]}
+    stack.reach("approvals", "approve", approval["id"], "--note", HERS)
+    assert as_ada(token_of("bob"), "reach.approval", approval).error.code == "NOT_ALLOWED"
+    assert as_ada(token_of("bob"), "approved").data["approval_id"] != approval["id"]
+    assert as_ada(token_of("ada"), "approved").ok
+    assert as_ada(token_of("ada"), "reach.approval", approval).data["state"] == "used"
+
+
+def test_a_workflows_step_uses_the_approval_of_its_end_user(stack, as_ada):
+    def pending():
+        return {json.loads(line)["id"] for line in stack.reach("approvals", "--json").stdout.splitlines()}
+
+    others, handle = pending(), as_ada(token_of("ada"), "approved_flow").data
+    stack.reach("approvals", "approve", *eventually(lambda: pending() - others))
+    assert as_ada(token_of("ada"), "reach.wait", {"job": handle["job"]}).ok
+
+
+def test_an_approval_that_names_no_end_user_is_used_once(stack, client, upstream):
+    """As one that an earlier release asked for."""
+    catalog, run = CATALOG % {"url": upstream.url}, client.run("earlier", context={"user": "ada"})
+    stack.apply(catalog.replace("approval: true}", "approval: true, connector: shared}"))
+    approval = eventually(lambda: run.call("approved").data)["approval_id"]
+    stack.apply(catalog)
+    eventually(lambda: run.call("approved").error.code == "NOT_ALLOWED", "the catalog")
+    assert run.call("approved", user_token=token_of("ada")).data["approval_id"] == approval
+    stack.reach("approvals", "approve", approval)
+    assert run.call("approved", user_token=token_of("ada")).ok
+    assert run.call("approved", user_token=token_of("ada")).data["approval_id"] != approval
+
+
+@pytest.mark.parametrize("capability", ["undoable", "undoable_flow"])
+def test_an_impostors_rollback_leaves_her_own_all_to_undo(as_ada, upstream, capability):
+    assert as_ada(token_of("ada"), capability).ok
     assert [getattr(as_ada(token, "reach.rollback").error, "code", "") for token in impostors()] == ["NOT_ALLOWED"] * 2
     sent = len(upstream.requests("/data"))
+    assert "different user token" in as_ada(token_of("bob"), "reach.rollback").summary
+    assert len(upstream.requests("/data")) == sent
     assert as_ada(token_of("ada"), "reach.rollback").ok
     assert len(upstream.requests("/data")) == sent + 1
 
