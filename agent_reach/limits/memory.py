@@ -16,6 +16,7 @@ import msgspec
 
 from agent_reach.failure import Code, Effect, Failure
 from agent_reach.heavy import aside, aside_if_large
+from agent_reach.hosting.memory import release_free_memory
 from agent_reach.limits import footprint
 from agent_reach.limits.footprint import Footprint
 
@@ -134,6 +135,8 @@ class Hold(msgspec.Struct, eq=False, kw_only=True):
             raise self.worded(too_large_to_decode(self.decoded + size, self.budget.largest))
         self.decoded += size
         await self.reserve(size + ENCODINGS * encoded_size, has=has)
+        if size > self.budget.size:  # or it would come on top of what the C library has kept of the last such one
+            release_free_memory()
 
     def worded(self, failure: Failure) -> Failure:
         if not self.can_start_over():

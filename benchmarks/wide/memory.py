@@ -3,6 +3,7 @@
 import asyncio
 import os
 import random
+import signal
 import time
 from collections import Counter
 
@@ -16,10 +17,13 @@ from benchmarks.calls.report import print_table
 from benchmarks.connectors.catalogs import write_json
 from benchmarks.wide.inputs import orders, write_replies
 from benchmarks.wide.timing import WORDS_ONLY, plain_call
+from tests.support.events import HOOKS, SECRET, Sender
 from tests.support.memory import cap_memory, memory
+from tests.support.processes import free_port
 
 MB = 10**6
-_MOST_BYTES = 2000 * MB  # so that a sidecar which keeps no bound cannot take the machine down
+_HOOKS_ADDRESS = f"127.0.0.1:{free_port()}"
+_MOST_BYTES = 4000 * MB  # so that a sidecar which keeps no bound cannot take the machine down
 
 
 def _write(folder):
@@ -45,9 +49,12 @@ def _catalog(rig):
     any_input = {"type": "object", "additionalProperties": True, "properties": {"id": {}, "name": {}, "rows": {}}}
     file = query | {"input": any_input, "request": {"path": "/{name}"}}
     catalog["connectors"]["orders"] = {"sql": {"url": f"sqlite:///{rig.folder}/orders.db"}}
-    catalog["agents"]["bench"]["allow"].append({"connector": "orders"})
+    catalog["connectors"]["hooks"] = HOOKS
+    catalog["agents"]["bench"]["allow"] += [{"connector": "orders"}, {"capability": "news"}]
     catalog["capabilities"] |= {
         "file": file,
+        "cached": file | {"cache": {"ttl": "1h"}},
+        "news": {"kind": "subscription", "connector": "hooks", "description": "News."},
         "redacted": file | {"result": {"redact": {"fields": ["email"]}}},
         "xml": file | {"request": {"path": "/{name}", "reply": "xml"}},
         "rows": file | {"connector": "orders", "request": {"statement": f"select * from orders{MB}"}},
@@ -80,6 +87,22 @@ def _unread(count, name):
     return run
 
 
+def _unread_events(streams):
+    async def run(client):
+        with Sender(_HOOKS_ADDRESS) as hooks:
+            hooks.emit("hooks", *({"n": number, "text": "x" * MB} for number in range(12)))
+        stub = SidecarStub(client.connection.channel)
+        opened = [stub.Subscribe() for _ in range(streams)]
+        for number, stream in enumerate(opened):
+            await stream.write(pb.SubscribeRequest(capability="news", consumer=str(number)))
+        await asyncio.sleep(10)
+        for stream in opened:
+            stream.cancel()
+        return Counter()
+
+    return run
+
+
 _SERIES = _at_once(1, "file", name="series.json")
 _CASES = {
     "50 replies of 1 MB, records": _at_once(50, "file", name=f"{MB}.json"),
@@ -92,17 +115,20 @@ _CASES = {
     "8 replies of 15 MB, redacted": _at_once(8, "redacted", name="orders.json"),
     "15 MB of empty arrays": _at_once(1, "file", name="nested.json"),
     "50 replies of 1 MB, XML": _at_once(50, "xml", name=f"{MB}.xml"),
+    "300 cached results of 1 MB": _at_once(300, "cached", name=f"{MB}.json"),
     "200 SQL results of 1 MB": _at_once(200, "rows"),
     "100 calls with 1 MB of parameters": _at_once(100, "send", rows=orders(MB * 9 // 10)),
     "600 whole results of 1 MB, unread": _unread(600, "text.json"),
+    "200 subscribers to 1 MB events, unread": _unread_events(200),
 }
 
 
 async def measure(rig):
     _write(rig.folder)
     catalog, rows = _catalog(rig), []
+    hooks = {"HOOK_SECRET": SECRET, "REACH_WEBHOOK_LISTEN": _HOOKS_ADDRESS}
     for name, case in _CASES.items():
-        deployment = await deploy(rig, catalog=catalog, env=WORDS_ONLY)
+        deployment = await deploy(rig, catalog=catalog, env=WORDS_ONLY | hooks)
         await plain_call(deployment.client)
         cap_memory(sidecar := deployment.pids[0], _MOST_BYTES)
         idle, started = memory(sidecar, "VmHWM"), time.perf_counter()
@@ -111,5 +137,5 @@ async def measure(rig):
         rows.append((name, f"{idle / MB:.0f}", f"{memory(sidecar, 'VmHWM') / MB:.0f}", f"{seconds:.1f}", said))
         await deployment.client.close()
         for pid in deployment.pids:
-            os.kill(pid, 9)
+            os.kill(pid, signal.SIGKILL)  # so that the next case has the core and the port
     print_table(["a fresh sidecar, given", "idle MB", "peak MB", "seconds", "outcomes"], rows)
