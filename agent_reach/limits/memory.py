@@ -23,7 +23,8 @@ from agent_reach.limits.footprint import Footprint
 T = TypeVar("T")
 
 UNCOUNTED_BYTES = 2048  # a text this short is not worth weighing: the limit on calls in flight bounds those
-SMALL_CALL_BYTES = 256 * 1024
+_UNWEIGHED_BYTES, _USUAL_GROWTH = 2**15, 8  # and one this short is taken to grow as records do
+SMALL_CALL_BYTES = 384 * 1024
 ENCODINGS = 3  # of a value on its way out: its JSON, the message that holds that, and the bytes on the wire
 LARGEST_SHARE = 4  # one call may hold this many budgets
 _MORE_FOR_ACTIONS = 3  # a reply that cannot be asked for again is dropped only to keep the process alive
@@ -124,6 +125,9 @@ class Hold(msgspec.Struct, eq=False, kw_only=True):
         self, data: bytes, weigh: Callable[[bytes], Footprint] = footprint.of_json, *, copies: int = 0, has: int = 0
     ) -> None:
         """`copies` are those that the connector makes. Raises `Failure`, with `TOO_LARGE` if it can never fit."""
+        if len(data) <= _UNWEIGHED_BYTES and self.decoded < self.budget.size:
+            await self.reserve_decoded(_USUAL_GROWTH * len(data), len(data), has=has)
+            return
         copies, left = max(copies, self.copies()), self.budget.largest - self.decoded
         size = (await aside_if_large(len(data) // 16, lambda: weigh(data))).with_copies(copies)
         if size > left and weigh is footprint.of_json:

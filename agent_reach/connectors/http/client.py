@@ -10,6 +10,7 @@
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from pyreqwest.client import Client, ClientBuilder
@@ -24,8 +25,15 @@ from agent_reach.limits.memory import room_to_read
 
 CONNECT_TIMEOUT = timedelta(seconds=5)
 IDLE_TIMEOUT = timedelta(seconds=50)  # under the minute after which many load balancers forget a connection
-_FIRST_READ = 2**13  # bytes of a reply that are read before any memory is reserved
-_READ_AHEAD = 300_000  # what the library then buffers of one that waits, as measured; 900 kB with its own default
+
+
+class _Buffering(NamedTuple):
+    first: int  # bytes of a reply that are read before any memory is reserved
+    ahead: int  # what the library then holds of one that waits, as measured
+
+
+# A larger first read is quicker, and affordable while few requests are under way.
+_FOR_FEW, _FOR_MANY, _FEW = _Buffering(2**16, 900_000), _Buffering(2**12, 250_000), 48
 
 
 class NeverSentError(Exception):
@@ -58,6 +66,7 @@ class HttpClient:
         self._settings = settings
         self._read_limit = settings.max_reply_bytes + 1
         self._pools: dict[bool, Client] = {}  # by whether its connections are fresh
+        self._running = 0
 
     async def exchange(
         self,
@@ -74,18 +83,20 @@ class HttpClient:
         if timeout <= 0:
             raise NeverSentError("no time was left")
         pool = self._pools.get(fresh) or self._open(fresh)
+        buffering = _FOR_FEW if self._running < _FEW else _FOR_MANY
         try:
             builder = pool.request(method, url).headers(headers).timeout(timedelta(0, timeout))
-            builder = builder.streamed_read_buffer_limit(_FIRST_READ)
+            builder = builder.streamed_read_buffer_limit(buffering.first)
             request = (builder if body is None else builder.body_bytes(body)).build_streamed()
         except ValueError:
             raise NeverSentError("its URL or a header cannot be sent") from None
+        self._running += 1
         try:
             async with request as response:
-                start = await response.body_reader.read(min(self._read_limit, _FIRST_READ))
+                start = await response.body_reader.read(min(self._read_limit, buffering.first))
                 data = start.to_bytes() if start else b""
-                if len(data) >= _FIRST_READ:
-                    data = await self._read_rest(response, data)
+                if len(data) >= buffering.first:
+                    data = await self._read_rest(response, data, buffering.ahead)
         except Failure as failure:
             failure.effect = effect_of_success if 200 <= response.status < 300 else Effect.UNKNOWN
             raise
@@ -94,15 +105,17 @@ class HttpClient:
         except RequestError as error:
             never_sent = "client error (Connect)" in _causes(error)
             raise (NeverSentError if never_sent else NoReplyError)(_reason(error)) from None
+        finally:
+            self._running -= 1
         return Received(response.status, response, data)
 
-    async def _read_rest(self, response: Response, start: bytes) -> bytes:
+    async def _read_rest(self, response: Response, start: bytes, ahead: int) -> bytes:
         """While this waits for memory, the rest stays with the server."""
         pieces, size = [start], len(start)
         declared = response.get_header("content-length") or ""
-        step = int(declared) - size + 1 if declared.isdecimal() and int(declared) >= size else size
+        step = int(declared) - size + 1 if declared.isdecimal() and int(declared) >= size else _FOR_FEW.first
         while step := min(step, self._read_limit - size):
-            await room_to_read(step, buffered=min(3 * step, _READ_AHEAD) if declared else _READ_AHEAD)
+            await room_to_read(step, buffered=min(3 * step, ahead) if declared else ahead)
             piece = await response.body_reader.read(step)
             if piece:
                 pieces.append(piece.to_bytes())
