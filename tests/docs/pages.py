@@ -41,7 +41,9 @@ class Page:
         return zip(self.tokens, self.tokens[1:], strict=False)
 
 
-PAGES = {page.name: page for page in map(Page, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])}
+PAGES = {
+    page.name: page for page in map(Page, [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))])
+}
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 
 

@@ -60,7 +60,7 @@ def test_only_a_call_of_the_same_run_with_no_key_of_its_own_is_a_retry(same_run,
     assert relation_of(same_key=False, same_run=same_run, chosen_key=chosen_key) is relation
 
 
-@pytest.mark.parametrize(("phase", "can_wait"), itertools.product(get_args(Phase), [True, False]))
+@pytest.mark.parametrize(("phase", "can_wait"), list(itertools.product(get_args(Phase), [True, False])))
 def test_a_separate_action_is_never_given_another_calls_success(phase, can_wait):
     assert next_step(Relation.SEPARATE, phase, can_wait=can_wait) is not Step.REPLAY
 
