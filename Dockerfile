@@ -20,7 +20,7 @@ ARG EMBEDDING_MODEL=
 ARG BAKED=${EMBEDDING_MODEL:+/opt/models}
 ENV HF_HUB_CACHE=${BAKED:-/tmp/models} REACH_EMBEDDING_MODEL=$EMBEDDING_MODEL
 RUN if [ -n "$BAKED" ]; then \
-      python -c "import sys; from agent_reach.embedding.onnx_model import OnnxModel; OnnxModel(sys.argv[1])" \
+      python -c "import sys; from agent_reach.runtime.embedding.onnx_model import OnnxModel; OnnxModel(sys.argv[1])" \
         "$EMBEDDING_MODEL" && chmod -R a+rX "$BAKED"; \
     fi
 

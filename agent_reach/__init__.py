@@ -1,7 +1,7 @@
 """Agent-Reach: the layer through which AI agents reach real systems."""
 
-from agent_reach.providers.terms import Terms
-from agent_reach.resolution import Candidate, Resolution
+from agent_reach.common.discovery import Candidate, Resolution
+from agent_reach.common.providers import Terms
 from agent_reach.sdk.caller import Caller, Refused, Task
 from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.events import Event

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final, TypeAlias
 
-from agent_reach.exact_json import Json, as_text
-from agent_reach.failure import invalid_params
+from agent_reach.common.exact_json import Json, as_text
+from agent_reach.common.failure import invalid_params
 
 Scope: TypeAlias = Mapping[str, Json]
 

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from aiohttp import web
 
-from agent_reach import exact_json
+from agent_reach.catalog.paths import spell
 from agent_reach.catalog.results import ResultSpec
-from agent_reach.gate.gate import Gate
-from agent_reach.gate.paths import spell
-from agent_reach.gate.records import find_records
-from agent_reach.gate.tokens import fits
-from agent_reach.params.cleaning import Cleaning
+from agent_reach.common import exact_json
+from agent_reach.core.params.cleaning import Cleaning
+from agent_reach.core.results.gate import Gate
+from agent_reach.core.results.records import find_records
+from agent_reach.core.results.tokens import fits
 from benchmarks.tokens import TOKENIZERS, load_tokenizer
 from tests.support.stack import Stack
 from tests.support.upstream import Upstream

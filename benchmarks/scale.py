@@ -19,9 +19,9 @@ from pathlib import Path
 import grpc
 import uvloop
 
-from agent_reach.cache.marks import Marks
-from agent_reach.channels import bearer
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
+from agent_reach.common.wire import bearer
+from agent_reach.core.resilience.cache import Marks
 from agent_reach.v1 import registry_pb2, registry_pb2_grpc
 from sidecar.cache.watch import WriteWatch
 from sidecar.link.link import Link

@@ -19,8 +19,8 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer
 
-from agent_reach import exact_json
-from agent_reach.gate import tokens
+from agent_reach.common import exact_json
+from agent_reach.core.results import tokens
 
 TOKENIZERS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"]
 LANGUAGES = ["de", "fr", "es", "pl", "fi", "tr", "vi", "id", "ru", "uk", "el", "ar", "hi", "th", "ja", "ko", "zh_TW"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mcp import Client
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
 from benchmarks.imports import GRANT_ALL, imported
 from tests.support.gitea import running_gitea
 from tests.support.shop import start_with_mcp

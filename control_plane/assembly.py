@@ -5,8 +5,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from redis.exceptions import RedisError
 
-from agent_reach.hosting.process import StartupError
-from agent_reach.tokens import MasterKey
+from agent_reach.runtime.process import StartupError
+from agent_reach.runtime.tokens import MasterKey
 from control_plane import migration
 from control_plane.access import service as tokens
 from control_plane.actions import service as actions

@@ -4,10 +4,10 @@ from contextlib import AsyncExitStack
 
 from redis.asyncio import Redis
 
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.server import Server
-from agent_reach.policy.pauses import Pause
-from agent_reach.tokens import MasterKey
+from agent_reach.common.background import Background
+from agent_reach.core.policy.pauses import Pause
+from agent_reach.runtime.server import Server
+from agent_reach.runtime.tokens import MasterKey
 from control_plane.access.guard import Guard
 from control_plane.access.rpc import Services
 from control_plane.audit.log import AuditLog

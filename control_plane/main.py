@@ -1,6 +1,6 @@
 """`reach-control-plane`."""
 
-from agent_reach.hosting.process import host
+from agent_reach.runtime.process import host
 from control_plane.assembly import serving
 from control_plane.settings import Settings
 

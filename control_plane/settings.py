@@ -7,10 +7,10 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Meta
 
 from agent_reach.catalog.scalars import Duration
-from agent_reach.channels import CONTROL_PLANE_ADDRESS
-from agent_reach.embedding.loading import DEFAULT_MODEL, MODEL_HELP, URL_HELP
-from agent_reach.hosting.logs import LogFormat
-from agent_reach.tls import PLAINTEXT_HELP, Certificate, is_local
+from agent_reach.common.wire import CONTROL_PLANE_ADDRESS
+from agent_reach.runtime.embedding.loading import DEFAULT_MODEL, MODEL_HELP, URL_HELP
+from agent_reach.runtime.logs import LogFormat
+from agent_reach.runtime.tls import PLAINTEXT_HELP, Certificate, is_local
 
 Risk: TypeAlias = Literal["volatile-redis", "lone-primary", "split-audit"]
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from agent_reach import mcp
-from agent_reach.hosting.server import Server
+from agent_reach.runtime.server import Server
 from agent_reach.v1 import sidecar_pb2, sidecar_pb2_grpc
 from sidecar.api.service import SidecarService
 from sidecar.core import Core

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.clock import Clock
+from agent_reach.common.background import Background
+from agent_reach.common.clock import Clock
 from sidecar.audit.recorder import Recorder
 from sidecar.limits.ledger import Ledger
 from sidecar.limits.memory import Memory

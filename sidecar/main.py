@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 
-from agent_reach.hosting.process import host
+from agent_reach.runtime.process import host
 from sidecar.assembly import serving
 from sidecar.settings import Settings
 

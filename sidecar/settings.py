@@ -7,9 +7,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from agent_reach.catalog.scalars import Duration
-from agent_reach.channels import CONTROL_PLANE_ADDRESS, SIDECAR_ADDRESS
-from agent_reach.hosting.logs import LogFormat
-from agent_reach.tls import CA_HELP, PLAINTEXT_HELP, is_local
+from agent_reach.common.wire import CONTROL_PLANE_ADDRESS, SIDECAR_ADDRESS
+from agent_reach.runtime.logs import LogFormat
+from agent_reach.runtime.tls import CA_HELP, PLAINTEXT_HELP, is_local
 
 
 @dataclass(frozen=True)

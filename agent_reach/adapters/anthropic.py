@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from agent_reach.adapters.dispatcher import Answer
+from agent_reach.adapters.tools import Tool
 from agent_reach.adapters.turns import ApiTools, ToolCall
-from agent_reach.exact_json import Json
-from agent_reach.tools.dispatcher import Answer
-from agent_reach.tools.offer import Tool
+from agent_reach.common.exact_json import Json
 
 
 class MessagesTools(ApiTools):

@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 
+from agent_reach.adapters.dispatcher import Answer, Caller
 from agent_reach.adapters.toolbox import Toolbox
-from agent_reach.exact_json import Json
+from agent_reach.adapters.tools import Tool
+from agent_reach.common.exact_json import Json
 from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.sync import Client
-from agent_reach.tools.dispatcher import Answer, Caller
-from agent_reach.tools.offer import Tool
 
 CallerOf: TypeAlias = Callable[[RunnableConfig], Caller]
 

@@ -7,11 +7,11 @@ from agents import FunctionTool
 from agents import Tool as AgentsTool
 from agents.tool_context import ToolContext
 
+from agent_reach.adapters.dispatcher import Caller
 from agent_reach.adapters.toolbox import Toolbox
+from agent_reach.adapters.tools import Tool
 from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.sync import Client
-from agent_reach.tools.dispatcher import Caller
-from agent_reach.tools.offer import Tool
 
 CallerOf: TypeAlias = Callable[[ToolContext[Any]], Caller]
 

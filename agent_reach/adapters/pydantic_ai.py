@@ -10,10 +10,10 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
+from agent_reach.adapters.dispatcher import Caller
 from agent_reach.adapters.toolbox import Toolbox
 from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.sync import Client
-from agent_reach.tools.dispatcher import Caller
 
 # The sidecar validates, and says what to correct.
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())

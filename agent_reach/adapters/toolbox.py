@@ -5,12 +5,12 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar, cast
 
-from agent_reach.exact_json import Json
+from agent_reach.adapters.dispatcher import Answer, Caller, Dispatcher
+from agent_reach.adapters.keys import keys_at
+from agent_reach.adapters.tools import Tool
+from agent_reach.common.exact_json import Json
 from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.sync import Client, start, wait_for
-from agent_reach.tools.dispatcher import Answer, Caller, Dispatcher
-from agent_reach.tools.keys import keys_at
-from agent_reach.tools.offer import Tool
 
 T = TypeVar("T")
 

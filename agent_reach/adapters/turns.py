@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Unpack
 
+from agent_reach.adapters.dispatcher import Answer, Caller
 from agent_reach.adapters.toolbox import Toolbox
-from agent_reach.exact_json import Json
+from agent_reach.adapters.tools import Tool
+from agent_reach.common.exact_json import Json
 from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.sync import Client
-from agent_reach.tools.dispatcher import Answer, Caller
-from agent_reach.tools.offer import Tool
 
 
 class ToolCall(NamedTuple):

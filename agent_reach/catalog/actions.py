@@ -1,8 +1,8 @@
-"""A capability's `verify`, and the `approval` of a capability or a grant."""
+"""What guards an action: a capability's `preconditions` and `verify`, and its or a grant's `approval`."""
 
 from agent_reach.catalog.scalars import Condition, Duration, Expression
 from agent_reach.catalog.spec import Spec
-from agent_reach.exact_json import JsonObject
+from agent_reach.common.exact_json import JsonObject
 
 
 class VerifySpec(Spec):
@@ -32,3 +32,18 @@ class ApprovalSpec(Spec):
     def __post_init__(self) -> None:
         if self.expires.seconds < 1:
             raise ValueError("'expires' must be 1s or more.")
+
+
+class Precondition(Spec):
+    """A query, and what must be true of its result. Conditions see `params` and `context`, and `require` `result`."""
+
+    capability: str
+    require: Condition
+    params: JsonObject = {}
+    when: Condition | None = None  # unset checks every call
+    message: str = ""
+    suggestion: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.require.terms:
+            raise ValueError("'require' is empty. Say what must be true, such as {result.status: open}.")

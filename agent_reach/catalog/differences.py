@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent_reach.exact_json import Json, JsonObject, canonical
+from agent_reach.common.exact_json import Json, JsonObject, canonical
 from agent_reach.templates import ABSENT
 
 

@@ -1,8 +1,8 @@
 """A subscription's `events`. Expressions, conditions and placeholders see a message's `headers` and `body`."""
 
-from agent_reach.catalog.caching import Tags
+from agent_reach.catalog.multistep import Poll
+from agent_reach.catalog.results import Tags
 from agent_reach.catalog.scalars import Condition, Duration, Expression
-from agent_reach.catalog.series import Poll
 from agent_reach.catalog.spec import Positive, Spec
 
 MAX_KEPT_SECONDS = 30 * 86400

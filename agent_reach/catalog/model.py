@@ -4,21 +4,16 @@ from typing import Any, Literal
 
 import msgspec
 
-from agent_reach.catalog.actions import ApprovalSpec, VerifySpec
-from agent_reach.catalog.auditing import AuditSpec
-from agent_reach.catalog.caching import CacheSpec, Tags
+from agent_reach.catalog.actions import ApprovalSpec, Precondition, VerifySpec
 from agent_reach.catalog.credentials import CredentialSpec
 from agent_reach.catalog.events import EventsSpec
-from agent_reach.catalog.guards import Precondition
+from agent_reach.catalog.multistep import BatchSpec, JobSpec, PagingSpec, Step, UndoSpec
 from agent_reach.catalog.parameters import CleanSpec, ExampleCall, MappingSpec, Variant
 from agent_reach.catalog.recovery import BreakerSpec, Fallback, HealthSpec, RetrySpec, Share
-from agent_reach.catalog.responses import ResponseSpec
-from agent_reach.catalog.results import ResultSpec
+from agent_reach.catalog.results import AuditSpec, CacheSpec, ResponseSpec, ResultSpec, Tags
 from agent_reach.catalog.scalars import Budgets, Duration, Money, Rates
-from agent_reach.catalog.series import BatchSpec, JobSpec, PagingSpec
 from agent_reach.catalog.spec import Positive, Spec
-from agent_reach.catalog.workflows import Step, UndoSpec
-from agent_reach.exact_json import JsonObject
+from agent_reach.common.exact_json import JsonObject
 
 
 class ConnectorSpec(Spec):

@@ -4,11 +4,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from agent_reach.catalog.responses import ResponseSpec
-from agent_reach.catalog.results import FieldPath
+from agent_reach.catalog.results import FieldPath, ResponseSpec
 from agent_reach.catalog.scalars import Condition
 from agent_reach.catalog.spec import Positive, Spec
-from agent_reach.exact_json import Json, JsonObject
+from agent_reach.common.exact_json import Json, JsonObject
 
 Texts = Annotated[str, msgspec.Meta(min_length=1)] | tuple[Annotated[str, msgspec.Meta(min_length=1)], ...]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
 
 if TYPE_CHECKING:
     from agent_reach.v1.registry_pb2 import CatalogChange

@@ -7,8 +7,8 @@ import msgspec
 
 from agent_reach.catalog.scalars import Condition, Duration
 from agent_reach.catalog.spec import Positive, Spec
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Code
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Code
 
 MAX_ATTEMPTS = 10
 

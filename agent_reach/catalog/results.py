@@ -1,16 +1,27 @@
-"""A capability's `result`: what may leave the sidecar, and how much of it a model is shown."""
+"""What becomes of a reply: a capability's `response`, `result`, `cache` and `audit`.
+
+`response` says how a reply is read, and its expressions see `status`, `headers` and `body`. `result` says what may
+leave the sidecar, and how much of it a model is shown.
+"""
 
 import re
 from typing import Annotated, ClassVar
 
 import msgspec
 
-from agent_reach.catalog.scalars import Scalar
+from agent_reach.catalog.paths import parse_path
+from agent_reach.catalog.recovery import ErrorRule
+from agent_reach.catalog.scalars import Condition, Duration, Expression, Scalar
 from agent_reach.catalog.spec import Positive, Spec
-from agent_reach.exact_json import Json, JsonObject, as_text, preview
-from agent_reach.gate.paths import parse_path
+from agent_reach.common.exact_json import Json, JsonObject, as_text, preview
 
 MIN_TOKENS = 100
+
+MAX_TAGS = 32
+
+Tags = Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_TAGS)]
+
+MAX_KEPT_BYTES = 65_536
 
 
 class FieldPath(Scalar):
@@ -50,3 +61,19 @@ class ResultSpec(Spec):
     newest_by: FieldPath | None = None
     on_demand: tuple[FieldPath, ...] = ()
     next_steps: tuple[str, ...] = ()
+
+
+class ResponseSpec(Spec):
+    success_when: Condition | None = None
+    extract: Expression | None = None
+    errors: tuple[ErrorRule, ...] = ()  # the first that matches a failed reply applies
+
+
+class CacheSpec(Spec):
+    ttl: Duration
+    tags: Tags = ()  # such as "order:{id}", for an action's `invalidates` to name
+
+
+class AuditSpec(Spec):
+    shown_bytes: Annotated[int, msgspec.Meta(ge=0, le=MAX_KEPT_BYTES)] | None = None
+    raw_replies: bool = False

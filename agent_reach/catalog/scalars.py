@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, ClassVar, Self
 
-from agent_reach import expressions
-from agent_reach.exact_json import Json, JsonObject, as_text, preview
+from agent_reach.catalog import expressions
+from agent_reach.common.exact_json import Json, JsonObject, as_text, preview
 
 MICRO = 1_000_000
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

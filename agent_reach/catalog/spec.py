@@ -10,7 +10,7 @@ import msgspec
 
 from agent_reach.catalog.problems import CatalogError, Place, Problem, suggest
 from agent_reach.catalog.scalars import Scalar, decode_scalar
-from agent_reach.exact_json import Json, preview
+from agent_reach.common.exact_json import Json, preview
 
 T = TypeVar("T")
 Positive = Annotated[int, msgspec.Meta(ge=1)]

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from agent_reach.cli import (
+from agent_reach.cli.commands import (
     actions,
     audit,
     calls,
@@ -30,8 +30,8 @@ from agent_reach.cli import (
     trace,
     workflows,
 )
-from agent_reach.cli.control import add_tls_options
-from agent_reach.cli.options import run_command
+from agent_reach.cli.commands.control import add_tls_options
+from agent_reach.cli.commands.options import run_command
 
 app = typer.Typer(
     help="Agent-Reach: governed calls from AI agents to real systems. Every option is also REACH_<OPTION>.",

@@ -19,7 +19,7 @@ import msgspec
 
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import Spec
-from agent_reach.failure import Effect, Failure, transient
+from agent_reach.common.failure import Effect, Failure, transient
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Scope
 

@@ -16,8 +16,8 @@ import string
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 
-from agent_reach import exact_json
-from agent_reach.exact_json import Json
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
 from agent_reach.replies.values import bytes_value
 
 MASK = "[credential]"

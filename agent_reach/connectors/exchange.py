@@ -5,9 +5,9 @@ import os
 from types import TracebackType
 from typing import Any, Self
 
+from agent_reach.common.exact_json import Json, preview
+from agent_reach.common.failure import Cause, Code, Effect, Failure
 from agent_reach.connectors.base import Attempt, Connector
-from agent_reach.exact_json import Json, preview
-from agent_reach.failure import Cause, Code, Effect, Failure
 
 
 class CredentialRefusedError(ConnectionError):

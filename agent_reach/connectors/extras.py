@@ -4,7 +4,7 @@ import asyncio
 import importlib
 from types import ModuleType
 
-from agent_reach.failure import Code, Failure
+from agent_reach.common.failure import Code, Failure
 
 
 async def import_extra(module: str, extra: str) -> ModuleType:

@@ -1,13 +1,13 @@
 """Takes credentials out of whatever an upstream echoes, for connectors whose upstream is shown them."""
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Attempt, Send
 from agent_reach.connectors.echoes import Echoes
 from agent_reach.connectors.exchange import ReportedFailure
 from agent_reach.connectors.http.signing import signer_for
-from agent_reach.failure import Failure
-from agent_reach.heavy import aside_if_large
 from agent_reach.replies.reply import Reply
+from agent_reach.runtime.offload import offload_if_large
 
 
 def masked(send: Send) -> Send:
@@ -30,6 +30,6 @@ def masked(send: Send) -> Send:
 async def _masked_reply(reply: Reply, echoes: Echoes) -> Reply:
     body, encoded = reply.body, exact_json.encode(reply.body)
     if echoes.may_be_in(encoded):
-        body = await aside_if_large(len(encoded), lambda: echoes.mask(reply.body, is_error=reply.status >= 400))
+        body = await offload_if_large(len(encoded), lambda: echoes.mask(reply.body, is_error=reply.status >= 400))
     headers = {name: value for name, value in reply.headers.items() if not echoes.is_in_lower_case(name)}
     return Reply(body, reply.status, echoes.mask(headers))

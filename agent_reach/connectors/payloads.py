@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from decimal import Decimal
 
-from agent_reach import exact_json
 from agent_reach.catalog.spec import Spec
-from agent_reach.exact_json import Json
-from agent_reach.failure import invalid_params
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import invalid_params
 from agent_reach.templates import ABSENT, Scope, Text, compile_value
 
 

@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager, suppress
 from typing import cast
 
 from agent_reach.catalog.spec import Spec
+from agent_reach.common.failure import invalid_params
 from agent_reach.connectors.base import Credential
-from agent_reach.failure import invalid_params
 
 STDOUT, STDERR = 1, 2
 

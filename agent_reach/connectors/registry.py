@@ -9,9 +9,9 @@ from typing import Any
 from agent_reach.catalog.model import Capability, ConnectorSpec
 from agent_reach.catalog.problems import CatalogError, problems_of
 from agent_reach.catalog.spec import parse
+from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Attempt, Connector, Send
-from agent_reach.failure import Failure
-from agent_reach.replies.judge import Judge
+from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.replies.reply import Reply
 
 ENTRY_POINT_GROUP = "agent_reach.connectors"
@@ -26,7 +26,7 @@ _BUILT_IN = {
     "webhook": "agent_reach.connectors.webhook:WebhookConnector",
     "mcp": "agent_reach.connectors.mcp.connector:McpConnector",
     "a2a": "agent_reach.connectors.a2a.connector:A2aConnector",
-    "provider": "agent_reach.providers.connector:ProviderConnector",
+    "provider": "agent_reach.connectors.provider:ProviderConnector",
 }
 
 
@@ -52,10 +52,14 @@ def prepare_request(connector: Connector[Any, Any], capability: Capability) -> S
         send = connector.prepare(capability, parse(connector.Request, capability.request))
     except ValueError as error:
         raise CatalogError(*problems_of(error, "request")) from None
-    return _under_rules(send, Judge(connector.name, capability.response)) if capability.response.errors else send
+    return (
+        _under_rules(send, ResponseClassifier(connector.name, capability.response))
+        if capability.response.errors
+        else send
+    )
 
 
-def _under_rules(send: Send, judge: Judge) -> Send:
+def _under_rules(send: Send, judge: ResponseClassifier) -> Send:
     """A connector raises for an error that is one in its protocol, and `response.errors` applies to those too."""
 
     async def send_under_rules(attempt: Attempt) -> Reply:

@@ -8,8 +8,8 @@ from typing import Any, cast
 
 import msgspec
 
-from agent_reach.failure import Code, Failure
-from agent_reach.tools.dispatcher import Caller
+from agent_reach.adapters.dispatcher import Caller
+from agent_reach.common.failure import Code, Failure
 
 CALL_ID = "agent-reach/call-id"
 _META = {

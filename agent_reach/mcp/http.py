@@ -16,8 +16,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from agent_reach.connectors.mcp.numbers import mark_text
-from agent_reach.hosting.web import STOP_GRACE
 from agent_reach.mcp.server import ToolServer
+from agent_reach.runtime.web import STOP_GRACE
 
 PATH = "/mcp"
 MAX_SESSIONS = 1000

@@ -15,15 +15,15 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from mcp.shared.exceptions import MCPError
 from starlette.requests import Request
 
+from agent_reach.adapters.dispatcher import Answer, Caller, Dispatcher
+from agent_reach.adapters.tools import Tool
+from agent_reach.common.background import Background
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Failure
 from agent_reach.connectors.mcp.numbers import from_sdk
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Failure
-from agent_reach.hosting.background import Background
 from agent_reach.mcp import callers
 from agent_reach.mcp.structured import output_schema, structured_content
 from agent_reach.sdk.outcome import Outcome, ReachError
-from agent_reach.tools.dispatcher import Answer, Caller, Dispatcher
-from agent_reach.tools.offer import Tool
 
 OUTCOME = "agent-reach/outcome"
 RETRY_INTERVAL = 0.25

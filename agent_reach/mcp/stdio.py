@@ -7,11 +7,11 @@ from typing import Any, cast
 import anyio
 from mcp.server.stdio import stdio_server
 
+from agent_reach.adapters.dispatcher import Caller, Dispatcher
+from agent_reach.adapters.keys import RememberedKeys
 from agent_reach.connectors.mcp.numbers import mark_text
 from agent_reach.mcp.server import ToolServer
 from agent_reach.sdk.client import AsyncClient
-from agent_reach.tools.dispatcher import Caller, Dispatcher
-from agent_reach.tools.keys import RememberedKeys
 
 
 async def serve(address: str | None, configured: Caller) -> None:

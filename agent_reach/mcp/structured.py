@@ -7,12 +7,12 @@ only if it is whole, has the declared shape and survives the SDK's floats. Other
 import json
 from functools import lru_cache
 
-from agent_reach import exact_json
+from agent_reach.adapters.tools import MAX_TOOLS
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
 from agent_reach.connectors.mcp.numbers import from_sdk
-from agent_reach.exact_json import JsonObject
-from agent_reach.params.schemas import Schema
+from agent_reach.core.params.schemas import Schema
 from agent_reach.sdk.outcome import Outcome
-from agent_reach.tools.offer import MAX_TOOLS
 
 _NOTE = {"type": "string", "description": "The result's source and caveats or, with no `result`, the whole answer."}
 

@@ -8,9 +8,9 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from agent_reach.exact_json import Json, as_text
-from agent_reach.expressions import Expression
-from agent_reach.failure import Effect
+from agent_reach.catalog.expressions import Expression
+from agent_reach.common.exact_json import Json, as_text
+from agent_reach.common.failure import Effect
 from agent_reach.replies.reply import Reply
 
 _ACKNOWLEDGING_STATUSES = (201, 202, 207)  # created, accepted, and done in part

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from agent_reach.exact_json import Json, JsonObject
+from agent_reach.common.exact_json import Json, JsonObject
 
 
 class Reply(msgspec.Struct):

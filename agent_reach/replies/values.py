@@ -4,8 +4,8 @@ import base64
 import codecs
 import contextlib
 
-from agent_reach import exact_json
-from agent_reach.exact_json import Json, JsonObject
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json, JsonObject
 
 MAX_DEPTH = 100
 

@@ -7,10 +7,10 @@ from decimal import Decimal
 
 import msgspec
 
-from agent_reach import exact_json
-from agent_reach.exact_json import Json
-from agent_reach.failure import invalid_params
-from agent_reach.wire import MAX_UINT32
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import invalid_params
+from agent_reach.common.wire import MAX_UINT32
 
 
 def params_text(params: Json) -> str:

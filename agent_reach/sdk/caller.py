@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.providers.terms import Terms
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.providers import Terms
 from agent_reach.v1.provide_pb2 import Invocation
 from agent_reach.v1.sidecar_pb2 import Lineage
 

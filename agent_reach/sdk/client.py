@@ -5,14 +5,12 @@ import os
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Self, TypedDict, Unpack
 
-from agent_reach.channels import SIDECAR_ADDRESS
-from agent_reach.exact_json import Json
-from agent_reach.failure import Failure
-from agent_reach.gate.render import FETCH
-from agent_reach.guards import DRY_RUN
-from agent_reach.listing import Listing
-from agent_reach.resolution import Resolution
-from agent_reach.sdk import listing, resolving
+from agent_reach.common.built_ins import DRY_RUN, FETCH
+from agent_reach.common.discovery import Listing, Resolution
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import Failure
+from agent_reach.common.wire import SIDECAR_ADDRESS, error_of, failed
+from agent_reach.sdk import discovery
 from agent_reach.sdk.arguments import check_count, milliseconds, params_text
 from agent_reach.sdk.caller import serving
 from agent_reach.sdk.connection import Connection
@@ -20,7 +18,6 @@ from agent_reach.sdk.events import Event, Subscription
 from agent_reach.sdk.outcome import Error, Outcome, ReachError
 from agent_reach.sdk.peers import Peers, State
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.wire import error_of, failed
 
 
 class CallOptions(TypedDict, total=False):
@@ -108,11 +105,11 @@ class AsyncClient:
         request = pb.ResolveRequest(
             intent=intent, top_k=top_k, min_confidence=min_confidence, run_id=run_id, context=context
         )
-        return await resolving.resolve(self.connection, request, milliseconds(options.get("timeout") or 0) / 1000)
+        return await discovery.resolve(self.connection, request, milliseconds(options.get("timeout") or 0) / 1000)
 
     async def capabilities(self, *, at_most: int = 0, changed_from: str = "") -> Listing:
         """The queries and actions that this agent may call. See `ListRequest` in sidecar.proto. Raises `ReachError`."""
-        return await listing.ask(self.connection, pb.ListRequest(at_most=at_most, changed_from=changed_from))
+        return await discovery.ask(self.connection, pb.ListRequest(at_most=at_most, changed_from=changed_from))
 
     async def dry_run(self, calls: Iterable[tuple[str, Mapping[str, Json]]], **options: Unpack[CallOptions]) -> Outcome:
         """The verdict and the cost of each capability and its parameters, ungated. None of the calls is made."""

@@ -14,12 +14,18 @@ from typing import Any
 
 import grpc
 
-from agent_reach.channels import ANSWER_MARGIN, CLIENT_OPTIONS, DRAINED_TRAILER, MAX_MESSAGE_BYTES, MESSAGE_SIZE_HEADER
-from agent_reach.failure import Code, Failure, outcome_unknown, unavailable
+from agent_reach.common.failure import Code, Failure, outcome_unknown, unavailable
+from agent_reach.common.wire import (
+    ANSWER_MARGIN,
+    CLIENT_OPTIONS,
+    DRAINED_TRAILER,
+    MAX_MESSAGE_BYTES,
+    MESSAGE_SIZE_HEADER,
+    failed,
+)
 from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
-from agent_reach.wire import failed
 
 CONNECT_PATIENCE = 3.0  # long enough for a sidecar to restart
 MAX_CALL_BYTES = 4 * 2**20

@@ -13,9 +13,9 @@ from typing import Any
 
 import grpc
 
-from agent_reach import exact_json
-from agent_reach.channels import ERROR_TRAILER, SUBSCRIBED_HEADER
-from agent_reach.exact_json import Json
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.common.wire import ERROR_TRAILER, SUBSCRIBED_HEADER
 from agent_reach.sdk.connection import CONNECT_PATIENCE, Connection
 from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from agent_reach import exact_json
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Code
-from agent_reach.providers.answers import MAX_ANSWER_BYTES
-from agent_reach.providers.terms import CANCELLED
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Code
+from agent_reach.common.providers import CANCELLED, MAX_ANSWER_BYTES
 from agent_reach.sdk.caller import Caller, Refused, Task, serving
 from agent_reach.sdk.signatures import Signature
 from agent_reach.v1.provide_pb2 import Answer, Invocation

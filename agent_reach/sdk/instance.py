@@ -13,11 +13,11 @@ from typing import Any
 
 import grpc
 
-from agent_reach import exact_json
-from agent_reach.channels import CLIENT_OPTIONS
-from agent_reach.exact_json import Json
-from agent_reach.failure import Code
-from agent_reach.hosting.background import Background, wait_for_event
+from agent_reach.common import exact_json
+from agent_reach.common.background import Background, wait_for_event
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import Code
+from agent_reach.common.wire import CLIENT_OPTIONS
 from agent_reach.sdk.caller import Caller, Task
 from agent_reach.sdk.execution import Execution, Provided
 from agent_reach.sdk.outcome import Error, ReachError

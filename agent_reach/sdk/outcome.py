@@ -6,9 +6,9 @@ from decimal import Decimal
 from enum import IntEnum
 from functools import cached_property
 
-from agent_reach import exact_json
-from agent_reach.exact_json import Json
-from agent_reach.gate.render import render
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.common.render import render
 from agent_reach.v1 import sidecar_pb2 as pb
 
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
-from agent_reach import exact_json
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.providers.messages import GET_STATE, PUT_STATE, SEND, VERSION_CONFLICT
-from agent_reach.providers.terms import CANCEL, CONFIRMATION_REQUIRED, TERMS, Terms
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import CANCEL, GET_STATE, PUT_STATE, SEND, VERSION_CONFLICT
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.providers import CONFIRMATION_REQUIRED, TERMS, Terms
 from agent_reach.sdk.outcome import CallFailed, Outcome, Status
 
 if TYPE_CHECKING:

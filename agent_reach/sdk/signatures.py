@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from agent_reach.exact_json import Json, JsonObject
+from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.sdk.caller import Caller
 
 

@@ -9,9 +9,8 @@ from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
-from agent_reach.exact_json import Json
-from agent_reach.listing import Listing
-from agent_reach.resolution import Resolution
+from agent_reach.common.discovery import Listing, Resolution
+from agent_reach.common.exact_json import Json
 from agent_reach.sdk.client import AsyncClient, CallOptions, SubscribeOptions
 from agent_reach.sdk.events import Event
 from agent_reach.sdk.outcome import Outcome

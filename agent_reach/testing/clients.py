@@ -4,11 +4,11 @@ import uuid
 from collections.abc import Mapping
 from typing import NoReturn, Unpack
 
-from agent_reach.exact_json import Json
-from agent_reach.failure import no_capability
-from agent_reach.listing import Listing
-from agent_reach.ranking.answers import DEFAULT_TOP_K
-from agent_reach.resolution import Resolution
+from agent_reach.common.discovery import Listing, Resolution
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import no_capability
+from agent_reach.common.wire import error_of
+from agent_reach.core.search.answers import DEFAULT_TOP_K
 from agent_reach.sdk.client import AsyncClient, CallOptions, SubscribeOptions
 from agent_reach.sdk.connection import Connection
 from agent_reach.sdk.events import Event, Subscription
@@ -16,7 +16,6 @@ from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.sdk.sync import Client
 from agent_reach.testing.sidecar import FakeSidecar
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.wire import error_of
 
 MAX_DELIVERIES = 5  # of an event that keeps failing
 

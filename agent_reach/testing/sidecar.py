@@ -4,16 +4,15 @@ import re
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-from agent_reach import exact_json
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Failure, no_capability
-from agent_reach.guards import DRY_RUN
-from agent_reach.listing import Listed, Listing
-from agent_reach.params.validation import Parameters, parse_params
-from agent_reach.resolution import Candidate, Resolution
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import DRY_RUN
+from agent_reach.common.discovery import Candidate, Listed, Listing, Resolution
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Failure, no_capability
+from agent_reach.common.wire import failed
+from agent_reach.core.params.validation import Parameters, parse_params
 from agent_reach.sdk.outcome import Error
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.wire import failed
 
 _ANY_PARAMS = {"type": "object", "properties": {}, "additionalProperties": True}
 

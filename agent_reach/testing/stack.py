@@ -8,11 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from agent_reach import Client, exact_json
-from agent_reach.catalog.files import CatalogFiles
+from agent_reach import Client
 from agent_reach.catalog.problems import suggest
-from agent_reach.dev.stack import DevStack
-from agent_reach.exact_json import Json
+from agent_reach.cli.dev.stack import DevStack
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.validation.files import CatalogFiles
 
 COMMAND_SECONDS = 60
 

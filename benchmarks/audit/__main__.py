@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 
-from agent_reach.catalog.checks import validate
-from agent_reach.channels import bearer
-from agent_reach.limits.rules import limits_of
-from agent_reach.tokens import Role
+from agent_reach.common.wire import bearer
+from agent_reach.core.limits.rules import limits_of
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1.limits_pb2 import LeaseRequest, Want
 from agent_reach.v1.limits_pb2_grpc import LimitsStub
+from agent_reach.validation.catalog import validate
 from benchmarks.audit.history import AGENTS, CAPABILITIES, CATALOG, fill
 from benchmarks.audit.pages import PAGES
 from benchmarks.audit.questions import QUESTIONS

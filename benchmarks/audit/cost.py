@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from agent_reach.audit.record import Record
-from agent_reach.catalog.snapshot import Snapshot
+from agent_reach.core.audit.record import Record
+from agent_reach.core.policy.grants import Snapshot
 from benchmarks.audit.history import AGENTS, CAPABILITIES, CATALOG, TICKET
 from control_plane.audit.database import open_database
 from control_plane.audit.store import AuditStore

@@ -8,7 +8,7 @@ import random
 import time
 from pathlib import Path
 
-from agent_reach.audit.record import Record
+from agent_reach.core.audit.record import Record
 
 AGENTS = [f"agent-{number}" for number in range(10)]
 CAPABILITIES = [f"{system}.op{number}" for system in ("tickets", "orders", "crm", "stock") for number in range(5)]

@@ -9,7 +9,7 @@ import msgspec
 import uvloop
 
 from agent_reach import AsyncClient
-from agent_reach.channels import SERVER_OPTIONS
+from agent_reach.common.wire import SERVER_OPTIONS
 from agent_reach.connectors.http.client import HttpClient
 from agent_reach.connectors.http.spec import HttpSettings
 from agent_reach.v1 import sidecar_pb2 as pb

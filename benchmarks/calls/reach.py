@@ -12,12 +12,13 @@ from pathlib import Path
 
 import msgspec
 
-from agent_reach import AsyncClient, exact_json
-from agent_reach.catalog.files import CatalogFiles
-from agent_reach.dev.ports import is_serving
-from agent_reach.tokens import MasterKey, Role
+from agent_reach import AsyncClient
+from agent_reach.cli.dev.ports import is_serving
+from agent_reach.common import exact_json
+from agent_reach.runtime.tokens import MasterKey, Role
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
+from agent_reach.validation.files import CatalogFiles
 from benchmarks.calls.rig import Subject, check_ticket, until, until_listening
 from scripts.toolsets import tool
 from tests.support.processes import free_port

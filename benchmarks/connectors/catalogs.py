@@ -1,6 +1,6 @@
 """One capability with everything on: a policy on the parameter, a rate limit, a cost and a budget."""
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
 
 
 def write_json(rig, name, document):

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from agent_reach.embedding.loading import DEFAULT_MODEL
+from agent_reach.runtime.embedding.loading import DEFAULT_MODEL
 from benchmarks.resolve import learning, quality, rig, scale
 
 BENCHMARKS = {"quality": quality.run, "learning": learning.run, "scale": scale.run}

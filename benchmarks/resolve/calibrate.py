@@ -1,4 +1,4 @@
-"""Fits the coefficients in agent_reach/ranking/confidence.py:  python -m benchmarks.resolve.calibrate DATA
+"""Fits the coefficients in agent_reach/core/search/confidence.py:  python -m benchmarks.resolve.calibrate DATA
 
 Real catalogs are mostly small, so each data set is also cut down to random samples of its tools. A query whose tools
 were left out of a sample has no fit there.
@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from agent_reach.catalog.model import Capability
-from agent_reach.embedding.loading import DEFAULT_MODEL, load
-from agent_reach.ranking import passages
-from agent_reach.ranking.entries import Entry
-from agent_reach.ranking.ranker import Ranker
-from agent_reach.ranking.text import normalise
+from agent_reach.core.search import passages
+from agent_reach.core.search.entries import Entry
+from agent_reach.core.search.ranker import Ranker
+from agent_reach.core.search.text import normalise
+from agent_reach.runtime.embedding.loading import DEFAULT_MODEL, load
 from benchmarks.resolve import datasets
 
 SETS = ("metatool", "bfcl-live", "acebench-zh")

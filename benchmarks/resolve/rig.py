@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import redis
 
-from agent_reach.embedding.loading import DEFAULT_MODEL
+from agent_reach.runtime.embedding.loading import DEFAULT_MODEL
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
 from tests.support.processes import eventually

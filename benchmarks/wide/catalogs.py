@@ -8,9 +8,9 @@ from functools import partial
 
 import yaml
 
-from agent_reach import exact_json
-from agent_reach.catalog.files import CatalogFiles
-from agent_reach.tools.names import CALL
+from agent_reach.adapters.tools import CALL
+from agent_reach.common import exact_json
+from agent_reach.validation.files import CatalogFiles
 from benchmarks.calls.mcp_caller import McpCaller
 from benchmarks.calls.reach import deploy
 from benchmarks.wide.inputs import grown

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 
 from agent_reach import AsyncClient
-from agent_reach.catalog.files import CatalogFiles
+from agent_reach.validation.files import CatalogFiles
 from benchmarks.calls.reach import deploy
 from benchmarks.calls.report import print_table
 from benchmarks.connectors.catalogs import write_json

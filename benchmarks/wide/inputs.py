@@ -6,7 +6,7 @@ import random
 import sqlite3
 from contextlib import closing
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
 from agent_reach.connectors.http import xml_values
 
 _WORDS = """invoice parcel refund supplier contract warehouse payroll shipment customer account ledger review quota

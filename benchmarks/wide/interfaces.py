@@ -3,8 +3,9 @@
 import asyncio
 import sys
 
-from agent_reach import Client, exact_json
-from agent_reach.tools.names import CALL
+from agent_reach import Client
+from agent_reach.adapters.tools import CALL
+from agent_reach.common import exact_json
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
 from benchmarks.calls.mcp_caller import McpCaller

@@ -7,11 +7,11 @@ import signal
 import time
 from collections import Counter
 
-from agent_reach.catalog.files import CatalogFiles
-from agent_reach.channels import MAX_MESSAGE_BYTES, MESSAGE_SIZE_HEADER
-from agent_reach.exact_json import dumps, encode
+from agent_reach.common.exact_json import dumps, encode
+from agent_reach.common.wire import MAX_MESSAGE_BYTES, MESSAGE_SIZE_HEADER
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
+from agent_reach.validation.files import CatalogFiles
 from benchmarks.calls.reach import deploy
 from benchmarks.calls.report import print_table
 from benchmarks.connectors.catalogs import write_json

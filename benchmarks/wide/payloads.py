@@ -3,7 +3,7 @@
 import uuid
 from functools import partial
 
-from agent_reach.catalog.files import CatalogFiles
+from agent_reach.validation.files import CatalogFiles
 from benchmarks.calls.reach import deploy, usual_catalog
 from benchmarks.calls.report import print_table
 from benchmarks.connectors.catalogs import write_json

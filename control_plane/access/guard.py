@@ -6,7 +6,7 @@ from functools import lru_cache
 import jwt
 from redis.asyncio import Redis
 
-from agent_reach.tokens import Identity, MasterKey, Role
+from agent_reach.runtime.tokens import Identity, MasterKey, Role
 from control_plane.access.service_accounts import ServiceAccounts
 from control_plane.state.bus import Bus
 from control_plane.state.mirror import Mirror

@@ -17,8 +17,8 @@ import grpc
 from google.protobuf.message_factory import GetMessageClass
 from redis.exceptions import RedisError
 
-from agent_reach.hosting.server import Server
-from agent_reach.tokens import Identity, Role
+from agent_reach.runtime.server import Server
+from agent_reach.runtime.tokens import Identity, Role
 from control_plane.access.guard import Guard
 from control_plane.access.service_accounts import CannotJudgeError
 from control_plane.state.redis import NoRoomError, NotReplicatedError, Replicas

@@ -21,8 +21,8 @@ from cachetools import TTLCache
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from agent_reach.exact_json import digest
-from agent_reach.tokens import Identity, Role
+from agent_reach.common.exact_json import digest
+from agent_reach.runtime.tokens import Identity, Role
 from control_plane.registry.registry import Registry
 from control_plane.settings import Settings
 from control_plane.state.mirror import Mirror

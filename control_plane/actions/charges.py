@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from redis.asyncio import Redis
 
-from agent_reach.actions.outcomes import without_data
+from agent_reach.core.actions.outcomes import without_data
 from control_plane.actions import keyspace
 from control_plane.actions.claims import Sender, Write
 from control_plane.actions.seal import Seal

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import msgspec
 
-from agent_reach import exact_json
-from agent_reach.audit.record import SEQUEL, Record
-from agent_reach.exact_json import Json, JsonObject
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.core.audit.record import SEQUEL, Record
 from control_plane.access.rpc import Refusal
 from control_plane.actions.seal import Seal
 from control_plane.audit.readable import readable

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from redis.asyncio import Redis
 
-from agent_reach import exact_json
-from agent_reach.audit.record import SEQUEL, Record
+from agent_reach.common import exact_json
+from agent_reach.core.audit.record import SEQUEL, Record
 from control_plane.actions import keyspace
 from control_plane.actions.entries import Entry
 from control_plane.actions.seal import Seal

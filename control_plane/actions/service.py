@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from redis.exceptions import RedisError
 
-from agent_reach import exact_json
-from agent_reach.tokens import APPROVERS, READERS, Identity, Role
+from agent_reach.common import exact_json
+from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import actions_pb2 as pb
 from agent_reach.v1 import approvals_pb2
 from control_plane.access.rpc import Refusal, allow

@@ -12,8 +12,8 @@ import grpc
 import msgspec
 from redis.asyncio import Redis
 
-from agent_reach.exact_json import preview
-from agent_reach.failure import Code
+from agent_reach.common.exact_json import preview
+from agent_reach.common.failure import Code
 from control_plane.access.rpc import Refusal
 from control_plane.actions import keyspace
 from control_plane.actions.desk import MAX_NOTE_LENGTH

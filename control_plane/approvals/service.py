@@ -1,8 +1,8 @@
 """The `Approvals` service."""
 
-from agent_reach import exact_json
-from agent_reach.times import rfc3339
-from agent_reach.tokens import APPROVERS, READERS, Identity, Role
+from agent_reach.common import exact_json
+from agent_reach.common.clock import rfc3339
+from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import approvals_pb2 as pb
 from control_plane.access.rpc import allow
 from control_plane.actions.entries import Entry

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 import sqlalchemy as sa
 
-from agent_reach.audit.keeping import name_of
-from agent_reach.audit.record import CHANGE, SEQUEL
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.failure import Code
-from agent_reach.policy.grants import GrantIndex
+from agent_reach.common.failure import Code
+from agent_reach.core.audit.capture import name_of
+from agent_reach.core.audit.record import CHANGE, SEQUEL
+from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.v1 import audit_pb2 as pb
 from control_plane.audit import patterns
 from control_plane.audit.report import Period, period_of, within

@@ -7,11 +7,11 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from agent_reach import exact_json
-from agent_reach.audit.record import CHANGE, Record
-from agent_reach.exact_json import JsonObject
-from agent_reach.params.secrets import MASK, SecretParams
-from agent_reach.tokens import Identity
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.core.audit.record import CHANGE, Record
+from agent_reach.core.params.secrets import MASK, SecretParams
+from agent_reach.runtime.tokens import Identity
 from control_plane.access.rpc import Refusal
 
 CHANGE_PREFIX = "admin."

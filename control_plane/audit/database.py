@@ -17,7 +17,7 @@ from alembic.script import ScriptDirectory
 from cachetools.func import ttl_cache
 from sqlalchemy.dialects import postgresql, sqlite
 
-from agent_reach.hosting.process import StartupError
+from agent_reach.runtime.process import StartupError
 from control_plane.access.rpc import Refusal
 
 log = logging.getLogger(__name__)

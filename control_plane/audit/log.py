@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any, TypeVar
 
-from agent_reach.audit.record import Record
+from agent_reach.core.audit.record import Record
 from control_plane.access.rpc import Refusal
 from control_plane.audit.database import open_database, reachable
 from control_plane.audit.store import AuditStore

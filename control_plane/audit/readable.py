@@ -5,11 +5,11 @@ from typing import Any
 
 import msgspec
 
-from agent_reach import exact_json
-from agent_reach.audit.record import CHANGE
 from agent_reach.catalog.scalars import money
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.times import rfc3339
+from agent_reach.common import exact_json
+from agent_reach.common.clock import rfc3339
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.core.audit.record import CHANGE
 
 
 def readable(row: Any) -> JsonObject:

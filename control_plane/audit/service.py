@@ -13,11 +13,10 @@ import sqlalchemy as sa
 from google.protobuf.message import Message
 from redis.exceptions import RedisError
 
-from agent_reach import exact_json
-from agent_reach.audit.gaps import gap_notice, is_gap
-from agent_reach.audit.record import Record
-from agent_reach.hosting.process import StartupError
-from agent_reach.tokens import READERS, Identity, Role
+from agent_reach.common import exact_json
+from agent_reach.core.audit.record import Record, gap_notice, is_gap
+from agent_reach.runtime.process import StartupError
+from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import audit_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.actions.entries import Entry

@@ -8,8 +8,8 @@ from itertools import groupby
 import msgspec
 import sqlalchemy as sa
 
-from agent_reach.audit.record import Record
-from agent_reach.audit.secrets import CatalogSecrets
+from agent_reach.core.audit.record import Record
+from agent_reach.core.audit.secrets import CatalogSecrets
 from control_plane.audit.database import Database, storable
 from control_plane.audit.tables import batches, calls, tallies, unfolded
 from control_plane.audit.tally import MINUTE, STEPS, Tally, by_minute, kept_since

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
 
-from agent_reach.audit.record import Record
+from agent_reach.core.audit.record import Record
 
 metadata = MetaData()
 

@@ -10,7 +10,7 @@ from typing import Self
 
 import msgspec
 
-from agent_reach.audit.record import CHANGE, SEQUEL, Record
+from agent_reach.core.audit.record import CHANGE, SEQUEL, Record
 
 MINUTE = 60_000_000
 DAY = 1440 * MINUTE

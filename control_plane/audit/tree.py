@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
 from agent_reach.v1.audit_pb2 import CallTree
 from control_plane.audit.readable import readable
 from control_plane.audit.search import MAX_TREE, Rows

@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 
 from redis.asyncio import Redis
 
-from agent_reach.cache.tags import digests
+from agent_reach.core.resilience.cache import digests
 from agent_reach.v1 import cache_pb2 as pb
 from control_plane.core import Core
 from control_plane.state.bus import Bus

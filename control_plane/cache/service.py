@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from agent_reach import exact_json
-from agent_reach.catalog.caching import MAX_TAGS
-from agent_reach.hosting.background import wait_for_event
-from agent_reach.tokens import Identity, Role
+from agent_reach.catalog.results import MAX_TAGS
+from agent_reach.common import exact_json
+from agent_reach.common.background import wait_for_event
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import cache_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.cache.log import START, TOPIC, WriteLog

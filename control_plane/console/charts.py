@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from agent_reach.audit.branches import branches
+from agent_reach.core.audit.display import branches
 from agent_reach.v1.audit_pb2 import CallReport, Figures
 from control_plane.console.formats import moment
 

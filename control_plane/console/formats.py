@@ -8,10 +8,10 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from agent_reach import exact_json
 from agent_reach.catalog.scalars import money
-from agent_reach.cli.output import plain
-from agent_reach.exact_json import Json
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.core.audit.display import plain
 
 _SPANS = ((86400, "day"), (3600, "hour"), (60, "minute"))
 

@@ -13,7 +13,7 @@ from google.protobuf.empty_pb2 import Empty
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_reach.hosting.web import bounded_body
+from agent_reach.runtime.web import bounded_body
 from control_plane.access.rpc import Refusal
 from control_plane.console.rendering import render
 from control_plane.console.sessions import LIFETIMES, Sessions, SignedOut

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from agent_reach.catalog.actions import ApprovalSpec
 from agent_reach.catalog.model import Capability, Grant
 from agent_reach.catalog.scalars import Budgets, Rates
-from agent_reach.exact_json import JsonObject, as_text, dumps
+from agent_reach.common.exact_json import JsonObject, as_text, dumps
 
 _BOUNDS = {
     "const": "must be {}",

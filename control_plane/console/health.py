@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from agent_reach.catalog.model import Catalog
-from agent_reach.policy.pauses import Pause
+from agent_reach.core.policy.pauses import Pause
 from agent_reach.v1.audit_pb2 import Figures
 from agent_reach.v1.fleet_pb2 import FleetStatus, GetStatusRequest
 from control_plane.console.activity import failed

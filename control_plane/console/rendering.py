@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 from starlette.responses import HTMLResponse
 
-from agent_reach.audit.record import CUT
+from agent_reach.core.audit.record import CUT
 from control_plane.console import formats, words
 
 _templates = jinja2.Environment(

@@ -2,7 +2,7 @@
 
 import grpc
 
-from agent_reach.tokens import READERS, Identity
+from agent_reach.runtime.tokens import READERS, Identity
 from agent_reach.v1 import console_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.console.sessions import Sessions
@@ -12,7 +12,7 @@ from control_plane.core import Core
 async def install(core: Core) -> None:
     sessions, url = Sessions(core.redis, core.master_key, core.guard), ""
     if address := core.settings.console_listen:
-        from agent_reach.hosting.web import serving_http
+        from agent_reach.runtime.web import serving_http
         from control_plane.console.app import console_app
 
         certificate = core.settings.certificate_for(address)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import msgspec
 from redis.asyncio import Redis
 
-from agent_reach.tokens import READERS, Identity, MasterKey
+from agent_reach.runtime.tokens import READERS, Identity, MasterKey
 from control_plane.access.guard import Guard
 
 Kind = Literal["link", "session"]

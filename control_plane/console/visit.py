@@ -10,7 +10,7 @@ import grpc
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from agent_reach.tokens import APPROVERS, Identity, Role
+from agent_reach.runtime.tokens import APPROVERS, Identity, Role
 from control_plane.access.rpc import Refusal
 from control_plane.console.formats import link
 from control_plane.console.rendering import render

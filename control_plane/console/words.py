@@ -3,10 +3,9 @@
 import re
 from typing import Literal, NamedTuple
 
-from agent_reach.audit.gaps import UNRECORDED
-from agent_reach.audit.record import CHANGE, SEQUEL
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Code
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Code
+from agent_reach.core.audit.record import CHANGE, SEQUEL, UNRECORDED
 from control_plane.actions.desk import NOT_APPLIED
 
 Tone = Literal["good", "warn", "bad", "quiet"]

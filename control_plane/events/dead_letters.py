@@ -4,14 +4,14 @@ from collections.abc import AsyncIterator
 
 import grpc
 
-from agent_reach import exact_json
 from agent_reach.catalog.model import Capability
-from agent_reach.failure import Failure
-from agent_reach.gate.screen import Screen
-from agent_reach.params.secrets import SecretParams
-from agent_reach.providers.messages import mailbox_of
-from agent_reach.times import rfc3339
-from agent_reach.tokens import APPROVERS, READERS, Identity
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import mailbox_of
+from agent_reach.common.clock import rfc3339
+from agent_reach.common.failure import Failure
+from agent_reach.core.params.secrets import SecretParams
+from agent_reach.core.results.output_filter import OutputFilter
+from agent_reach.runtime.tokens import APPROVERS, READERS, Identity
 from agent_reach.v1 import events_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.actions.seal import Seal
@@ -37,7 +37,7 @@ class DeadLettersService:
             raise Refusal(f"No subscription is named {request.capability!r}.", grpc.StatusCode.NOT_FOUND)
         of_context = self._registry.current.secrets.context.marked
         for name in (request.capability,) if request.capability else names:
-            screen = Screen(capability) if (capability := names[name]) else None
+            screen = OutputFilter(capability) if (capability := names[name]) else None
             secrets = SecretParams(*((capability.input, capability.output) if capability else ()), names=of_context)
             async for letter in self._queues.dead_letters(queue_of(name)):
                 data = self._mail_seal.open(letter.data) if capability is _MAILBOX else letter.data
@@ -80,7 +80,7 @@ def _id(key: str) -> str:
     return exact_json.digest(key)[:12]
 
 
-def _message(name: str, letter: DeadLetter, screen: Screen | None, secrets: SecretParams) -> pb.DeadLetter:
+def _message(name: str, letter: DeadLetter, screen: OutputFilter | None, secrets: SecretParams) -> pb.DeadLetter:
     try:
         data_json = exact_json.dumps(secrets.masked(screen.result(exact_json.loads(letter.data)))) if screen else ""
     except (Failure, ValueError):  # the second, if its key is lost

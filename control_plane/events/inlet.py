@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from agent_reach import exact_json
-from agent_reach.cache.tags import Tags
-from agent_reach.catalog.caching import MAX_TAGS
+from agent_reach.catalog.results import MAX_TAGS
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.connectors.echoes import Echoes
-from agent_reach.events.filters import labels_of
-from agent_reach.exact_json import Json, JsonObject
+from agent_reach.core.events import labels_of
+from agent_reach.core.resilience.cache import Tags
 from agent_reach.replies.values import unlabelled_value
 from control_plane.cache.log import invalidate
 from control_plane.core import Core

@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from redis.exceptions import RedisError
 
+from agent_reach.common.exact_json import digest
+from agent_reach.common.failure import Failure
+from agent_reach.connectors.credentials import Delivery, fingerprint
 from agent_reach.connectors.exchange import CredentialRefusedError, reason_of
 from agent_reach.connectors.extras import import_extra
-from agent_reach.credentials import Delivery, fingerprint
-from agent_reach.exact_json import digest
-from agent_reach.failure import Failure
 from control_plane.core import Core
 from control_plane.events.inlet import Inlet, queue_of
 from control_plane.events.sources.source import Source

@@ -5,9 +5,9 @@ from typing import Any, cast
 
 import grpc
 
-from agent_reach import exact_json
-from agent_reach.providers.messages import MESSAGES, mailbox_of
-from agent_reach.tokens import Identity, Role
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import MESSAGES, mailbox_of
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import events_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.actions.seal import Seal
@@ -33,7 +33,7 @@ async def install(core: Core) -> None:
     core.registry.advisers.append(lambda version: _webhook_troubles(core, version))
     core.fleet.status_notes.append(lambda: _webhook_troubles(core, core.registry.current))
     if address := core.settings.webhook_listen:
-        from agent_reach.hosting.web import serving_http
+        from agent_reach.runtime.web import serving_http
         from control_plane.events.webhooks import Webhooks
 
         await core.registry.refresh()  # or the first webhooks would be answered with 404

@@ -9,11 +9,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from agent_reach.common.exact_json import Json, as_text
+from agent_reach.connectors.events.signatures import verify
 from agent_reach.connectors.webhook import Signature
-from agent_reach.events.signatures import verify
-from agent_reach.exact_json import Json, as_text
-from agent_reach.hosting.web import bounded_body
 from agent_reach.replies.values import json_value, unlabelled_value
+from agent_reach.runtime.web import bounded_body
 from control_plane.core import Core
 from control_plane.events.inlet import MAX_EVENT_BYTES, Inlet, Received
 from control_plane.vault.problems import SecretError

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from agent_reach.explain.case import Case
-from agent_reach.policy.pauses import Pause
-from agent_reach.tokens import READERS, Identity
+from agent_reach.core.policy.pauses import Pause
+from agent_reach.core.preflight.explain import Case
+from agent_reach.runtime.tokens import READERS, Identity
 from agent_reach.v1 import explain_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core

@@ -10,7 +10,7 @@ from typing import Any
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from agent_reach.hosting.background import wait_for_event
+from agent_reach.common.background import wait_for_event
 from agent_reach.v1 import fleet_pb2 as pb
 from control_plane.fleet.fleet import Fleet
 from control_plane.state.connecting import FORMAT

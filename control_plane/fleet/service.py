@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 
 import grpc
 
-from agent_reach.hosting.background import wait_for_event
-from agent_reach.tokens import READERS, Identity, Role
+from agent_reach.common.background import wait_for_event
+from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import fleet_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core

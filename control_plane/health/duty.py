@@ -10,7 +10,7 @@ import time
 import msgspec
 from redis.exceptions import RedisError
 
-from agent_reach.exact_json import digest
+from agent_reach.common.exact_json import digest
 from control_plane.core import Core
 from control_plane.health.probe import Finding, Probe
 from control_plane.limits.counters import Counters

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Credential
-from agent_reach.failure import Failure
-from agent_reach.recovery.breaker import shows_upstream_up
+from agent_reach.core.resilience.breaker import shows_upstream_up
 from control_plane.health.query import Query
 
 

@@ -4,16 +4,16 @@ import asyncio
 import secrets
 
 from agent_reach.catalog.model import Catalog
+from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.connectors.base import Attempt, Credential
 from agent_reach.connectors.registry import create_connector, prepare_request
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.limits.account import MAX_LIFE
-from agent_reach.limits.rules import limits_of
-from agent_reach.mapping.sending import mapped
-from agent_reach.params.intake import Intake
-from agent_reach.replies.judge import Judge
+from agent_reach.core.limits.account import MAX_LIFE
+from agent_reach.core.limits.rules import limits_of
+from agent_reach.core.params.intake import Intake
+from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.templates import scope_of
 from control_plane.limits.counters import Counters, Refused, Want
+from sidecar.pipeline.exchange import mapped
 
 DEFAULT_TIMEOUT = 10.0
 
@@ -25,7 +25,7 @@ class Query:
         self.connector = create_connector(query.connector, catalog.connectors[query.connector])
         self.timeout = query.timeout.seconds if query.timeout else DEFAULT_TIMEOUT
         self._send = mapped(query, prepare_request(self.connector, query))
-        self._judge = Judge(query.connector, query.response)
+        self._judge = ResponseClassifier(query.connector, query.response)
         self._scope = scope_of(Intake(query).checked(params), {})
         self._wants = [Want(limit, limit.stem, 1) for limit in limits_of(catalog, "", name, ()) if limit.per is None]
         self._counters = counters

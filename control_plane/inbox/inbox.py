@@ -7,7 +7,7 @@ from typing import Any, cast
 import msgspec
 from redis.asyncio import Redis
 
-from agent_reach.exact_json import digest
+from agent_reach.common.exact_json import digest
 from control_plane.state.redis import load_script
 
 NOTICES = "reach:{inbox}:notices"

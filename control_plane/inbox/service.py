@@ -5,8 +5,8 @@ import os
 import grpc
 import msgspec
 
-from agent_reach.times import rfc3339
-from agent_reach.tokens import APPROVERS, READERS, Identity, Role
+from agent_reach.common.clock import rfc3339
+from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import inbox_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core

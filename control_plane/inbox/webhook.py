@@ -9,7 +9,7 @@ import httpx
 import msgspec
 from redis.exceptions import RedisError
 
-from agent_reach.times import rfc3339
+from agent_reach.common.clock import rfc3339
 from control_plane.inbox.inbox import Inbox, Notice
 
 IDLE_INTERVAL = 0.5

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from redis.asyncio import Redis
 
-from agent_reach.limits.rules import Limit
+from agent_reach.core.limits.rules import Limit
 from control_plane.limits.periods import period_end
 from control_plane.state.redis import Replicas, load_script, server_time
 

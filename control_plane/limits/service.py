@@ -5,13 +5,13 @@ from itertools import chain
 import grpc
 
 from agent_reach.catalog.problems import suggest
-from agent_reach.failure import Failure
-from agent_reach.guards.quotas import quotas_of
-from agent_reach.limits.account import MAX_STRETCHED_LIFE
-from agent_reach.limits.rules import Limit, budgets_of, limits_of
-from agent_reach.providers.lineage import inherited_budgets
-from agent_reach.times import rfc3339
-from agent_reach.tokens import READERS, Identity, Role
+from agent_reach.common.clock import rfc3339
+from agent_reach.common.failure import Failure
+from agent_reach.core.limits.account import MAX_STRETCHED_LIFE
+from agent_reach.core.limits.quotas import quotas_of
+from agent_reach.core.limits.rules import Limit, budgets_of, limits_of
+from agent_reach.core.providers import inherited_budgets
+from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import limits_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core

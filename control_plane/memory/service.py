@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from redis.exceptions import RedisError
 
-from agent_reach.hosting.background import wait_for_event
-from agent_reach.providers.messages import mailbox_of
+from agent_reach.common.background import wait_for_event
+from agent_reach.common.built_ins import mailbox_of
 from control_plane.core import Core
 from control_plane.events.inlet import queue_of
 from control_plane.memory.alarms import NOTICE_KIND, alarms_of

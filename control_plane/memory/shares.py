@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from agent_reach.providers.messages import mailbox_of
+from agent_reach.common.built_ins import mailbox_of
 
 Kind: TypeAlias = Literal["records", "outcomes", "results", "events", "messages"]
 

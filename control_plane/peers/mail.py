@@ -11,14 +11,14 @@ from typing import Any
 import msgspec
 from redis.exceptions import RedisError
 
-from agent_reach import exact_json
-from agent_reach.events.filters import labels_for
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Code, Failure, invalid_params
-from agent_reach.hosting.background import wait_for_event
-from agent_reach.providers.messages import mailbox_of
-from agent_reach.providers.names import covered
-from agent_reach.scoping import scoped
+from agent_reach.common import exact_json
+from agent_reach.common.background import wait_for_event
+from agent_reach.common.built_ins import mailbox_of
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Code, Failure, invalid_params
+from agent_reach.core.events import labels_for
+from agent_reach.core.policy.end_users import scoped
+from agent_reach.core.providers import covered
 from control_plane.actions.seal import Seal
 from control_plane.core import Core
 from control_plane.events.inlet import queue_of

@@ -5,11 +5,11 @@ from decimal import Decimal
 
 import msgspec
 
-from agent_reach import exact_json
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Failure, unavailable
-from agent_reach.providers.answers import denial
-from agent_reach.tokens import Identity, Role
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Failure, unavailable
+from agent_reach.common.providers import denial
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import peers_pb2 as pb
 from agent_reach.v1.provide_pb2 import Answer
 from control_plane.access.rpc import Refusal, allow

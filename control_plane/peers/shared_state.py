@@ -4,10 +4,10 @@ from typing import Any
 
 from redis.asyncio import Redis
 
-from agent_reach import exact_json
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Code, Failure
-from agent_reach.providers.messages import VERSION_CONFLICT
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import VERSION_CONFLICT
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Code, Failure
 from agent_reach.v1.peers_pb2 import StateEntry
 from control_plane.actions.seal import Seal
 from control_plane.memory.memory import Memory

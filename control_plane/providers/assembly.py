@@ -2,7 +2,7 @@
 
 import msgspec
 
-from agent_reach.providers.names import CONNECTOR_PREFIX
+from agent_reach.core.providers import CONNECTOR_PREFIX
 from agent_reach.v1 import provide_pb2, relay_pb2
 from control_plane.actions.seal import Seal
 from control_plane.core import Core

@@ -3,11 +3,10 @@
 import secrets
 import time
 
-from agent_reach.failure import Code, Failure
-from agent_reach.providers.answers import denial
-from agent_reach.providers.lineage import extend
-from agent_reach.providers.names import provider_of
-from agent_reach.tokens import Identity, Role
+from agent_reach.common.failure import Code, Failure
+from agent_reach.common.providers import denial
+from agent_reach.core.providers import extend, provider_of
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.access.rpc import allow
 from control_plane.core import Core

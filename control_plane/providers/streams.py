@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator
 import grpc
 from redis.exceptions import RedisError
 
-from agent_reach import exact_json
-from agent_reach.providers.answers import vetted
-from agent_reach.tokens import Identity, Role
+from agent_reach.common import exact_json
+from agent_reach.common.providers import vetted
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import provide_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core

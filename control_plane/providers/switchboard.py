@@ -15,12 +15,12 @@ from cachetools import LRUCache
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from agent_reach.hosting.background import Background
-from agent_reach.providers.scores import Score, choose
+from agent_reach.common.background import Background
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from agent_reach.v1.relay_pb2 import Relayed
 from control_plane.actions.seal import Seal
 from control_plane.providers.directory import Directory, Instance
+from control_plane.providers.scores import Score, choose
 from control_plane.providers.sessions import lost, unsent
 
 PATIENCE = 1.0  # by when a live replica has read its list

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from agent_reach.exact_json import JsonObject
+from agent_reach.common.exact_json import JsonObject
 
 
 class Message(NamedTuple):

@@ -18,8 +18,8 @@ from typing import Any
 
 from redis.asyncio import Redis
 
-from agent_reach import exact_json
-from agent_reach.hosting.background import Background, wait_for_event
+from agent_reach.common import exact_json
+from agent_reach.common.background import Background, wait_for_event
 from control_plane.actions.seal import Seal
 from control_plane.memory.memory import Memory
 from control_plane.memory.shares import MESSAGES_PART, QUEUES, Account, account_of_queue

@@ -14,7 +14,7 @@ from typing import Any
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
 
 SIGNALS = "reach:{queues}:signals"
 

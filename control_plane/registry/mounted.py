@@ -11,9 +11,9 @@ from pathlib import Path
 
 from redis.exceptions import RedisError
 
-from agent_reach.catalog.entries import NAME
-from agent_reach.catalog.files import CatalogFiles
 from agent_reach.catalog.problems import CatalogError, Problem
+from agent_reach.validation.entries import NAME
+from agent_reach.validation.files import CatalogFiles
 from control_plane.core import Core
 from control_plane.inbox.alarms import Alarm
 from control_plane.inbox.inbox import MAX_MESSAGE_LENGTH

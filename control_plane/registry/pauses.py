@@ -4,8 +4,8 @@ import grpc
 import msgspec
 
 from agent_reach.catalog.problems import suggest
-from agent_reach.policy.pauses import Pause
-from agent_reach.tokens import Identity, Role
+from agent_reach.core.policy.pauses import Pause
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import registry_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core

@@ -4,19 +4,19 @@ from collections.abc import Awaitable
 
 import grpc
 
-from agent_reach import exact_json
 from agent_reach.catalog.documents import MAX_DEPTH
-from agent_reach.catalog.entries import NAME
-from agent_reach.catalog.files import CatalogFiles
 from agent_reach.catalog.problems import CatalogError
-from agent_reach.catalog.snapshot import Snapshot
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.heavy import in_background
-from agent_reach.policy.teams import confine
+from agent_reach.common import exact_json
+from agent_reach.common.clock import rfc3339
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.core.policy.grants import Snapshot
+from agent_reach.runtime.offload import in_background
+from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.templates import ABSENT
-from agent_reach.times import rfc3339
-from agent_reach.tokens import READERS, Identity, Role
 from agent_reach.v1 import registry_pb2 as pb
+from agent_reach.validation.entries import NAME
+from agent_reach.validation.files import CatalogFiles
+from agent_reach.validation.teams import confine
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core
 from control_plane.registry.registry import DEFAULT_PART, Change, Registry

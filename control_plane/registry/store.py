@@ -7,9 +7,9 @@ import msgspec
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from agent_reach import exact_json
-from agent_reach.exact_json import JsonObject
-from agent_reach.heavy import in_background
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.runtime.offload import in_background
 from control_plane.state.redis import load_script
 
 HEAD, VERSIONS, PARTS = (f"reach:{{catalog}}:{name}" for name in ("head", "versions", "parts"))

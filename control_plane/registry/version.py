@@ -4,16 +4,15 @@ import time
 from collections.abc import Callable, Collection
 from functools import cache, cached_property, partial
 
-from agent_reach import exact_json
-from agent_reach.audit.secrets import CatalogSecrets
-from agent_reach.catalog.entries import parse_entries
 from agent_reach.catalog.model import SECTIONS, Catalog, Grant
 from agent_reach.catalog.problems import CatalogError, Problem, suggest
-from agent_reach.catalog.snapshot import slice_for
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.policy.grants import GrantIndex
-from agent_reach.providers.lineage import senders_to
-from agent_reach.providers.parts import PART_PREFIX, trimmed_parts
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.core.audit.secrets import CatalogSecrets
+from agent_reach.core.policy.grants import GrantIndex, slice_for
+from agent_reach.core.providers import senders_to
+from agent_reach.validation.entries import parse_entries
+from agent_reach.validation.providers import PART_PREFIX, trimmed_parts
 from control_plane.registry.store import Manifest
 
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from cachetools import TTLCache
 
-from agent_reach.embedding.loading import NO_MODEL, load
-from agent_reach.ranking.passages import key_of
+from agent_reach.core.search.passages import key_of
+from agent_reach.runtime.embedding.loading import NO_MODEL, load
 
 if TYPE_CHECKING:
-    from agent_reach.embedding.embedder import Embedder
-    from agent_reach.ranking.vectors import Space
+    from agent_reach.core.search.vectors import Space
+    from agent_reach.runtime.embedding.embedder import Embedder
 
 FIRST_RETRY, LAST_RETRY = 2.0, 300.0
 LESSONS_KEPT, LESSON_SECONDS = 20_000, 3600

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
-from agent_reach import exact_json
 from agent_reach.catalog.model import Capability
-from agent_reach.embedding.embedder import ModelError
-from agent_reach.embedding.openai_api import OpenAiApi
-from agent_reach.ranking.privacy import redact
+from agent_reach.common import exact_json
+from agent_reach.core.search.text import redact
+from agent_reach.runtime.embedding.embedder import ModelError
+from agent_reach.runtime.embedding.openai_api import OpenAiApi
 
 MAX_DESCRIPTION = 600
 _TASK = (

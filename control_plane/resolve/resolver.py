@@ -6,14 +6,22 @@ from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
 
-from agent_reach.embedding.embedder import ModelError
-from agent_reach.failure import invalid_params
-from agent_reach.heavy import in_background
-from agent_reach.policy.values import ValuePolicy
-from agent_reach.ranking.answers import Question, choose, words_alone
-from agent_reach.ranking.candidates import candidate, findable
-from agent_reach.ranking.state import MAX_TEXTS, NO_ANSWER, NOT_EMBEDDED, UNREADABLE, ResolveState
-from agent_reach.resolution import Resolution
+from agent_reach.common.discovery import Resolution
+from agent_reach.common.failure import invalid_params
+from agent_reach.core.policy.values import ValuePolicy
+from agent_reach.core.search.answers import (
+    MAX_TEXTS,
+    NO_ANSWER,
+    NOT_EMBEDDED,
+    UNREADABLE,
+    Question,
+    ResolveState,
+    choose,
+    words_alone,
+)
+from agent_reach.core.search.candidates import candidate, findable
+from agent_reach.runtime.embedding.embedder import ModelError
+from agent_reach.runtime.offload import in_background
 from control_plane.registry.version import Version
 from control_plane.resolve.coverage import Coverage
 from control_plane.resolve.lessons import Lessons
@@ -22,7 +30,7 @@ from control_plane.resolve.usage import Usage
 from control_plane.resolve.vectors import CatalogVectors, Progress
 
 if TYPE_CHECKING:
-    from agent_reach.ranking.ranker import Ranker
+    from agent_reach.core.search.ranker import Ranker
     from control_plane.core import Core
 
 RANKERS_KEPT = 4
@@ -70,7 +78,7 @@ class Resolver:
 
     async def confusable(self, agent: str = "") -> list[tuple[str, str, float]]:
         """Pairs among one agent's capabilities, or among all. Raises `Failure`."""
-        from agent_reach.ranking.confusion import confusable
+        from agent_reach.core.search.confusion import confusable
 
         version = self._registry.current
         ranker = await self._ranker(version, agent or None)
@@ -88,9 +96,9 @@ class Resolver:
 
     async def _ranker(self, version: Version, agent: str | None) -> "Ranker":
         """For an agent, or with None for the whole catalog."""
-        from agent_reach.ranking.entries import Entry, Lesson
-        from agent_reach.ranking.ranker import Ranker
-        from agent_reach.ranking.vectors import Space
+        from agent_reach.core.search.entries import Entry, Lesson
+        from agent_reach.core.search.ranker import Ranker
+        from agent_reach.core.search.vectors import Space
 
         if agent is not None and agent not in version.catalog.agents:
             raise invalid_params(f"No agent is named {agent!r}.")

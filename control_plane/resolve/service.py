@@ -7,14 +7,13 @@ from contextlib import contextmanager
 import grpc
 import msgspec
 
-from agent_reach.embedding.embedder import ModelError
-from agent_reach.embedding.loading import NO_MODEL
-from agent_reach.failure import Failure
-from agent_reach.ranking.answers import MAX_INTENT, Question
-from agent_reach.ranking.passages import key_of
-from agent_reach.ranking.privacy import MAX_STORED
-from agent_reach.ranking.state import MAX_TEXTS, RERANKED, TOPIC
-from agent_reach.tokens import READERS, Identity, Role
+from agent_reach.common.failure import Failure
+from agent_reach.core.search.answers import MAX_INTENT, MAX_TEXTS, RERANKED, TOPIC, Question
+from agent_reach.core.search.passages import key_of
+from agent_reach.core.search.text import MAX_STORED
+from agent_reach.runtime.embedding.embedder import ModelError
+from agent_reach.runtime.embedding.loading import NO_MODEL
+from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.sidecar_pb2 import ResolveResponse
 from control_plane.access.rpc import Refusal, allow

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from redis.exceptions import RedisError
 
-from agent_reach.audit.record import Record
+from agent_reach.core.audit.record import Record
 
 if TYPE_CHECKING:
     from control_plane.core import Core

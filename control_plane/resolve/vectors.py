@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from agent_reach.catalog.model import Catalog
-from agent_reach.embedding.embedder import Embedder, ModelError
-from agent_reach.heavy import in_background
-from agent_reach.hosting.background import wait_for_event
-from agent_reach.ranking.candidates import findable
-from agent_reach.ranking.passages import key_of, texts_by_key, to_embed
+from agent_reach.common.background import wait_for_event
+from agent_reach.core.search.candidates import findable
+from agent_reach.core.search.passages import key_of, texts_by_key, to_embed
+from agent_reach.runtime.embedding.embedder import Embedder, ModelError
+from agent_reach.runtime.offload import in_background
 from control_plane.state.mirror import Mirror
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """The `Results` service."""
 
-from agent_reach.gate.refs import MAX_RESULT_BYTES
-from agent_reach.tokens import Identity, Role
+from agent_reach.core.results.gate import MAX_RESULT_BYTES
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import results_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.actions.seal import Seal

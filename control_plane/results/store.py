@@ -2,7 +2,7 @@
 
 from redis.asyncio import Redis
 
-from agent_reach.gate.refs import LIFETIME, OVERHEAD_BYTES
+from agent_reach.core.results.gate import LIFETIME, OVERHEAD_BYTES
 from control_plane.state.redis import load_script, server_time
 
 BYTES_AN_AGENT = 64 * 2**20

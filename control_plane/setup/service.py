@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from redis.asyncio import RedisCluster
 from redis.exceptions import ReadOnlyError, RedisError, ResponseError
 
-from agent_reach.hosting.process import StartupError
+from agent_reach.runtime.process import StartupError
 from control_plane.core import Core
 from control_plane.inbox.alarms import Alarm
 from control_plane.setup.audit import SPLIT, AuditLock

@@ -13,7 +13,7 @@ from typing import Any
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
 
 SIGNALS = "reach:{bus}:signals"
 POLL_INTERVAL = 1.0

@@ -13,7 +13,7 @@ from typing import Any
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
 from control_plane.state.redis import Script, load_script
 
 HOLD = 3.0

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
 from control_plane.registry.registry import Registry
 from control_plane.registry.version import Version
 

@@ -16,9 +16,9 @@ from typing import Any, Literal
 import msgspec
 from redis.asyncio import Redis
 
-from agent_reach.exact_json import digest
-from agent_reach.hosting.background import Background, wait_for_event
-from agent_reach.scoping import scoped
+from agent_reach.common.background import Background, wait_for_event
+from agent_reach.common.exact_json import digest
+from agent_reach.core.policy.end_users import scoped
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.actions.seal import Seal
 from control_plane.memory.memory import Memory

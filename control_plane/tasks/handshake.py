@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 import msgspec
 from redis.asyncio import Redis
 
-from agent_reach import exact_json
-from agent_reach.failure import invalid_params
-from agent_reach.providers.answers import denial
-from agent_reach.providers.scores import FAILURES_TO_REPLACE
-from agent_reach.providers.terms import CONFIRMATION_REQUIRED, DECLINED, Terms
+from agent_reach.common import exact_json
+from agent_reach.common.failure import invalid_params
+from agent_reach.common.providers import CONFIRMATION_REQUIRED, DECLINED, Terms, denial
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.actions.seal import Seal
 from control_plane.memory.memory import Memory
 from control_plane.memory.shares import Account
 from control_plane.providers.calls import NO_INSTANCE
 from control_plane.providers.directory import Instance
+from control_plane.providers.scores import FAILURES_TO_REPLACE
 from control_plane.providers.sessions import unsent
 from control_plane.providers.switchboard import Switchboard
 from control_plane.tasks.board import LIFETIME, run_key

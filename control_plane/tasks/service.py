@@ -4,12 +4,11 @@ import asyncio
 import re
 import time
 
-from agent_reach import exact_json
-from agent_reach.failure import Code, Failure, invalid_params, unavailable
-from agent_reach.providers.answers import denial
-from agent_reach.providers.terms import CANCELLED, Terms
-from agent_reach.scoping import scoped
-from agent_reach.tokens import Identity, Role
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Code, Failure, invalid_params, unavailable
+from agent_reach.common.providers import CANCELLED, Terms, denial
+from agent_reach.core.policy.end_users import scoped
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import relay_pb2 as pb
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.access.rpc import Refusal, allow

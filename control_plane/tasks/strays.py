@@ -6,8 +6,8 @@ import time
 
 from redis.exceptions import RedisError
 
-from agent_reach.failure import Code
-from agent_reach.providers.terms import CANCELLED
+from agent_reach.common.failure import Code
+from agent_reach.common.providers import CANCELLED
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.core import Core
 from control_plane.providers.sessions import lost

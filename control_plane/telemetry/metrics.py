@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from redis.exceptions import RedisError
 
-from agent_reach.hosting.telemetry import start_telemetry
+from agent_reach.runtime.telemetry import start_telemetry
 from control_plane.core import Core
 from control_plane.memory.shares import EVICTABLE, Account, Kind
 

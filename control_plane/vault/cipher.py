@@ -9,7 +9,7 @@ from typing import Any
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from redis.asyncio import Redis
 
-from agent_reach.tokens import SECONDARY_KEY, MasterKey
+from agent_reach.runtime.tokens import SECONDARY_KEY, MasterKey
 from control_plane.state.redis import load_script
 from control_plane.vault.problems import SecretError
 

@@ -9,8 +9,8 @@ import asyncio
 import msgspec
 
 from agent_reach.catalog.credentials import CredentialSpec
-from agent_reach.credentials import Delivery
-from agent_reach.exact_json import digest
+from agent_reach.common.exact_json import digest
+from agent_reach.connectors.credentials import Delivery
 from control_plane.core import Core
 from control_plane.registry.version import Version
 

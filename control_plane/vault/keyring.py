@@ -11,8 +11,8 @@ from typing import NamedTuple
 import msgspec
 
 from agent_reach.catalog.credentials import CredentialSpec, SecretSource
-from agent_reach.credentials import fingerprint
-from agent_reach.exact_json import digest
+from agent_reach.common.exact_json import digest
+from agent_reach.connectors.credentials import fingerprint
 from control_plane.vault.problems import SecretError
 from control_plane.vault.sealed import Sealed
 from control_plane.vault.sources import Sources, describe

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote_plus
 
 from agent_reach.catalog.credentials import OAuth2
-from agent_reach.exact_json import JsonObject
+from agent_reach.common.exact_json import JsonObject
 from control_plane.vault.problems import SecretError
 from control_plane.vault.web import Web
 

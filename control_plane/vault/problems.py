@@ -1,6 +1,6 @@
 """The one way in which the vault fails."""
 
-from agent_reach.credentials import Delivery
+from agent_reach.connectors.credentials import Delivery
 
 
 class SecretError(ValueError):

@@ -19,10 +19,10 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from agent_reach.catalog.credentials import CredentialSpec
-from agent_reach.credentials import fingerprint
-from agent_reach.exact_json import digest
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.flights import Flights
+from agent_reach.common.background import Background
+from agent_reach.common.exact_json import digest
+from agent_reach.connectors.credentials import fingerprint
+from agent_reach.runtime.singleflight import SingleFlight
 from control_plane.inbox.inbox import Inbox, notice_id
 from control_plane.state.redis import NotReplicatedError, Replicas
 from control_plane.vault.keyring import Keyring, Replacement, Slot
@@ -65,7 +65,7 @@ class Renewals:
         self._replicas = replicas
         self._redis, self._tokens, self._keyring, self._web, self._inbox = redis, tokens, keyring, web, inbox
         self._work = Background()
-        self._flights = Flights[None](self._work)
+        self._flights = SingleFlight[None](self._work)
         self._setbacks: dict[tuple[str, CredentialSpec], _Setback] = {}
 
     def peek(self, name: str, spec: CredentialSpec) -> Token:

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import msgspec
 
-from agent_reach.credentials import Delivery
-from agent_reach.times import rfc3339
-from agent_reach.tokens import READERS, Identity, Role
+from agent_reach.common.clock import rfc3339
+from agent_reach.connectors.credentials import Delivery
+from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import credentials_pb2 as pb
 from control_plane.access.rpc import Refusal, allow
 from control_plane.core import Core

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from agent_reach.catalog.credentials import SecretSource, VaultSecret
-from agent_reach.credentials import MAX_SECRET_LENGTH
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.flights import Flights
+from agent_reach.common.background import Background
+from agent_reach.connectors.credentials import MAX_SECRET_LENGTH
+from agent_reach.runtime.singleflight import SingleFlight
 from control_plane.settings import Settings
 from control_plane.vault.problems import SecretError
 from control_plane.vault.web import TIMEOUT, Web
@@ -37,7 +37,7 @@ class Sources:
     def __init__(self, settings: Settings, web: Web, background: Background) -> None:
         self._settings, self._web = settings, web
         self._readings: dict[VaultSecret, _Reading] = {}
-        self._flights = Flights[None](background)
+        self._flights = SingleFlight[None](background)
 
     def peek(self, source: SecretSource) -> str:
         """Never waits: a secret in Vault is as it was last read, and is read again in the background when due."""

@@ -4,10 +4,10 @@ import msgspec
 from redis.asyncio import Redis
 
 from agent_reach.catalog.credentials import CredentialSpec, SecretSource
+from agent_reach.common.background import Background
 from agent_reach.connectors.base import Credential
-from agent_reach.credentials import Delivery, fingerprint
-from agent_reach.hosting.background import Background
-from agent_reach.tokens import MasterKey
+from agent_reach.connectors.credentials import Delivery, fingerprint
+from agent_reach.runtime.tokens import MasterKey
 from control_plane.actions.seal import Seal
 from control_plane.inbox.inbox import Inbox
 from control_plane.registry.registry import Registry

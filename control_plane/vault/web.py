@@ -6,8 +6,8 @@ from typing import Any
 
 import httpx
 
-from agent_reach import exact_json
-from agent_reach.exact_json import JsonObject
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
 from control_plane.vault.problems import SecretError
 
 TIMEOUT = 10.0

@@ -7,10 +7,10 @@ import time
 import grpc
 from redis.exceptions import RedisError
 
-from agent_reach.times import rfc3339
-from agent_reach.tokens import APPROVERS, READERS, Identity, Role
+from agent_reach.common.clock import rfc3339
+from agent_reach.core.workflows.records import Retried, encode
+from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import workflows_pb2 as pb
-from agent_reach.workflows.records import Retried, encode
 from control_plane.access.rpc import Refusal, allow
 from control_plane.actions.seal import Seal
 from control_plane.core import Core

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import msgspec
 from redis.asyncio import Redis
 
+from agent_reach.core.workflows.records import HANDLE
 from agent_reach.v1 import workflows_pb2 as pb
-from agent_reach.workflows import HANDLE
 from control_plane.actions.claims import twins_in
 from control_plane.actions.seal import Seal
 from control_plane.state.redis import Replicas, load_script, server_time

@@ -11,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from agent_reach import Client
-from agent_reach.dev.children import Children
-from agent_reach.dev.session import running_session
+from agent_reach.cli.dev.children import Children
+from agent_reach.cli.dev.session import running_session
 
 HERE = Path(__file__).resolve().parent
 

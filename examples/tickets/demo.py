@@ -10,10 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from agent_reach import Client, exact_json
-from agent_reach.dev.children import Children
-from agent_reach.dev.ports import free_address
-from agent_reach.dev.session import running_session
+from agent_reach import Client
+from agent_reach.cli.dev.children import Children
+from agent_reach.cli.dev.ports import free_address
+from agent_reach.cli.dev.session import running_session
+from agent_reach.common import exact_json
 
 HERE = Path(__file__).parent
 

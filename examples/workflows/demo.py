@@ -12,10 +12,10 @@ import office
 from aiosmtpd.controller import Controller
 
 from agent_reach import Client
-from agent_reach.catalog.files import CatalogFiles
-from agent_reach.dev.children import Children
-from agent_reach.dev.ports import free_address
-from agent_reach.dev.stack import DevStack
+from agent_reach.cli.dev.children import Children
+from agent_reach.cli.dev.ports import free_address
+from agent_reach.cli.dev.stack import DevStack
+from agent_reach.validation.files import CatalogFiles
 
 HERE = Path(__file__).parent
 MEETING = {"day": "2027-03-01", "topic": "Planning", "team": "team@example.com"}

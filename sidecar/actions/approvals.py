@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from agent_reach.actions.approvals import WAIT_FOR_APPROVAL, applies, reason_of, rules_of
-from agent_reach.actions.keys import fingerprint
 from agent_reach.catalog.actions import ApprovalSpec
 from agent_reach.catalog.model import Capability
-from agent_reach.exact_json import digest, loads
-from agent_reach.failure import Code, Effect, Failure, unavailable
-from agent_reach.limits.rules import RunBudgetExceeded
-from agent_reach.scoping import is_anothers, owned, who_is
+from agent_reach.common.built_ins import WAIT_FOR_APPROVAL
+from agent_reach.common.exact_json import digest, loads
+from agent_reach.common.failure import Code, Effect, Failure, unavailable
+from agent_reach.common.params import fingerprint
+from agent_reach.core.limits.rules import RunBudgetExceeded
+from agent_reach.core.policy.approvals import applies, reason_of, rules_of
+from agent_reach.core.policy.end_users import is_anothers, owned, who_is
 from agent_reach.v1 import approvals_pb2 as pb
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
 from sidecar.actions.refusals import Unapproved

@@ -9,13 +9,14 @@
 from dataclasses import replace
 from functools import partial
 
-from agent_reach.actions.approvals import rules_of
-from agent_reach.actions.duplicates import Phase, Relation, Step, next_step, relation_of
-from agent_reach.actions.keys import Key, Keys, fingerprint
-from agent_reach.actions.states import Move
-from agent_reach.failure import Code, Effect, Failure, outcome_unknown
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.clock import Clock
+from agent_reach.common.background import Background
+from agent_reach.common.clock import Clock
+from agent_reach.common.failure import Code, Effect, Failure, outcome_unknown
+from agent_reach.common.params import fingerprint
+from agent_reach.core.actions.duplicates import Phase, Relation, Step, next_step, relation_of
+from agent_reach.core.actions.keys import Key, Keys
+from agent_reach.core.actions.states import Move
+from agent_reach.core.policy.approvals import rules_of
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions import stored
 from sidecar.actions.duplicates import UNHEARD, Marks, has_chosen_key

@@ -1,10 +1,10 @@
-"""Carries out the rules of `agent_reach.actions.duplicates` that need the control plane, and marks each replay."""
+"""Carries out the rules of `agent_reach.core.actions.duplicates` that need the control plane, and marks each replay."""
 
 from dataclasses import replace
 
-from agent_reach.actions.keys import Key
-from agent_reach.exact_json import digest
-from agent_reach.failure import Failure
+from agent_reach.common.exact_json import digest
+from agent_reach.common.failure import Failure
+from agent_reach.core.actions.keys import Key
 from agent_reach.v1 import actions_pb2 as pb
 from agent_reach.v1.actions_pb2_grpc import ActionsStub
 from sidecar.actions.refusals import key_of_another_user

@@ -8,9 +8,9 @@ import asyncio
 
 import msgspec
 
-from agent_reach.actions.keys import Key
-from agent_reach.failure import Effect, Failure, outcome_unknown, unavailable
-from agent_reach.hosting.clock import Clock
+from agent_reach.common.clock import Clock
+from agent_reach.common.failure import Effect, Failure, outcome_unknown, unavailable
+from agent_reach.core.actions.keys import Key
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions.writer import Writer
 from sidecar.audit.records import record_of

@@ -6,8 +6,8 @@ waits a moment, so that the answer has reached the caller before the receipt lea
 
 import asyncio
 
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.clock import Clock
+from agent_reach.common.background import Background
+from agent_reach.common.clock import Clock
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.actions.writer import Writer
 from sidecar.pipeline.call import Call

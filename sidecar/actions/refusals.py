@@ -1,7 +1,7 @@
 """Why an action was not sent, in words that keep a model from finding a way around."""
 
-from agent_reach.actions.duplicates import Relation
-from agent_reach.failure import Code, Effect, Failure, unavailable
+from agent_reach.common.failure import Code, Effect, Failure, unavailable
+from agent_reach.core.actions.duplicates import Relation
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.pipeline.call import Result
 

@@ -1,9 +1,9 @@
 """The outcome of an action that took effect, as it is kept for whoever asks again."""
 
-from agent_reach import exact_json
-from agent_reach.actions.outcomes import StoredOutcome, decode, encode
-from agent_reach.failure import Effect, Failure
-from agent_reach.scoping import WITHHELD_FROM_ANOTHER, is_anothers, owned, unowned
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Effect, Failure
+from agent_reach.core.actions.outcomes import StoredOutcome, decode, encode
+from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, is_anothers, owned, unowned
 from sidecar.pipeline.call import Result
 
 MAX_DATA_BYTES = 2**20

@@ -7,12 +7,12 @@ import asyncio
 import contextlib
 
 from agent_reach.catalog.actions import VerifySpec
-from agent_reach.exact_json import JsonObject
-from agent_reach.expressions import Condition
-from agent_reach.failure import Effect, Failure
-from agent_reach.gate.screen import Screen
-from agent_reach.guards.strict import Doubt, first_unmet
-from agent_reach.hosting.background import Background
+from agent_reach.catalog.expressions import Condition
+from agent_reach.common.background import Background
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Effect, Failure
+from agent_reach.core.policy.conditions import Doubt, first_unmet
+from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.templates import compile_value, scope_of
 from agent_reach.v1 import actions_pb2 as pb
 from agent_reach.v1.actions_pb2_grpc import ActionsStub
@@ -35,7 +35,7 @@ class Verifier:
         self._link, self._runner, self._background = link, runner, background
         self._stub, self._spec = ActionsStub(link.channel), spec
         self._params = compile_value(spec.params)
-        self._screen, self._terms = Screen(plan.capability), terms_of(plan)
+        self._screen, self._terms = OutputFilter(plan.capability), terms_of(plan)
         self._followed = 0
 
     async def look(self, call: Call, key: str, age: float, timeout: float) -> Result | Effect:

@@ -12,8 +12,8 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from agent_reach.failure import Failure, unavailable
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Failure, unavailable
 from agent_reach.v1 import actions_pb2 as pb
 from agent_reach.v1.actions_pb2_grpc import ActionsStub
 from sidecar.link.link import Link

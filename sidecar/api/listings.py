@@ -6,20 +6,18 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from agent_reach import exact_json
-from agent_reach.actions.approvals import WAIT_FOR_APPROVAL, rules_of
-from agent_reach.failure import no_catalog
-from agent_reach.gate.render import FETCH
-from agent_reach.gate.shape import result_shape
-from agent_reach.heavy import paced
-from agent_reach.listing import MAX_WAIT
-from agent_reach.providers.terms import CANCEL
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import CANCEL, FETCH, WAIT, WAIT_FOR_APPROVAL
+from agent_reach.common.discovery import MAX_WAIT
+from agent_reach.common.failure import no_catalog
+from agent_reach.common.wire import error_of
+from agent_reach.core.policy.approvals import rules_of
+from agent_reach.core.results.allowlist import result_shape
+from agent_reach.runtime.offload import paced
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.wire import error_of
 from sidecar.core import Core
 from sidecar.pipeline.plan import Plan
 from sidecar.providers.tasks import task_of
-from sidecar.series.jobs import WAIT
 
 MAX_GROUPS = 20
 

@@ -2,11 +2,11 @@
 
 import time
 
-from agent_reach import exact_json
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Code, Effect, Failure
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.common.wire import STATUSES, error_of
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.wire import STATUSES, error_of
 from sidecar.pipeline.call import Call, Request, Result
 from sidecar.pipeline.caller import Caller
 from sidecar.results.sources import source_of_failure

@@ -8,13 +8,18 @@ from typing import Any, TypeVar
 
 import grpc
 
-from agent_reach.channels import DEFAULT_MESSAGE_BYTES, DRAINED_TRAILER, MAX_MESSAGE_BYTES, MESSAGE_SIZE_HEADER
-from agent_reach.failure import Failure
-from agent_reach.limits.memory import UNCOUNTED_BYTES, held
-from agent_reach.params.validation import parse_params
+from agent_reach.common.failure import Failure
+from agent_reach.common.wire import (
+    DEFAULT_MESSAGE_BYTES,
+    DRAINED_TRAILER,
+    MAX_MESSAGE_BYTES,
+    MESSAGE_SIZE_HEADER,
+    failed,
+)
+from agent_reach.core.limits.memory import UNCOUNTED_BYTES, held
+from agent_reach.core.params.validation import parse_params
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarServicer
-from agent_reach.wire import failed
 from sidecar.api.abandoning import Awaited
 from sidecar.api.delays import Delays
 from sidecar.api.listings import Listings

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar
 
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
 
 RequestT = TypeVar("RequestT")
 AnswerT = TypeVar("AnswerT")

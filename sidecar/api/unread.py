@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from agent_reach.failure import Code, Failure
+from agent_reach.common.failure import Code, Failure
 
 STALLED_AFTER = 5.0
 

@@ -13,11 +13,10 @@ from contextlib import suppress
 
 import msgspec
 
-from agent_reach.audit.gaps import gap_record
-from agent_reach.audit.record import Record
-from agent_reach.audit.secrets import NO_SECRETS
-from agent_reach.failure import Code, Failure, unavailable
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Code, Failure, unavailable
+from agent_reach.core.audit.record import Record, gap_record
+from agent_reach.core.audit.secrets import NO_SECRETS
 from agent_reach.v1 import audit_pb2_grpc
 from sidecar.audit.records import record_of
 from sidecar.audit.spool import Spool, sync

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import cast
 
-from agent_reach import exact_json
-from agent_reach.audit.keeping import Keeping
-from agent_reach.audit.masking import Echoes
-from agent_reach.audit.record import CUT, SEQUEL, Record
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Code, Effect, Failure
-from agent_reach.params.secrets import MASK, SecretParams
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.core.audit.capture import Capture
+from agent_reach.core.audit.masking import Echoes
+from agent_reach.core.audit.record import CUT, SEQUEL, Record
+from agent_reach.core.params.secrets import MASK, SecretParams
 from sidecar.pipeline.call import Call, Result
 from sidecar.pipeline.plan import Plan
 
@@ -97,12 +97,12 @@ def secrets_of(call: Call) -> list[str]:
 
 def secrets_in(plan: Plan | None, result: Json, known: Iterable[str]) -> list[str]:
     """Those of a result, which a later step or an undo may be handed under any name, with those already known."""
-    return list({*known, *(keeping_of(plan).secrets if plan else _BY_NAME_ONLY).values_in(result)})
+    return list({*known, *(capture_of(plan).secrets if plan else _BY_NAME_ONLY).values_in(result)})
 
 
-def keeping_of(plan: Plan) -> Keeping:
+def capture_of(plan: Plan) -> Capture:
     if plan.keeping is None:  # made on first use, so that a large catalog loads no slower
-        plan.keeping = Keeping(plan.capability, plan.grants)
+        plan.keeping = Capture(plan.capability, plan.grants)
     return plan.keeping
 
 
@@ -114,7 +114,7 @@ def _secrets(call: Call) -> SecretParams:
 
 
 def _note_result(record: Record, call: Call, plan: Plan, answer: Result | Failure, echoes: Echoes | None) -> None:
-    keeping = keeping_of(plan)
+    keeping = capture_of(plan)
     record.kind, record.recipe = plan.capability.kind, keeping.recipe
     if call.admitted:
         record.grants = keeping.grants

@@ -2,14 +2,13 @@
 
 from msgspec.structs import replace
 
-from agent_reach import exact_json
-from agent_reach.audit.record import CUT
-from agent_reach.catalog.auditing import MAX_KEPT_BYTES
-from agent_reach.catalog.results import ResultSpec
-from agent_reach.failure import Failure
-from agent_reach.gate.screen import Screen
+from agent_reach.catalog.results import MAX_KEPT_BYTES, ResultSpec
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Failure
+from agent_reach.core.audit.record import CUT
+from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.replies.reply import Reply
-from sidecar.audit.records import echoes_of, keeping_of
+from sidecar.audit.records import capture_of, echoes_of
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 
@@ -21,7 +20,7 @@ def keep_replies(plan: Plan, inner: Handler) -> Handler:
     capability = plan.capability
     if not capability.audit.raw_replies:
         return inner
-    redaction = Screen(replace(capability, output=None, result=ResultSpec(redact=capability.result.redact)))
+    redaction = OutputFilter(replace(capability, output=None, result=ResultSpec(redact=capability.result.redact)))
 
     def keep(call: Call, reply: Reply | None) -> None:
         if reply is None:
@@ -29,7 +28,7 @@ def keep_replies(plan: Plan, inner: Handler) -> Handler:
         if (size := len(exact_json.encode(reply.body))) > MAX_KEPT_BYTES:
             kept = {CUT: size}
         else:
-            body, echoes = keeping_of(plan).secrets.masked(redaction.result(reply.body)), echoes_of(call)
+            body, echoes = capture_of(plan).secrets.masked(redaction.result(reply.body)), echoes_of(call)
             kept = {"body": echoes.hide_in(body) if echoes else body}
         call.replies = (*call.replies, {"status": reply.status, **kept})[-MAX_REPLIES:]
 

@@ -1,6 +1,6 @@
 """The cache's two stages, and what they share."""
 
-from agent_reach.cache.marks import Marks
+from agent_reach.core.resilience.cache import Marks
 from sidecar.cache.reads import CachedReads
 from sidecar.cache.watch import WriteWatch
 from sidecar.cache.writes import Writes

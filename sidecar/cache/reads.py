@@ -5,9 +5,8 @@ import dataclasses
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from agent_reach.cache.marks import Marks
-from agent_reach.cache.tags import Tags, scopes_read
-from agent_reach.failure import Cause, Failure
+from agent_reach.common.failure import Cause, Failure
+from agent_reach.core.resilience.cache import Marks, Tags, scopes_read
 from sidecar.cache.store import Kept, Store, key_of
 from sidecar.cache.watch import WriteWatch
 from sidecar.pipeline.call import Call, Handler, Result

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from cachetools import TLRUCache
 
-from agent_reach import exact_json
-from agent_reach.limits.memory import decoded
+from agent_reach.common import exact_json
+from agent_reach.core.limits.memory import decoded
 from sidecar.pipeline.call import Call, Result
 
 LARGEST_SHARE = 4  # one result takes at most a quarter, so that it cannot push out all the rest

@@ -12,9 +12,8 @@ from typing import Any
 
 import grpc
 
-from agent_reach.cache.marks import Marks
-from agent_reach.cache.tags import Scopes, scopes_written
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
+from agent_reach.core.resilience.cache import Marks, Scopes, scopes_written
 from agent_reach.v1 import cache_pb2 as pb
 from agent_reach.v1.cache_pb2_grpc import CacheStub
 from sidecar.link.link import Link

@@ -8,11 +8,10 @@ import asyncio
 import contextlib
 import itertools
 
-from agent_reach import exact_json
-from agent_reach.cache.marks import Marks
-from agent_reach.cache.tags import Tags, digests, scopes_written
-from agent_reach.failure import Effect, Failure
-from agent_reach.hosting.background import Background
+from agent_reach.common import exact_json
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Effect, Failure
+from agent_reach.core.resilience.cache import Marks, Tags, digests, scopes_written
 from agent_reach.v1 import cache_pb2 as pb
 from agent_reach.v1.cache_pb2_grpc import CacheStub
 from sidecar.link.link import Link

@@ -11,8 +11,8 @@ Another kind of proof belongs in `EndUsers.check`, which sets `Call.end_user`.
 import asyncio
 from collections.abc import Awaitable, Iterator
 
-from agent_reach.failure import Cause, Failure
-from agent_reach.scoping import end_user_of, voucher_in
+from agent_reach.common.failure import Cause, Failure
+from agent_reach.core.policy.end_users import end_user_of, voucher_in
 from sidecar.credentials.stage import Credentials
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan

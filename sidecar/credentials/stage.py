@@ -9,12 +9,12 @@ from collections.abc import Hashable
 import msgspec
 from cachetools import TLRUCache
 
+from agent_reach.common.background import Background
+from agent_reach.common.exact_json import digest
+from agent_reach.common.failure import Cause, Code, Effect, Failure
 from agent_reach.connectors.base import Credential
-from agent_reach.credentials import MAX_SECRET_LENGTH, Delivery, fingerprint
-from agent_reach.exact_json import digest
-from agent_reach.failure import Cause, Code, Effect, Failure
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.flights import Flights
+from agent_reach.connectors.credentials import MAX_SECRET_LENGTH, Delivery, fingerprint
+from agent_reach.runtime.singleflight import SingleFlight
 from agent_reach.v1 import credentials_pb2, credentials_pb2_grpc
 from sidecar.link.link import Link
 from sidecar.pipeline.call import Call, Handler, Result
@@ -30,7 +30,7 @@ class Credentials:
     def __init__(self, link: Link, background: Background) -> None:
         self._link = link
         self._stub = credentials_pb2_grpc.CredentialsStub(link.channel)
-        self._flights = Flights[Delivery](background)
+        self._flights = SingleFlight[Delivery](background)
         self._exchanged: TLRUCache[Hashable, Delivery] = TLRUCache(
             EXCHANGED_BYTES, lambda _, delivery, now: now + delivery.lifetime, getsizeof=_size
         )

@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 
-from agent_reach import exact_json
-from agent_reach.failure import Failure
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Failure
 from agent_reach.v1 import events_pb2 as pb
 from agent_reach.v1.events_pb2_grpc import EventsStub
 from sidecar.core import Core

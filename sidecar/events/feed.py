@@ -14,10 +14,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 
-from agent_reach import exact_json
-from agent_reach.failure import Code, Failure, shutting_down, unavailable
-from agent_reach.hosting.background import wait_for_event
-from agent_reach.limits.memory import ENCODINGS, SMALL_CALL_BYTES, Hold
+from agent_reach.common import exact_json
+from agent_reach.common.background import wait_for_event
+from agent_reach.common.failure import Code, Failure, shutting_down, unavailable
+from agent_reach.core.limits.memory import ENCODINGS, SMALL_CALL_BYTES, Hold
 from agent_reach.v1 import events_pb2
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.core import Core

@@ -7,11 +7,10 @@ from typing import Any
 import grpc
 from msgspec.structs import replace
 
-from agent_reach.channels import ERROR_TRAILER, SUBSCRIBED_HEADER
-from agent_reach.failure import Code, Failure, invalid_params, shutting_down
-from agent_reach.params.validation import parse_params
+from agent_reach.common.failure import Code, Failure, invalid_params, shutting_down
+from agent_reach.common.wire import ERROR_TRAILER, SUBSCRIBED_HEADER, failed
+from agent_reach.core.params.validation import parse_params
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.wire import failed
 from sidecar.core import Core
 from sidecar.events.feed import DEFAULT_CONSUMER, Feed, admitted
 from sidecar.pipeline.call import Call, Request, Result

@@ -1,11 +1,11 @@
 """Which events an agent may see of a subscription, and how much of each."""
 
-from agent_reach import exact_json
-from agent_reach.events.filters import wanted_by
-from agent_reach.failure import Code, Failure, invalid_params
-from agent_reach.gate.screen import Screen
-from agent_reach.heavy import aside_if_large
-from agent_reach.providers.messages import MESSAGES
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import MESSAGES
+from agent_reach.common.failure import Code, Failure, invalid_params
+from agent_reach.core.events import wanted_by
+from agent_reach.core.results.output_filter import OutputFilter
+from agent_reach.runtime.offload import offload_if_large
 from agent_reach.v1 import events_pb2
 from sidecar.core import Core
 from sidecar.pipeline.admission import admitted_params
@@ -35,14 +35,14 @@ class Terms:
         if sum(map(len, self.labels)) > MAX_FILTER_VALUES:
             raise Failure(Code.TOO_LARGE, f"A subscription filters by at most {MAX_FILTER_VALUES:,} values.")
         self.wanted = [events_pb2.Labels(any_of=labels) for labels in self.labels]
-        self._screen, self._notices = Screen(self.plan.capability), core.notices
+        self._screen, self._notices = OutputFilter(self.plan.capability), core.notices
 
     async def allowed(self, data: bytes) -> bytes:
         """Raises `Failure` if the event has not the declared shape."""
         if self._screen.passes_everything:
             return data
         try:
-            return await aside_if_large(
+            return await offload_if_large(
                 len(data), lambda: exact_json.encode(self._screen.result(exact_json.loads(data)))
             )
         except Failure as drift:

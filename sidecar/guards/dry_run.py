@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.scalars import money
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Failure, invalid_params
-from agent_reach.guards import DRY_RUN
-from agent_reach.heavy import paced
-from agent_reach.preflight.forecast import Forecast
+from agent_reach.common.built_ins import DRY_RUN
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Failure, invalid_params
+from agent_reach.core.preflight.forecast import Forecast
+from agent_reach.runtime.offload import paced
 from sidecar.guards.preflight import preflight_for
 from sidecar.limits.ledger import Ledger
 from sidecar.pipeline.call import Call, Result

@@ -2,9 +2,9 @@
 
 import time
 
-from agent_reach.exact_json import canonical
-from agent_reach.failure import Code, Effect, Failure
-from agent_reach.guards.loops import REPEATS, History, Seen
+from agent_reach.common.exact_json import canonical
+from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.core.limits.loops import REPEATS, History, Seen
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from agent_reach.catalog.guards import Precondition
-from agent_reach.exact_json import Json
-from agent_reach.failure import Failure
-from agent_reach.guards.preconditions import applies, degraded, judge, unchecked
+from agent_reach.catalog.actions import Precondition
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import Failure
+from agent_reach.core.policy.preconditions import applies, degraded, judge, unchecked
 from agent_reach.templates import Scope, compile_value
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan

@@ -4,11 +4,11 @@ A call of one request that nothing precedes needs none of these stages: its perm
 Nothing is held back here, and each attempt is charged when it is made.
 """
 
-from agent_reach.actions.approvals import rules_of
-from agent_reach.preflight.forecast import Forecast, check_room
-from agent_reach.preflight.preflight import Preflight
-from agent_reach.providers.lineage import budgets_along
-from agent_reach.series.parts import count_parts
+from agent_reach.core.policy.approvals import rules_of
+from agent_reach.core.preflight.forecast import Forecast, check_room
+from agent_reach.core.preflight.preflight import Preflight
+from agent_reach.core.providers import budgets_along
+from agent_reach.core.results.batches import count_parts
 from sidecar.actions.refusals import Unapproved
 from sidecar.limits.ledger import Ledger
 from sidecar.limits.permits import check_cost

@@ -1,6 +1,6 @@
 """Counts a call's amount toward its quotas: once, however many attempts it takes, and not if it took no effect."""
 
-from agent_reach.failure import Effect, Failure
+from agent_reach.common.failure import Effect, Failure
 from sidecar.limits.ledger import Ledger
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan

@@ -3,7 +3,7 @@
 import asyncio
 from weakref import WeakValueDictionary
 
-from agent_reach.failure import Code, Failure
+from agent_reach.common.failure import Code, Failure
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 

@@ -13,10 +13,10 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from agent_reach.failure import Failure, unavailable
-from agent_reach.hosting.background import Background
-from agent_reach.limits.account import Accounts, Ask, Lease, Refusal
-from agent_reach.limits.rules import Need
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Failure, unavailable
+from agent_reach.core.limits.account import Accounts, Ask, Lease, Refusal
+from agent_reach.core.limits.rules import Need
 from agent_reach.v1 import limits_pb2 as pb
 from agent_reach.v1.limits_pb2_grpc import LimitsStub
 from sidecar.link.link import Link

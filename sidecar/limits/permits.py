@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from agent_reach.failure import Failure
-from agent_reach.limits.rules import Limit, Need, too_costly
-from agent_reach.providers.lineage import budgets_along
+from agent_reach.common.failure import Failure
+from agent_reach.core.limits.rules import Limit, Need, too_costly
+from agent_reach.core.providers import budgets_along
 from sidecar.limits.ledger import Ledger
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan

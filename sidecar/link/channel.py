@@ -6,8 +6,8 @@ from typing import Any
 
 import grpc
 
-from agent_reach.channels import CLIENT_OPTIONS
-from agent_reach.tls import channel_credentials
+from agent_reach.common.wire import CLIENT_OPTIONS
+from agent_reach.runtime.tls import channel_credentials
 from sidecar.settings import Settings
 
 

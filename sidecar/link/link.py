@@ -12,10 +12,10 @@ from typing import Any, TypeVar, cast
 
 import grpc
 
-from agent_reach.channels import bearer
-from agent_reach.failure import Code, Failure, unavailable
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.process import StartupError
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Code, Failure, unavailable
+from agent_reach.common.wire import bearer
+from agent_reach.runtime.process import StartupError
 from agent_reach.v1 import fleet_pb2, fleet_pb2_grpc
 from sidecar.link.channel import RenewableChannel
 from sidecar.settings import Settings

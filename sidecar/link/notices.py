@@ -5,8 +5,8 @@ import logging
 
 from cachetools import TTLCache
 
-from agent_reach.failure import Failure
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Failure
 from agent_reach.v1 import inbox_pb2, inbox_pb2_grpc
 from sidecar.link.link import Link, was_rejected
 

@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agent_reach.failure import Failure
-from agent_reach.hosting.web import serving_http
-from agent_reach.limits.memory import UNCOUNTED_BYTES, Budget
+from agent_reach.adapters.dispatcher import Dispatcher
+from agent_reach.adapters.keys import Keys
+from agent_reach.common.failure import Failure
+from agent_reach.core.limits.memory import UNCOUNTED_BYTES, Budget
 from agent_reach.mcp.http import Endpoint
 from agent_reach.mcp.server import ToolServer
-from agent_reach.tools.dispatcher import Dispatcher
-from agent_reach.tools.keys import Keys
+from agent_reach.runtime.web import serving_http
 from sidecar.api.service import SidecarService
 from sidecar.core import Core
 from sidecar.limits.memory import RequestHold

@@ -2,11 +2,10 @@
 
 from typing import Any, Unpack
 
-from agent_reach.channels import DEFAULT_MESSAGE_BYTES
-from agent_reach.listing import Listing
-from agent_reach.resolution import Resolution
+from agent_reach.common.discovery import Listing, Resolution
+from agent_reach.common.wire import DEFAULT_MESSAGE_BYTES
 from agent_reach.sdk.client import CallOptions
-from agent_reach.sdk.listing import listing_in
+from agent_reach.sdk.discovery import listing_in
 from agent_reach.sdk.outcome import Outcome
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.api.service import SidecarService

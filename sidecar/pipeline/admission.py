@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Mapping
 
-from agent_reach.exact_json import JsonObject
+from agent_reach.common.exact_json import JsonObject
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 

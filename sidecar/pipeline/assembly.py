@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agent_reach.hosting.clock import Clock
+from agent_reach.common.clock import Clock
 from sidecar.actions.approvals import Approvals
 from sidecar.actions.claims import Claims
 from sidecar.actions.duplicates import mark_replays

@@ -11,18 +11,18 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from agent_reach.actions.states import Action, Move
-from agent_reach.audit.secrets import NO_SECRETS, SecretNames
-from agent_reach.channels import ANSWER_MARGIN
+from agent_reach.common.exact_json import Json, JsonObject, encode
+from agent_reach.common.wire import ANSWER_MARGIN
 from agent_reach.connectors.base import Credential
-from agent_reach.exact_json import Json, JsonObject, encode
+from agent_reach.core.actions.states import Action, Move
+from agent_reach.core.audit.secrets import NO_SECRETS, SecretNames
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Scope, scope_of
 from agent_reach.v1.sidecar_pb2 import Lineage
 from sidecar.pipeline.caller import Caller, caller_has_gone
 
 if TYPE_CHECKING:
-    from agent_reach.workflows.records import Deed
+    from agent_reach.core.workflows.records import Deed
     from sidecar.pipeline.plan import Plan
 
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
@@ -91,7 +91,7 @@ class Call(msgspec.Struct, eq=False):
     plan: "Plan | None" = None
     params: JsonObject = {}  # as they will be sent; replaced, never changed in place
     upstream_key: str = ""  # the idempotency key, as it will be sent
-    end_user: str = ""  # whom its token has been proved to name; see `agent_reach.scoping`
+    end_user: str = ""  # whom its token has been proved to name; see `agent_reach.core.policy.end_users`
     credential: Credential | None = None  # instead of the connector's own
     attempt_timeout: float = 0.0  # zero leaves an attempt all the time that there is
     approvals: tuple[str, ...] = ()  # the subjects of those that its claim must use

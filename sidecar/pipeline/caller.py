@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 import msgspec
 
-from agent_reach.failure import Code, Failure
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.clock import Clock
+from agent_reach.common.background import Background
+from agent_reach.common.clock import Clock
+from agent_reach.common.failure import Code, Failure
 
 TICK = 0.1
 STALL = 0.2  # a repeat on another sidecar takes longer than this to be sent, answered and acknowledged

@@ -3,9 +3,9 @@
 import asyncio
 import copy
 
-from agent_reach.actions.states import Move
-from agent_reach.failure import Code, Failure, outcome_unknown
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Code, Failure, outcome_unknown
+from agent_reach.core.actions.states import Move
 from sidecar.pipeline.alarms import Alarms
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan

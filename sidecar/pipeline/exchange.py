@@ -3,11 +3,14 @@
 import time
 from collections.abc import Awaitable, Callable
 
-from agent_reach.connectors.base import Attempt
+from msgspec.structs import replace
+
+from agent_reach.catalog.model import Capability
+from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.connectors.base import Attempt, Send
 from agent_reach.connectors.registry import prepare_request
-from agent_reach.failure import Code, Effect, Failure
-from agent_reach.mapping.sending import mapped
-from agent_reach.replies.judge import Judge
+from agent_reach.core.params.mapping import Outbound
+from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.replies.reply import Reply
 from sidecar.pipeline.call import AttemptNote, Call, Handler, Result
 from sidecar.pipeline.plan import Plan
@@ -23,7 +26,7 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply]] | No
     if upstream is None:
         raise ValueError("its connector is missing")
     send = mapped(plan.capability, prepare_request(upstream.connector, plan.capability))
-    judge = Judge(upstream.name, plan.capability.response)
+    judge = ResponseClassifier(upstream.name, plan.capability.response)
     is_action = plan.capability.is_action
     overtime = LATE_REPLY_GRACE if is_action else _DEADLINE_FIRST
 
@@ -60,3 +63,10 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply]] | No
                 call.attempts.append(AttemptNote(plan.name, verdict, time.monotonic() - started, started))
 
     return handle
+
+
+def mapped(capability: Capability, send: Send) -> Send:
+    """Parameters are mapped as they enter a connector, so policy, keys, caches and audit all see the agent's words."""
+    if not (capability.mapping and (outbound := Outbound(capability))):
+        return send
+    return lambda attempt: send(replace(attempt, scope=outbound.apply(dict(attempt.scope))))

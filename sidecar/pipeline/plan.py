@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from agent_reach.audit.keeping import Keeping
 from agent_reach.catalog.model import Capability
-from agent_reach.failure import Code, Failure
-from agent_reach.policy.pauses import Pause
-from agent_reach.preflight.entitlements import Entitlement
-from agent_reach.workflows import ROLLBACK
+from agent_reach.common.built_ins import ROLLBACK
+from agent_reach.common.failure import Code, Failure
+from agent_reach.core.audit.capture import Capture
+from agent_reach.core.policy.pauses import Pause
+from agent_reach.core.preflight.entitlements import Entitlement
 from sidecar.pipeline.call import Handler
 from sidecar.snapshots.upstreams import Upstream
 
@@ -43,7 +43,7 @@ class Plan(Entitlement):
     standing: Standing = field(default_factory=Standing)
     built_in: Handler | None = None
     handler: Handler | None = None  # None until it is compiled, and for a subscription
-    keeping: Keeping | None = None  # None until a call is recorded
+    keeping: Capture | None = None  # None until a call is recorded
 
     @property
     def is_journaled(self) -> bool:

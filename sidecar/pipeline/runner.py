@@ -5,8 +5,8 @@ import logging
 import time
 from collections.abc import Callable
 
-from agent_reach.failure import Code, Failure, invalid_params, outcome_unknown, shutting_down
-from agent_reach.hosting.logs import trace_id
+from agent_reach.common.failure import Code, Failure, invalid_params, outcome_unknown, shutting_down
+from agent_reach.runtime.logs import trace_id
 from sidecar.audit.recorder import Recorder
 from sidecar.limits.memory import Memory
 from sidecar.link.link import Link

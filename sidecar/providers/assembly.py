@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from agent_reach.connectors.base import Attempt
-from agent_reach.providers.names import provider_of
+from agent_reach.core.providers import provider_of
 from agent_reach.replies.reply import Reply
 from sidecar.core import Core
 from sidecar.pipeline.call import Call

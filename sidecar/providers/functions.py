@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Failure
+from agent_reach.common.providers import result_of
 from agent_reach.connectors.base import Attempt
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Failure
-from agent_reach.limits.memory import room_to_decode
-from agent_reach.providers.answers import result_of
+from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from agent_reach.v1.relay_pb2_grpc import RelayStub

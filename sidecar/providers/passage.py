@@ -7,8 +7,8 @@ from typing import Any
 
 import grpc
 
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.server import Server
+from agent_reach.common.background import Background
+from agent_reach.runtime.server import Server
 from agent_reach.v1 import provide_pb2 as pb
 from agent_reach.v1.provide_pb2_grpc import ProviderServicer, ProviderStub, add_ProviderServicer_to_server
 from sidecar.link.link import Link

@@ -3,12 +3,12 @@
 import secrets
 from typing import Any
 
-from agent_reach import exact_json
 from agent_reach.catalog.model import Capability
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Code, Effect, Failure, invalid_params
-from agent_reach.providers.answers import result_of
-from agent_reach.providers.messages import GET_STATE, MESSAGES, PUT_STATE, SEND
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import GET_STATE, MESSAGES, PUT_STATE, SEND
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Code, Effect, Failure, invalid_params
+from agent_reach.common.providers import result_of
 from agent_reach.v1 import peers_pb2 as pb
 from agent_reach.v1.peers_pb2_grpc import PeersStub
 from agent_reach.v1.provide_pb2 import Answer

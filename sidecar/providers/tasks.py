@@ -10,16 +10,16 @@ import secrets
 import time
 from dataclasses import replace
 
-from agent_reach import exact_json
-from agent_reach.actions.keys import fingerprint
 from agent_reach.catalog.model import Capability
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import CANCEL, WAIT
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Code, Effect, Failure, invalid_params, outcome_unknown
+from agent_reach.common.params import fingerprint
+from agent_reach.common.providers import DEFAULT_DEADLINE, TERMS, Terms, data_of, result_of
 from agent_reach.connectors.base import Attempt
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Code, Effect, Failure, invalid_params, outcome_unknown
-from agent_reach.params.schemas import Schema
-from agent_reach.params.secrets import SecretParams
-from agent_reach.providers.answers import data_of, result_of
-from agent_reach.providers.terms import CANCEL, DEFAULT_DEADLINE, TERMS, Terms
+from agent_reach.core.params.schemas import Schema
+from agent_reach.core.params.secrets import SecretParams
 from agent_reach.replies.reply import Reply
 from agent_reach.v1 import relay_pb2 as pb
 from agent_reach.v1.provide_pb2 import Answer
@@ -29,7 +29,6 @@ from sidecar.pipeline.call import Call, Handler, HandOff, Result
 from sidecar.pipeline.plan import BuiltIn, Plan
 from sidecar.providers.functions import invocation_of
 from sidecar.providers.waiting import unfinished
-from sidecar.series.jobs import WAIT
 from sidecar.series.time_left import time_left
 from sidecar.series.waiting import can_wait, still_running
 

@@ -1,8 +1,8 @@
 """The handle that a call to another agent gives when its time is up."""
 
-from agent_reach.exact_json import Json
-from agent_reach.failure import Code, Effect, Failure
-from sidecar.series.jobs import WAIT
+from agent_reach.common.built_ins import WAIT
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import Code, Effect, Failure
 
 
 def unfinished(message: str, handle: str, progress: Json = None) -> Failure:

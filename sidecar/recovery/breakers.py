@@ -7,9 +7,9 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from agent_reach.failure import Cause, Code, Failure
-from agent_reach.recovery.breaker import EVERYONE, Breaker, Outage, rate_limit_wait, shows_upstream_up
-from agent_reach.recovery.strategy import Strategy
+from agent_reach.common.failure import Cause, Code, Failure
+from agent_reach.core.resilience.breaker import EVERYONE, Breaker, Outage, rate_limit_wait, shows_upstream_up
+from agent_reach.core.resilience.retries import Strategy
 from sidecar.link.notices import Notices
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan

@@ -12,11 +12,11 @@ from dataclasses import replace
 from functools import partial
 
 from agent_reach.catalog.recovery import Fallback
-from agent_reach.exact_json import Json, encode
-from agent_reach.failure import Cause, Code, Failure
-from agent_reach.gate.screen import Screen
-from agent_reach.heavy import aside_if_large
-from agent_reach.recovery.strategy import provably_refused
+from agent_reach.common.exact_json import Json, encode
+from agent_reach.common.failure import Cause, Code, Failure
+from agent_reach.core.resilience.retries import provably_refused
+from agent_reach.core.results.output_filter import OutputFilter
+from agent_reach.runtime.offload import offload_if_large
 from agent_reach.templates import compile_value
 from sidecar.cache.store import Kept, Store, key_of
 from sidecar.pipeline.call import Call, Handler, Result
@@ -39,7 +39,7 @@ class Fallbacks:
 class _Chain:
     def __init__(self, plan: Plan, inner: Handler, runner: Runner, last_good: Store) -> None:
         self._name, self._is_action = plan.name, plan.capability.is_action
-        self._screen = Screen(plan.capability)
+        self._screen = OutputFilter(plan.capability)
         self._links = plan.capability.fallback
         self._mappings = [None if link.params is None else compile_value(link.params) for link in self._links]
         self._keep_for = max((link.last_good.seconds for link in self._links if link.last_good), default=0)
@@ -124,7 +124,7 @@ class _Chain:
             raise
         if not self._screen.passes_everything:
             data = result.data
-            allowed = await aside_if_large(len(encode(data)), lambda: self._screened(child, data))
+            allowed = await offload_if_large(len(encode(data)), lambda: self._screened(child, data))
             result = replace(result, data=allowed)
         result.summary = f"The fallback {name} was used. {result.summary}".rstrip()
         return result

@@ -9,9 +9,8 @@ import asyncio
 import time
 from weakref import WeakKeyDictionary
 
-from agent_reach.failure import Cause, Effect, Failure
-from agent_reach.recovery.budget import RetryBudget
-from agent_reach.recovery.strategy import Strategy, provably_refused
+from agent_reach.common.failure import Cause, Effect, Failure
+from agent_reach.core.resilience.retries import RetryBudget, Strategy, provably_refused
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 from sidecar.snapshots.upstreams import Upstream

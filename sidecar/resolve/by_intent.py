@@ -4,8 +4,8 @@ import asyncio
 
 from msgspec.structs import replace
 
-from agent_reach.failure import Code, Failure
-from agent_reach.ranking.answers import Question
+from agent_reach.common.failure import Code, Failure
+from agent_reach.core.search.answers import Question
 from sidecar.core import Core
 from sidecar.pipeline.admission import admitted_params
 from sidecar.pipeline.call import Call, Result

@@ -1,9 +1,9 @@
 """`reach.feedback`: says whether a capability was the right one, since a wrong one can succeed too."""
 
 from agent_reach.catalog.model import Capability
-from agent_reach.failure import invalid_params
-from agent_reach.ranking.answers import MAX_INTENT, Question
-from agent_reach.ranking.privacy import redact
+from agent_reach.common.failure import invalid_params
+from agent_reach.core.search.answers import MAX_INTENT, Question
+from agent_reach.core.search.text import redact
 from sidecar.pipeline.call import Call, Result
 from sidecar.pipeline.plan import BuiltIn
 from sidecar.resolve.resolver import Resolver

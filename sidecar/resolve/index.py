@@ -8,14 +8,14 @@ import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from agent_reach.failure import Failure
-from agent_reach.heavy import in_background, paced
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.memory import release_free_memory
-from agent_reach.ranking.entries import Entry, Lesson
-from agent_reach.ranking.ranker import Ranker
-from agent_reach.ranking.state import MAX_TEXTS, ResolveState
-from agent_reach.ranking.vectors import Packed, Space
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Failure
+from agent_reach.core.search.answers import MAX_TEXTS, ResolveState
+from agent_reach.core.search.entries import Entry, Lesson
+from agent_reach.core.search.ranker import Ranker
+from agent_reach.core.search.vectors import Packed, Space
+from agent_reach.runtime.offload import in_background, paced
+from agent_reach.runtime.process import release_free_memory
 from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.resolve_pb2_grpc import CatalogCareStub, RankingStub
 from sidecar.link.link import Link

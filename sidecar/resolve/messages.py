@@ -2,10 +2,10 @@
 
 import logging
 
-from agent_reach.failure import Code, Failure
-from agent_reach.ranking.answers import Question
+from agent_reach.common.failure import Code, Failure
+from agent_reach.common.wire import error_of
+from agent_reach.core.search.answers import Question
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.wire import error_of
 from sidecar.resolve.resolver import Resolver
 
 log = logging.getLogger(__name__)

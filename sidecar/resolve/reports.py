@@ -3,9 +3,9 @@
 import asyncio
 from collections import deque
 
-from agent_reach.failure import Failure
-from agent_reach.hosting.background import Background
-from agent_reach.ranking.privacy import redact
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Failure
+from agent_reach.core.search.text import redact
 from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.resolve_pb2_grpc import RankingStub
 from sidecar.link.link import Link

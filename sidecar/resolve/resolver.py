@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 import msgspec
 from cachetools import LRUCache
 
-from agent_reach.failure import no_catalog
-from agent_reach.hosting.background import Background
-from agent_reach.ranking.answers import DEFAULT_THRESHOLD, Question, choose
-from agent_reach.ranking.candidates import candidate
-from agent_reach.ranking.state import TOPIC, ResolveState
-from agent_reach.resolution import Candidate, Resolution
+from agent_reach.common.background import Background
+from agent_reach.common.discovery import Candidate, Resolution
+from agent_reach.common.failure import no_catalog
+from agent_reach.core.search.answers import DEFAULT_THRESHOLD, TOPIC, Question, ResolveState, choose
+from agent_reach.core.search.candidates import candidate
 from sidecar.link.link import Link
 from sidecar.pipeline.call import Request
 from sidecar.pipeline.plan import Plan

@@ -9,11 +9,19 @@ from collections.abc import Sequence
 
 from cachetools import LRUCache
 
-from agent_reach.failure import Failure
-from agent_reach.ranking.answers import Match, Ranking, reordered, words_alone
-from agent_reach.ranking.passages import key_of
-from agent_reach.ranking.ranker import Ranker
-from agent_reach.ranking.state import NO_ANSWER, NOT_EMBEDDED, RERANKED, UNREADABLE
+from agent_reach.common.failure import Failure
+from agent_reach.core.search.answers import (
+    NO_ANSWER,
+    NOT_EMBEDDED,
+    RERANKED,
+    UNREADABLE,
+    Match,
+    Ranking,
+    reordered,
+    words_alone,
+)
+from agent_reach.core.search.passages import key_of
+from agent_reach.core.search.ranker import Ranker
 from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.resolve_pb2_grpc import RankingStub
 from sidecar.link.link import Link

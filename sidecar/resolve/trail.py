@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from cachetools import LRUCache
 
-from agent_reach.ranking.privacy import redact
+from agent_reach.core.search.text import redact
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 

@@ -1,17 +1,16 @@
 """`reach.fetch`: reads more of a result that did not fit."""
 
-from agent_reach import exact_json
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.results import MIN_TOKENS
-from agent_reach.failure import Code, Failure, invalid_params
-from agent_reach.gate import query
-from agent_reach.gate.gate import page
-from agent_reach.gate.refs import LIFETIME
-from agent_reach.gate.render import FETCH
-from agent_reach.gate.trimming import Gated
-from agent_reach.heavy import aside
-from agent_reach.limits.memory import room_to_decode, room_to_read
-from agent_reach.scoping import WITHHELD_FROM_ANOTHER, is_anothers, unowned
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import FETCH
+from agent_reach.common.failure import Code, Failure, invalid_params
+from agent_reach.core.limits.memory import room_to_decode, room_to_read
+from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, is_anothers, unowned
+from agent_reach.core.results import query
+from agent_reach.core.results.gate import LIFETIME, page
+from agent_reach.core.results.trimming import Gated
+from agent_reach.runtime.offload import offload
 from sidecar.credentials.end_users import EndUsers
 from sidecar.pipeline.call import Call, Result
 from sidecar.pipeline.plan import BuiltIn
@@ -75,8 +74,8 @@ class Fetch:
         )
         path, offset = call.params.get("path", "").strip(), int(call.params.get("offset", 0))
         await room_to_read(_PACKING * len(kept.compressed), buffered=len(kept.compressed))
-        await room_to_decode(data_json := await aside(kept.data_json), unasked=True)
-        gated, data = await aside(lambda: _read(data_json, path, offset, room))
+        await room_to_decode(data_json := await offload(kept.data_json), unasked=True)
+        gated, data = await offload(lambda: _read(data_json, path, offset, room))
         return Result(
             data,
             summary=gated.summary,

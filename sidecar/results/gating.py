@@ -6,14 +6,14 @@ from msgspec import structs
 
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.results import MIN_TOKENS, FieldPath, ResultSpec
-from agent_reach.exact_json import encode, loads
-from agent_reach.failure import Failure
-from agent_reach.gate.gate import Gate
-from agent_reach.gate.render import AFTER_SUCCESS
-from agent_reach.gate.tokens import estimate, estimate_by_sample, fits, shorten
-from agent_reach.gate.trimming import Gated
-from agent_reach.heavy import aside_if_large
-from agent_reach.limits.memory import UNCOUNTED_BYTES, room_to_keep
+from agent_reach.common.exact_json import encode, loads
+from agent_reach.common.failure import Failure
+from agent_reach.common.render import AFTER_SUCCESS
+from agent_reach.core.limits.memory import UNCOUNTED_BYTES, room_to_keep
+from agent_reach.core.results.gate import Gate
+from agent_reach.core.results.tokens import estimate, estimate_by_sample, fits, shorten
+from agent_reach.core.results.trimming import Gated
+from agent_reach.runtime.offload import offload_if_large
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 from sidecar.results.refs import Refs
@@ -72,7 +72,7 @@ class Gating:
             whole = encoded if arranged is result.data else encode(arranged)
             return gate.fit(arranged, room, whole), whole
 
-        gated, whole = await aside_if_large(len(encoded), fit)
+        gated, whole = await offload_if_large(len(encoded), fit)
         ref = await self._refs.keep(plan, call, result.source, whole) if gated.truncated else ""
         if gated.truncated:
             call.tokens_saved = max(0, estimate_by_sample(whole) - estimate(gated.summary.encode() + gated.data_json))
@@ -100,7 +100,7 @@ class Gating:
         fitted = replace(failure, message=message, suggestion=suggestion)
         if details:
             room -= estimate(message.encode()) + 1
-            gated = await aside_if_large(len(details), lambda: _SIZE_ONLY.fit(failure.data, room, details))
+            gated = await offload_if_large(len(details), lambda: _SIZE_ONLY.fit(failure.data, room, details))
             if gated.truncated:
                 fitted.message, fitted.data = f"{message} {gated.summary}", loads(gated.data_json)
                 fitted.ref = await self._refs.keep(plan, call, source, details)

@@ -13,11 +13,11 @@ from contextlib import suppress
 import msgspec
 from cachetools import TTLCache
 
-from agent_reach.exact_json import digest
-from agent_reach.failure import Failure
-from agent_reach.gate.refs import LIFETIME, MAX_RESULT_BYTES, OVERHEAD_BYTES
-from agent_reach.heavy import aside_if_large
-from agent_reach.scoping import owned, scoped
+from agent_reach.common.exact_json import digest
+from agent_reach.common.failure import Failure
+from agent_reach.core.policy.end_users import owned, scoped
+from agent_reach.core.results.gate import LIFETIME, MAX_RESULT_BYTES, OVERHEAD_BYTES
+from agent_reach.runtime.offload import offload_if_large
 from agent_reach.v1 import results_pb2, results_pb2_grpc
 from sidecar.link.link import Link
 from sidecar.pipeline.call import Call
@@ -57,7 +57,7 @@ class Refs:
 
     async def keep(self, plan: Plan, call: Call, source: str, data_json: bytes) -> str:
         """The new ref: empty if the result is too large to keep."""
-        compressed = await aside_if_large(len(data_json), lambda: zlib.compress(data_json, 1))
+        compressed = await offload_if_large(len(data_json), lambda: zlib.compress(data_json, 1))
         content = msgspec.msgpack.encode(Kept(plan.name, owned(terms_of(plan), call.end_user), source, compressed))
         if len(content) > MAX_RESULT_BYTES:
             return ""

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from agent_reach.gate.render import render
-from agent_reach.gate.tokens import estimate
+from agent_reach.common.render import render
+from agent_reach.core.results.tokens import estimate
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.results.refs import REF_BYTES
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from agent_reach import exact_json
-from agent_reach.failure import Failure
-from agent_reach.gate.screen import Screen
-from agent_reach.heavy import aside_if_large
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Failure
+from agent_reach.core.results.output_filter import OutputFilter
+from agent_reach.runtime.offload import offload_if_large
 from sidecar.link.notices import Notices
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
@@ -18,7 +18,7 @@ class Screening:
 
     def stage(self, plan: Plan, inner: Handler) -> Handler:
         """Also dates the result, so that a stored copy says when it was really produced."""
-        screen, producer = Screen(plan.capability), producer_of(plan)
+        screen, producer = OutputFilter(plan.capability), producer_of(plan)
 
         async def dated(call: Call) -> Result:
             result = await inner(call)
@@ -34,7 +34,7 @@ class Screening:
                 raise
             try:
                 size = len(exact_json.encode(result.data))
-                allowed = await aside_if_large(size, lambda: screen.result(result.data))
+                allowed = await offload_if_large(size, lambda: screen.result(result.data))
             except Failure as drift:
                 self._notices.post("drift", plan.name, drift.message)
                 raise
@@ -45,7 +45,7 @@ class Screening:
 
 def screen_failures(plan: Plan, inner: Handler) -> Handler:
     """An upstream's failure quotes its reply, and so does the note of that attempt."""
-    screen = Screen(plan.capability)
+    screen = OutputFilter(plan.capability)
 
     async def handle(call: Call) -> Result:
         try:

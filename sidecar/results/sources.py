@@ -3,7 +3,7 @@
 import time
 from functools import lru_cache
 
-from agent_reach.times import rfc3339
+from agent_reach.common.clock import rfc3339
 from sidecar.pipeline.call import Call
 from sidecar.pipeline.plan import Plan
 

@@ -8,10 +8,10 @@
 import asyncio
 import copy
 
-from agent_reach.catalog.series import BatchSpec
-from agent_reach.exact_json import JsonObject, digest
-from agent_reach.failure import Cause, Code, Effect, Failure
-from agent_reach.series.parts import Parts, part_of
+from agent_reach.catalog.multistep import BatchSpec
+from agent_reach.common.exact_json import JsonObject, digest
+from agent_reach.common.failure import Cause, Code, Effect, Failure
+from agent_reach.core.results.batches import Parts, part_of
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 from sidecar.series.time_left import time_left

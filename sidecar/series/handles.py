@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from agent_reach import exact_json
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Failure
-from agent_reach.scoping import scoped
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Failure
+from agent_reach.core.policy.end_users import scoped
 from agent_reach.v1 import results_pb2, results_pb2_grpc
 from sidecar.link.link import Link
 

@@ -13,12 +13,12 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.series import JobSpec
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Code, Effect, Failure
-from agent_reach.gate.screen import Screen
-from agent_reach.scoping import WITHHELD_FROM_ANOTHER, is_anothers, owned, unowned
-from agent_reach.series.states import result_of
+from agent_reach.catalog.multistep import JobSpec
+from agent_reach.common.built_ins import WAIT
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, is_anothers, owned, unowned
+from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.templates import ABSENT, compile_value, placeholders_in
 from sidecar.core import Core
 from sidecar.credentials.end_users import EndUsers
@@ -29,8 +29,6 @@ from sidecar.results.refs import terms_of
 from sidecar.series.handles import Handles, Job
 from sidecar.series.time_left import time_left
 from sidecar.series.waiting import can_wait, still_running
-
-WAIT = "reach.wait"
 
 _CAPABILITY = Capability(
     kind="query",
@@ -173,9 +171,9 @@ def _allowed_result(plan: Plan, spec: JobSpec, state: Json) -> Json:
     try:
         data = result_of(spec, state)
     except Failure as failure:
-        Screen(plan.capability).failure(failure)
+        OutputFilter(plan.capability).failure(failure)
         raise
-    return data if data is ABSENT else Screen(plan.capability).result(data)
+    return data if data is ABSENT else OutputFilter(plan.capability).result(data)
 
 
 def _way_on(job: Job) -> str:
@@ -192,3 +190,20 @@ def _still_running(job: Job, call: Call, source: str) -> Result:
     message, data = "The job was not seen to finish in time.", {"job": job.handle}
     running = Failure(Code.IN_PROGRESS, message, _way_on(job), effect=Effect.APPLIED, data=data)
     return still_running(call, running, source)
+
+
+def result_of(spec: JobSpec, state: Json) -> Json:
+    """The job's result, or `ABSENT` while it runs. Raises `Failure` if it ended without one."""
+    facts = {"result": state}
+    if spec.failed_when and spec.failed_when.holds(facts):
+        advice = "A part of it may have been carried out. Find the cause before submitting it again."
+        raise Failure(
+            Code.UPSTREAM_ERROR, "The job was accepted, and then failed.", advice, effect=Effect.APPLIED, data=state
+        )
+    if not spec.done_when.holds(facts):
+        return ABSENT
+    try:
+        return spec.extract.search(facts) if spec.extract else state
+    except ValueError as error:
+        message = f"The job is done, but its result has an unexpected shape: {error}."
+        raise Failure(Code.SCHEMA_UNSAFE, message, "Tell the operator.", effect=Effect.APPLIED) from None

@@ -6,10 +6,10 @@ A result that stops short of the last page is degraded, and says how to go on.
 import asyncio
 from dataclasses import replace
 
-from agent_reach.catalog.series import PagingSpec
-from agent_reach.failure import Failure
+from agent_reach.catalog.multistep import PagingSpec
+from agent_reach.common.failure import Failure
+from agent_reach.core.results.pagination import Pages
 from agent_reach.replies.reply import Reply
-from agent_reach.series.pages import Pages
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan, Superseded
 from sidecar.series.time_left import time_left

@@ -1,6 +1,6 @@
 """Waiting for work that can outlast its call: a job, a workflow, or another agent's task or response."""
 
-from agent_reach.failure import Failure
+from agent_reach.common.failure import Failure
 from sidecar.core import Core
 from sidecar.pipeline.call import Call, Result
 from sidecar.series.time_left import time_left

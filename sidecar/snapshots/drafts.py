@@ -2,12 +2,11 @@
 
 import msgspec
 
-from agent_reach.audit.secrets import CatalogSecrets
-from agent_reach.catalog.entries import parse_entries
 from agent_reach.catalog.model import Agent, Grant
-from agent_reach.catalog.snapshot import Snapshot
-from agent_reach.exact_json import digest
-from agent_reach.policy.grants import GrantIndex
+from agent_reach.common.exact_json import digest
+from agent_reach.core.audit.secrets import CatalogSecrets
+from agent_reach.core.policy.grants import GrantIndex, Snapshot
+from agent_reach.validation.entries import parse_entries
 from sidecar.pipeline.plan import BuiltIn, Plan
 from sidecar.snapshots.upstreams import Upstreams
 

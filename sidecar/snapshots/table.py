@@ -11,13 +11,13 @@ from collections.abc import Callable
 
 import msgspec
 
-from agent_reach import exact_json
-from agent_reach.audit.secrets import NO_SECRETS
-from agent_reach.catalog.snapshot import Snapshot
-from agent_reach.failure import Code, Failure, no_capability, no_catalog, unavailable
-from agent_reach.heavy import in_background, paced
-from agent_reach.hosting.background import Background
-from agent_reach.policy.pauses import Pause
+from agent_reach.common import exact_json
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Code, Failure, no_capability, no_catalog, unavailable
+from agent_reach.core.audit.secrets import NO_SECRETS
+from agent_reach.core.policy.grants import Snapshot
+from agent_reach.core.policy.pauses import Pause
+from agent_reach.runtime.offload import in_background, paced
 from sidecar.link.link import Link
 from sidecar.pipeline.call import Handler
 from sidecar.pipeline.plan import BuiltIn, Plan

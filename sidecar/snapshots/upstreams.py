@@ -7,10 +7,10 @@ from collections.abc import Collection
 import msgspec
 
 from agent_reach.catalog.model import ConnectorSpec
+from agent_reach.common.background import Background
 from agent_reach.connectors.base import Credential
+from agent_reach.connectors.credentials import Delivery
 from agent_reach.connectors.registry import create_connector
-from agent_reach.credentials import Delivery
-from agent_reach.hosting.background import Background
 from sidecar.link.link import Link
 from sidecar.link.notices import Notices
 

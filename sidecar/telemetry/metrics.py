@@ -2,8 +2,8 @@
 
 import time
 
-from agent_reach.failure import Failure
-from agent_reach.hosting.telemetry import Telemetry
+from agent_reach.common.failure import Failure
+from agent_reach.runtime.telemetry import Telemetry
 from sidecar.core import Core
 from sidecar.pipeline.call import Call, Result
 

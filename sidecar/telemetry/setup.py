@@ -1,6 +1,6 @@
 """Attaches whatever telemetry is switched on. What is off adds nothing to a call."""
 
-from agent_reach.hosting.telemetry import start_telemetry
+from agent_reach.runtime.telemetry import start_telemetry
 from sidecar.core import Core
 from sidecar.telemetry.metrics import Metrics
 

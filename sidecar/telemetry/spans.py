@@ -3,7 +3,7 @@
 from opentelemetry.trace import Span, StatusCode, Tracer, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agent_reach.failure import Failure
+from agent_reach.common.failure import Failure
 from sidecar.pipeline.call import Call, Result
 from sidecar.snapshots.table import Table
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from agent_reach.catalog.parameters import Variant
-from agent_reach.failure import Effect, Failure
+from agent_reach.common.failure import Effect, Failure
+from agent_reach.core.params.variants import applies, form_of, is_empty, is_refused_as_missing
 from agent_reach.templates import compile_value
-from agent_reach.variants.choice import applies, form_of, is_empty, is_refused_as_missing
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 from sidecar.pipeline.runner import Runner

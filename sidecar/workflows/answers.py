@@ -5,18 +5,18 @@ import contextlib
 import time
 from dataclasses import replace
 
-from agent_reach.exact_json import digest
-from agent_reach.failure import Code, Effect, Failure, unavailable
-from agent_reach.gate.screen import Screen
-from agent_reach.scoping import WITHHELD_FROM_ANOTHER, is_anothers, unowned
+from agent_reach.common.built_ins import WAIT
+from agent_reach.common.exact_json import digest
+from agent_reach.common.failure import Code, Effect, Failure, unavailable
+from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, is_anothers, unowned
+from agent_reach.core.results.output_filter import OutputFilter
+from agent_reach.core.workflows.outcome import failure_of, legacy_of, output_of, report_of, summary_of
+from agent_reach.core.workflows.progress import Progress
+from agent_reach.core.workflows.records import decode_event, decode_head
 from agent_reach.v1 import workflows_pb2 as pb
-from agent_reach.workflows.outcome import failure_of, legacy_of, output_of, report_of, summary_of
-from agent_reach.workflows.progress import Progress
-from agent_reach.workflows.records import decode_event, decode_head
 from sidecar.core import Core
 from sidecar.pipeline.call import Call, Result
 from sidecar.results.refs import terms_of
-from sidecar.series.jobs import WAIT
 from sidecar.series.time_left import time_left
 from sidecar.series.waiting import can_wait
 from sidecar.snapshots.table import Table
@@ -103,7 +103,7 @@ class Answers:
             if progress.failed:
                 raise replace(failure_of(progress), message=f"It failed. {WITHHELD_FROM_ANOTHER}", data=None)
             return Result(None, summary=f"It has finished. {WITHHELD_FROM_ANOTHER}", degraded=True)
-        screen = Screen(self._core.table.look_up(head.capability, direct=False).capability)
+        screen = OutputFilter(self._core.table.look_up(head.capability, direct=False).capability)
         try:
             result = _result_of(progress)
         except Failure as failure:

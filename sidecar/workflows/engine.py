@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import logging
 
-from agent_reach.failure import Failure
+from agent_reach.common.failure import Failure
+from agent_reach.core.workflows.outcome import summary_of
+from agent_reach.core.workflows.records import decode_head
 from agent_reach.v1 import workflows_pb2 as pb
-from agent_reach.workflows.outcome import summary_of
-from agent_reach.workflows.records import decode_head
 from sidecar.core import Core
 from sidecar.pipeline.call import Call, Request, Result
 from sidecar.workflows.execution import Execution, LostError

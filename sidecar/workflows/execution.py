@@ -5,14 +5,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from agent_reach import exact_json
-from agent_reach.failure import Code
-from agent_reach.scoping import owner_in
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Code
+from agent_reach.core.policy.end_users import owner_in
+from agent_reach.core.workflows.outcome import legacy_of, report_of
+from agent_reach.core.workflows.progress import Progress, Task, fault_of
+from agent_reach.core.workflows.records import MAX_EVENT_BYTES, Deed, Ended, Fault, Head, Note, decode_event, encode
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.v1.sidecar_pb2 import Lineage
-from agent_reach.workflows.outcome import legacy_of, report_of
-from agent_reach.workflows.progress import Progress, Task, fault_of
-from agent_reach.workflows.records import MAX_EVENT_BYTES, Deed, Ended, Fault, Head, Note, decode_event, encode
 from sidecar.core import Core
 from sidecar.pipeline.call import Call, Request
 from sidecar.pipeline.caller import caller_has_gone

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import grpc
 
-from agent_reach.failure import Failure
-from agent_reach.scoping import scoped
+from agent_reach.common.failure import Failure
+from agent_reach.core.policy.end_users import scoped
+from agent_reach.core.workflows.records import Note, encode
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.v1.workflows_pb2_grpc import WorkflowJournalStub
-from agent_reach.workflows.records import Note, encode
 from sidecar.link.link import Link
 
 RequestT = TypeVar("RequestT")

@@ -5,10 +5,10 @@ from collections import Counter
 
 from cachetools import LRUCache
 
-from agent_reach.failure import Effect, Failure
-from agent_reach.scoping import is_anothers, owned, scoped
+from agent_reach.common.failure import Effect, Failure
+from agent_reach.core.policy.end_users import is_anothers, owned, scoped
+from agent_reach.core.workflows.records import Deed, Head, decode_note
 from agent_reach.v1 import workflows_pb2 as pb
-from agent_reach.workflows.records import Deed, Head, decode_note
 from sidecar.core import Core
 from sidecar.credentials.end_users import EndUsers
 from sidecar.pipeline.call import Call, Result

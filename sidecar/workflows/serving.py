@@ -9,15 +9,16 @@ import secrets
 import time
 from dataclasses import replace
 
-from agent_reach.actions.duplicates import Phase, Step, next_step, relation_of
-from agent_reach.actions.keys import Keys, fingerprint
-from agent_reach.actions.states import Move
 from agent_reach.catalog.model import Capability
-from agent_reach.failure import Code, Effect, Failure, invalid_params, outcome_unknown, unavailable
-from agent_reach.scoping import owned, unowned
+from agent_reach.common.built_ins import ROLLBACK
+from agent_reach.common.failure import Code, Effect, Failure, invalid_params, outcome_unknown, unavailable
+from agent_reach.common.params import fingerprint
+from agent_reach.core.actions.duplicates import Phase, Step, next_step, relation_of
+from agent_reach.core.actions.keys import Keys
+from agent_reach.core.actions.states import Move
+from agent_reach.core.policy.end_users import owned, unowned
+from agent_reach.core.workflows.records import HANDLE, MAX_HEAD_BYTES, Head, decode_head, encode
 from agent_reach.v1 import workflows_pb2 as pb
-from agent_reach.workflows import HANDLE, ROLLBACK
-from agent_reach.workflows.records import MAX_HEAD_BYTES, Head, decode_head, encode
 from sidecar.actions.duplicates import UNHEARD, Marks, has_chosen_key
 from sidecar.actions.refusals import duplicate_of, in_progress, key_reused
 from sidecar.core import Core

@@ -9,15 +9,14 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection
 
-from agent_reach.actions.approvals import WAIT_FOR_APPROVAL
-from agent_reach.exact_json import digest
-from agent_reach.failure import Code, Effect, Failure, outcome_unknown
-from agent_reach.workflows.progress import Task, fault_of
-from agent_reach.workflows.records import Deed, Ended
+from agent_reach.common.built_ins import WAIT, WAIT_FOR_APPROVAL
+from agent_reach.common.exact_json import digest
+from agent_reach.common.failure import Code, Effect, Failure, outcome_unknown
+from agent_reach.core.workflows.progress import Task, fault_of
+from agent_reach.core.workflows.records import Deed, Ended
 from sidecar.audit.records import secrets_in
 from sidecar.core import Core
 from sidecar.pipeline.call import Call, Result
-from sidecar.series.jobs import WAIT
 
 PATIENCE = 30.0  # for a rate limit, or for an identical action that is running
 WAIT_AT_A_TIME = 60.0

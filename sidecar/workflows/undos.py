@@ -6,11 +6,11 @@ A run's note is written before the action is sent, and says "unknown" until it i
 import asyncio
 import secrets
 
-from agent_reach.catalog.workflows import UndoSpec
-from agent_reach.exact_json import Json, dumps
-from agent_reach.failure import Effect, Failure
-from agent_reach.workflows.records import Deed, Note
-from agent_reach.workflows.values import deed_of
+from agent_reach.catalog.multistep import UndoSpec
+from agent_reach.common.exact_json import Json, dumps
+from agent_reach.common.failure import Effect, Failure
+from agent_reach.core.workflows.records import Deed, Note
+from agent_reach.core.workflows.steps import deed_of
 from sidecar.audit.records import secrets_in, secrets_of
 from sidecar.core import Core
 from sidecar.pipeline.call import Call, Handler, Result

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent_reach.expressions import Condition, Expression
-from agent_reach.failure import Failure
+from agent_reach.catalog.expressions import Condition, Expression
+from agent_reach.common.failure import Failure
 from agent_reach.templates import Text, compile_value, scope_of
 
 

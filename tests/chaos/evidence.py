@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
 from tests.support.careless import Effect
 
 

@@ -8,8 +8,9 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 
-from agent_reach import Status, exact_json
-from agent_reach.check.awkward import AWKWARD
+from agent_reach import Status
+from agent_reach.cli.check.awkward import AWKWARD
+from agent_reach.common import exact_json
 from tests.chaos.evidence import Told
 from tests.chaos.world import PASSWORD
 from tests.support.careless import METHODS, TIMEOUT, insist, new_traceparent

@@ -8,9 +8,9 @@ import time
 from collections import Counter
 from itertools import pairwise
 
-from agent_reach import exact_json
-from agent_reach.check.awkward import has_arrived
-from agent_reach.check.stand_in import Request
+from agent_reach.cli.check.awkward import has_arrived
+from agent_reach.cli.check.stand_in import Request
+from agent_reach.common import exact_json
 from tests.chaos import world
 from tests.chaos.evidence import grouped
 from tests.chaos.relay import CUTS

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_reach.exact_json import dumps
+from agent_reach.common.exact_json import dumps
 from tests.chaos import world
 from tests.chaos.evidence import Arrival, Evidence, Fault, Sample, Told
 from tests.chaos.promises import breaches

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
 from tests.support.careless import TIMEOUT, careless_capabilities, trace_in
 
 CREDENTIAL = "planted/credential+7f3a9c1e5b2d"

@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from agent_reach.audit.record import Record
-from agent_reach.hosting.background import Background
-from agent_reach.tokens import MasterKey
+from agent_reach.common.background import Background
+from agent_reach.core.audit.record import Record
+from agent_reach.runtime.tokens import MasterKey
 from control_plane import migration
 from control_plane.actions import keyspace
 from control_plane.actions.entries import Entry

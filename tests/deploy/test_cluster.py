@@ -17,9 +17,9 @@ import yaml
 from redis.asyncio import Redis
 
 from agent_reach import Client
-from agent_reach.channels import bearer
-from agent_reach.kubernetes.manifests import inject
-from agent_reach.kubernetes.sidecar import Sidecar
+from agent_reach.cli.manifests.manifests import inject
+from agent_reach.cli.manifests.sidecar import Sidecar
+from agent_reach.common.wire import bearer
 from agent_reach.v1.fleet_pb2_grpc import FleetStub
 from control_plane.access.service_accounts import ServiceAccounts
 from control_plane.settings import Settings

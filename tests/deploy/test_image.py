@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from agent_reach import Client
-from agent_reach.embedding.loading import DEFAULT_MODEL
-from agent_reach.tokens import Role
+from agent_reach.runtime.embedding.loading import DEFAULT_MODEL
+from agent_reach.runtime.tokens import Role
 from tests.support.processes import eventually, free_port
 from tests.support.stack import MASTER_KEY, Program
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from agent_reach.kubernetes.manifests import MAX_BYTES, inject
-from agent_reach.kubernetes.sidecar import Sidecar
+from agent_reach.cli.manifests.manifests import MAX_BYTES, inject
+from agent_reach.cli.manifests.sidecar import Sidecar
 from tests.support.kubernetes import CHART, example_chart, rendered
 from tests.support.stack import reach
 

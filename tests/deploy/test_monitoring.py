@@ -9,7 +9,7 @@ import pytest
 import yaml
 from aiohttp import web
 
-from agent_reach.tokens import Role
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import actions_pb2, actions_pb2_grpc
 from tests.support.kubernetes import CHART
 from tests.support.processes import Process, eventually, free_port

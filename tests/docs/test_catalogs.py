@@ -7,10 +7,10 @@
 
 from pathlib import Path
 
-from agent_reach.catalog.checks import validate
 from agent_reach.catalog.documents import Document
 from agent_reach.catalog.model import SECTIONS, Capability
 from agent_reach.catalog.variables import substitute
+from agent_reach.validation.catalog import validate
 from tests.docs.pages import each_block
 
 GRANTED = Document("granted", Path(__file__).with_name("taken_for_granted.yaml").read_bytes()).value

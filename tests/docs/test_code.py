@@ -10,7 +10,7 @@ from itertools import takewhile
 import pytest
 import typer
 
-from agent_reach.cli.control import add_tls_options
+from agent_reach.cli.commands.control import add_tls_options
 from agent_reach.cli.main import app
 from control_plane.settings import Settings as ControlPlaneSettings
 from sidecar.settings import Settings as SidecarSettings

@@ -7,9 +7,9 @@ from msgspec import inspect
 from agent_reach import Client
 from agent_reach.catalog.credentials import CredentialSpec, SecretSource
 from agent_reach.catalog.model import Agent, Capability, ConnectorSpec
+from agent_reach.common.failure import Failure
+from agent_reach.connectors.events.requests import REQUESTS
 from agent_reach.connectors.registry import connector_kinds, connector_type
-from agent_reach.events.requests import REQUESTS
-from agent_reach.failure import Failure
 from agent_reach.sdk.client import CallOptions
 from tests.docs.pages import PAGES, ROOT
 

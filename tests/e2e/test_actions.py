@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 
 from agent_reach import Status
-from agent_reach.tokens import Role
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import actions_pb2 as pb
 from agent_reach.v1 import sidecar_pb2
 from agent_reach.v1.actions_pb2_grpc import ActionsStub

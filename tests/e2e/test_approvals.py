@@ -9,7 +9,7 @@ import grpc
 import pytest
 from aiohttp import web
 
-from agent_reach.tokens import Role
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import approvals_pb2 as pb
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
 from tests.support.processes import eventually

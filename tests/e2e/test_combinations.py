@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from agent_reach import AsyncClient, Status
-from agent_reach.gate.tokens import estimate
+from agent_reach.core.results.tokens import estimate
 from tests.support.processes import eventually
 
 CATALOG = """

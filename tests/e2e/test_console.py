@@ -7,8 +7,8 @@ import pytest
 from aiohttp import web
 from playwright.sync_api import expect
 
-from agent_reach.audit.record import Record
-from agent_reach.tokens import Role
+from agent_reach.core.audit.record import Record
+from agent_reach.runtime.tokens import Role
 from control_plane.audit.search import READ_FOR_TEXT
 from tests.support import helpdesk
 from tests.support.console import ConsoleStack, chromium, sign_in

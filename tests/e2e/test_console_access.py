@@ -7,7 +7,7 @@ import sys
 import httpx
 import pytest
 
-from agent_reach.tokens import MasterKey, Role, Team
+from agent_reach.runtime.tokens import MasterKey, Role, Team
 from agent_reach.v1.tokens_pb2 import RevokeRequest
 from agent_reach.v1.tokens_pb2_grpc import TokensStub
 from control_plane.console.app import PAGES

@@ -10,8 +10,8 @@ import redis
 from google.protobuf import descriptor_pool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from agent_reach.channels import bearer
-from agent_reach.tokens import MasterKey, Role
+from agent_reach.common.wire import bearer
+from agent_reach.runtime.tokens import MasterKey, Role
 from agent_reach.v1 import fleet_pb2, fleet_pb2_grpc
 from tests.support.processes import eventually
 

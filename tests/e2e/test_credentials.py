@@ -13,7 +13,7 @@ import pytest
 import redis
 from aiohttp import web
 
-from agent_reach.tokens import Role
+from agent_reach.runtime.tokens import Role
 from tests.support.authorization import CLIENT_SECRET, AuthorizationServer, catalog_of
 from tests.support.processes import PATIENCE, Process, eventually, free_port
 from tests.support.stack import MASTER_KEY, Stack

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.tokens import Role
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import events_pb2, results_pb2
 from agent_reach.v1.events_pb2_grpc import DeadLettersStub, EventsStub
 from agent_reach.v1.results_pb2_grpc import ResultsStub

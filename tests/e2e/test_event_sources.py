@@ -8,8 +8,8 @@ import nats
 import pytest
 from aiohttp import web
 
-from agent_reach.channels import bearer
-from agent_reach.tokens import Role
+from agent_reach.common.wire import bearer
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import fleet_pb2
 from agent_reach.v1.fleet_pb2_grpc import FleetStub
 from tests.support.events import consume, wait_for_source

@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 from agent_reach import AsyncClient, ReachError
-from agent_reach.tokens import Role
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
 from tests.support.events import HOOKS, consume, receiving_stack

@@ -4,7 +4,7 @@ import grpc
 import httpx
 import pytest
 
-from agent_reach.channels import MAX_MESSAGE_BYTES
+from agent_reach.common.wire import MAX_MESSAGE_BYTES
 from agent_reach.v1 import registry_pb2, registry_pb2_grpc
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub

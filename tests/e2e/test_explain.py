@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.catalog.files import CatalogFiles
-from agent_reach.explain.case import Case
+from agent_reach.core.preflight.explain import Case
 from agent_reach.testing.stack import running
 from agent_reach.v1.explain_pb2 import ExplainRequest
+from agent_reach.validation.files import CatalogFiles
 from tests.support.processes import eventually
 from tests.support.stack import reach as command
 

@@ -7,7 +7,7 @@ from functools import partial
 import grpc
 import pytest
 
-from agent_reach.tokens import Role
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import approvals_pb2, approvals_pb2_grpc
 from tests.chaos.relay import Relay
 from tests.support.processes import eventually

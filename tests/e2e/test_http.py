@@ -9,8 +9,9 @@ from urllib.parse import parse_qs
 import pytest
 from aiohttp import web
 
-from agent_reach import Status, exact_json
+from agent_reach import Status
 from agent_reach.catalog.documents import Document
+from agent_reach.common import exact_json
 from tests.support.memory import cap_memory, memory
 from tests.support.stack import reach
 

@@ -11,7 +11,7 @@ import grpc
 import pytest
 from aiohttp import web
 
-from agent_reach.tokens import Role
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import audit_pb2 as pb
 from agent_reach.v1.audit_pb2_grpc import AuditStub, ReportsStub
 from tests.support.processes import eventually

@@ -10,8 +10,8 @@ import msgspec
 import pytest
 import redis
 
-from agent_reach.audit.record import Record
-from agent_reach.tokens import Role
+from agent_reach.core.audit.record import Record
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import actions_pb2 as pb
 from agent_reach.v1.actions_pb2_grpc import ActionsStub
 from tests.support.processes import eventually

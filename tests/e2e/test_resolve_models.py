@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 from huggingface_hub import try_to_load_from_cache
 
-from agent_reach.embedding.loading import DEFAULT_MODEL, load
-from agent_reach.ranking.vectors import unpack
-from agent_reach.tokens import Role
+from agent_reach.core.search.vectors import unpack
+from agent_reach.runtime.embedding.loading import DEFAULT_MODEL, load
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.resolve_pb2_grpc import CatalogCareStub, RankingStub
 from tests.support.processes import eventually

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from agent_reach import Status
-from agent_reach.gate.tokens import estimate
+from agent_reach.core.results.tokens import estimate
 from tests.support.processes import eventually
 from tests.support.stack import Stack, reach
 from tests.support.upstream import Upstream

@@ -3,8 +3,8 @@
 import grpc
 import pytest
 
-from agent_reach import exact_json
-from agent_reach.tokens import Role
+from agent_reach.common import exact_json
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import fleet_pb2, fleet_pb2_grpc, registry_pb2, registry_pb2_grpc
 
 

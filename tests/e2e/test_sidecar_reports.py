@@ -3,8 +3,8 @@
 import grpc
 import pytest
 
-from agent_reach.channels import bearer
-from agent_reach.tokens import Role
+from agent_reach.common.wire import bearer
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import fleet_pb2, inbox_pb2
 from agent_reach.v1.fleet_pb2_grpc import FleetStub
 from agent_reach.v1.inbox_pb2_grpc import InboxStub

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace import SpanKind
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agent_reach.hosting import logs
+from agent_reach.runtime import logs
 from tests.support.processes import eventually
 
 W3C = TraceContextTextMapPropagator()

@@ -10,8 +10,8 @@ import pytest
 import redis
 
 from agent_reach import AsyncClient, Provider, Task
+from agent_reach.runtime.tokens import Role
 from agent_reach.sdk.sync import wait_for
-from agent_reach.tokens import Role
 from tests.support.console import ConsoleStack
 from tests.support.processes import PATIENCE, eventually
 from tests.support.providers import reachable, served

@@ -6,7 +6,7 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_reach.audit.record import Record
+from agent_reach.core.audit.record import Record
 from agent_reach.v1.actions_pb2 import Verdict
 from control_plane.actions import keyspace
 from control_plane.actions.claims import UNTOLD_FOR, Claims, Sender, Terms, Write

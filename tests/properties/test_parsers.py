@@ -7,26 +7,26 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach import exact_json
 from agent_reach.catalog import scalars
-from agent_reach.catalog.checks import validate
 from agent_reach.catalog.documents import Document
-from agent_reach.catalog.files import CatalogFiles
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.problems import CatalogError
 from agent_reach.catalog.spec import parse
 from agent_reach.catalog.variables import substitute
+from agent_reach.cli.importers.openapi.importer import import_openapi
+from agent_reach.cli.importers.printing import catalog_text
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Failure
+from agent_reach.connectors.events.sse import EventStream
 from agent_reach.connectors.http import xml_values
 from agent_reach.connectors.sql.statement import Statement
-from agent_reach.events.event_stream import EventStream
-from agent_reach.failure import Failure
-from agent_reach.importers.openapi.importer import import_openapi
-from agent_reach.importers.printing import catalog_text
-from agent_reach.params.intake import Intake
-from agent_reach.params.validation import parse_params
-from agent_reach.series.pages import next_link
+from agent_reach.core.params.intake import Intake
+from agent_reach.core.params.validation import parse_params
+from agent_reach.core.results.pagination import next_link
+from agent_reach.runtime.tokens import MasterKey, Role
 from agent_reach.templates import compile_value, scope_of
-from agent_reach.tokens import MasterKey, Role
+from agent_reach.validation.catalog import validate
+from agent_reach.validation.files import CatalogFiles
 from sidecar.audit.spool import Spool
 from tests.chaos.world import catalog
 from tests.properties.effort import EFFORT

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from agent_reach.catalog.results import ResultSpec
 from agent_reach.catalog.spec import parse
+from agent_reach.common.exact_json import encode, loads
 from agent_reach.connectors.http import xml_values
 from agent_reach.connectors.http.styles import percent_encode
-from agent_reach.exact_json import encode, loads
-from agent_reach.gate.allowlist import Fields
-from agent_reach.gate.gate import Gate, page
+from agent_reach.core.results.allowlist import Fields
+from agent_reach.core.results.gate import Gate, page
 from agent_reach.templates import Text, compile_value, literal, scope_of
 from tests.properties.effort import trying
 

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from agent_reach.failure import Code, Failure
-from agent_reach.limits.memory import Budget, Hold, held
+from agent_reach.common.failure import Code, Failure
+from agent_reach.core.limits.memory import Budget, Hold, held
 
 
 class Impatient(Hold):

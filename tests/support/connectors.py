@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.catalog.entries import parse_connector
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.responses import ResponseSpec
+from agent_reach.catalog.results import ResponseSpec
 from agent_reach.catalog.spec import parse
+from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Attempt
 from agent_reach.connectors.registry import create_connector, prepare_request
-from agent_reach.failure import Failure
-from agent_reach.replies.judge import Judge
+from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.templates import scope_of
+from agent_reach.validation.entries import parse_connector
 from tests.support.processes import PATIENCE
 
 
@@ -44,7 +44,7 @@ class Driven:
     ):
         send, capability = self.prepare(request, [*(params or {}), *absent], kind, response)
         reply = await send(Attempt(scope_of(params or {}, context or {}), timeout, self.credential, key))
-        return Judge("upstream", capability.response).result_of(reply)
+        return ResponseClassifier("upstream", capability.response).result_of(reply)
 
     async def failure(self, *arguments, **options):
         with pytest.raises(Failure) as raised:

@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from agent_reach.audit.record import Record
+from agent_reach.core.audit.record import Record
 from agent_reach.v1.registry_pb2 import Stop
 from agent_reach.v1.registry_pb2_grpc import PausesStub
 from tests.support import helpdesk

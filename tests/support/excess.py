@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from typing import NamedTuple
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
 from agent_reach.v1 import sidecar_pb2 as pb
 
 MIB = 2**20

@@ -11,7 +11,7 @@ import msgspec
 from aiohttp import web
 
 from agent_reach.catalog.documents import Document
-from agent_reach.tokens import Role
+from agent_reach.runtime.tokens import Role
 from agent_reach.v1.audit_pb2 import AuditBatch
 from agent_reach.v1.audit_pb2_grpc import AuditStub
 from tests.support.processes import eventually

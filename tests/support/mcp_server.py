@@ -6,7 +6,7 @@
 import os
 import sys
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
 
 TOOLS = ["echo", "result", "error", "pid", "env", "hang", "crash", "redefine", "flood"]
 ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}

@@ -8,11 +8,12 @@ from contextlib import ExitStack
 
 import grpc
 
-from agent_reach import Client, exact_json
+from agent_reach import Client
 from agent_reach.catalog.documents import Document
-from agent_reach.channels import CLIENT_OPTIONS, bearer
-from agent_reach.dev.ports import is_serving
-from agent_reach.tokens import MasterKey, Role
+from agent_reach.cli.dev.ports import is_serving
+from agent_reach.common import exact_json
+from agent_reach.common.wire import CLIENT_OPTIONS, bearer
+from agent_reach.runtime.tokens import MasterKey, Role
 from agent_reach.v1 import (
     audit_pb2,
     audit_pb2_grpc,

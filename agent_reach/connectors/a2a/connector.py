@@ -4,17 +4,17 @@ import uuid
 from decimal import Decimal
 from typing import Any, Literal
 
-from agent_reach import exact_json
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import Positive, Spec
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import invalid_params
 from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.connectors.extras import import_extra
 from agent_reach.connectors.http.client import HttpClient
 from agent_reach.connectors.http.spec import HttpSettings, Tls
 from agent_reach.connectors.http.urls import parse_url
 from agent_reach.connectors.masking import masked
-from agent_reach.exact_json import Json
-from agent_reach.failure import invalid_params
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import compile_value
 

@@ -16,16 +16,16 @@ from a2a.types import a2a_pb2 as pb
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json, JsonObject, as_text
+from agent_reach.common.failure import Code, Effect, Failure, invalid_params
 from agent_reach.connectors.a2a.connector import A2aConnector, inexact_number
 from agent_reach.connectors.base import Attempt
 from agent_reach.connectors.exchange import reported, too_large
 from agent_reach.connectors.http.client import NeverSentError, NoReplyError
 from agent_reach.connectors.http.signing import signer_for
-from agent_reach.exact_json import Json, JsonObject, as_text
-from agent_reach.failure import Code, Effect, Failure, invalid_params
-from agent_reach.limits import footprint
-from agent_reach.limits.memory import room_to_decode
+from agent_reach.core.limits import footprint
+from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import Positive, Spec
+from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.connectors.command.arguments import Arguments, Word
 from agent_reach.connectors.exchange import Exchange, reported, too_large
@@ -12,9 +13,8 @@ from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.masking import masked
 from agent_reach.connectors.payloads import Payload
 from agent_reach.connectors.processes import STDERR, STDOUT, NotStartedError, ProcessSettings, running
-from agent_reach.failure import Code, Effect, Failure
-from agent_reach.limits import footprint
-from agent_reach.limits.memory import room_to_decode
+from agent_reach.core.limits import footprint
+from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import json_value, text_or_bytes
 

@@ -8,14 +8,14 @@ from typing import TypeAlias
 
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import Spec
+from agent_reach.common.exact_json import Json, as_text, encode, preview
+from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.connectors.exchange import Exchange
 from agent_reach.connectors.files.paths import Location, PathTemplate
 from agent_reach.connectors.files.reader import FilesSettings, Reader
-from agent_reach.exact_json import Json, as_text, encode, preview
-from agent_reach.failure import Code, Failure, invalid_params
-from agent_reach.limits import footprint
-from agent_reach.limits.memory import room_to_decode
+from agent_reach.core.limits import footprint
+from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import ABSENT, Scope, Text, compile_value
 

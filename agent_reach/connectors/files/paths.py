@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_reach.exact_json import as_text, preview
-from agent_reach.failure import invalid_params
+from agent_reach.common.exact_json import as_text, preview
+from agent_reach.common.failure import invalid_params
 from agent_reach.templates import ABSENT, Placeholder, Scope, Text
 
 

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
 from agent_reach.catalog.spec import Positive, Spec
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Effect, Failure, invalid_params
 from agent_reach.connectors.exchange import too_large
 from agent_reach.connectors.files.paths import Location, Root
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Effect, Failure, invalid_params
 from agent_reach.replies.values import text_or_bytes
 
 _EXCERPT = 300  # characters of a matching line

@@ -4,15 +4,15 @@ import codecs
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from agent_reach import exact_json
 from agent_reach.catalog.problems import mistake
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import Failure, invalid_params
 from agent_reach.connectors.http import soap, styles, xml_values
 from agent_reach.connectors.http.decoding import media_type
 from agent_reach.connectors.http.fields import Fields, check_header
 from agent_reach.connectors.http.multipart import Multipart, from_base64
 from agent_reach.connectors.http.spec import HttpRequest
-from agent_reach.exact_json import Json
-from agent_reach.failure import Failure, invalid_params
 from agent_reach.templates import ABSENT, Scope, Text, compile_value, placeholders_in
 
 Body: TypeAlias = tuple[str, bytes]  # its content type, and its bytes

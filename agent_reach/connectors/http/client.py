@@ -18,10 +18,10 @@ from pyreqwest.exceptions import DecodeError, DetailedPyreqwestError, RequestErr
 from pyreqwest.proxy import ProxyBuilder
 from pyreqwest.response import Response
 
+from agent_reach.common.failure import Effect, Failure
 from agent_reach.connectors.http.spec import HttpSettings
 from agent_reach.connectors.keeping import FRESH_FOR
-from agent_reach.failure import Effect, Failure
-from agent_reach.limits.memory import room_to_read
+from agent_reach.core.limits.memory import room_to_read
 
 CONNECT_TIMEOUT = timedelta(seconds=5)
 IDLE_TIMEOUT = timedelta(seconds=50)  # under the minute after which many load balancers forget a connection

@@ -10,6 +10,7 @@ import time
 import msgspec
 
 from agent_reach.catalog.model import Capability
+from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.connectors.http import soap
 from agent_reach.connectors.http.bodies import compile_body
@@ -19,10 +20,9 @@ from agent_reach.connectors.http.replies import ReplyHeaders, ReplyReader
 from agent_reach.connectors.http.signing import Signer, signer_for
 from agent_reach.connectors.http.spec import HttpRequest, HttpSettings
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url, within_origin
-from agent_reach.failure import Failure
-from agent_reach.heavy import aside_if_large
-from agent_reach.limits.memory import UNCOUNTED_BYTES
+from agent_reach.core.limits.memory import UNCOUNTED_BYTES
 from agent_reach.replies.reply import Reply
+from agent_reach.runtime.offload import offload_if_large
 
 MAX_REDIRECTS = 5
 
@@ -84,7 +84,7 @@ class _Operation:
         if len(received.data) <= UNCOUNTED_BYTES:
             return self._reader.read(received, signer)
         await self._reader.make_room(received)
-        return await aside_if_large(len(received.data), lambda: self._reader.read(received, signer))
+        return await offload_if_large(len(received.data), lambda: self._reader.read(received, signer))
 
     def _render(self, attempt: Attempt) -> _Outgoing:
         scope = attempt.scope

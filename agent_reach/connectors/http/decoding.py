@@ -4,9 +4,9 @@ import functools
 import re
 from email.message import Message
 
+from agent_reach.common.exact_json import Json
 from agent_reach.connectors.http import xml_values
 from agent_reach.connectors.http.spec import HttpRequest, ReplyFormat
-from agent_reach.exact_json import Json
 from agent_reach.replies.values import bytes_value, json_value, unlabelled_value
 
 _XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]{1,80}encoding\s*=\s*["']([\w.-]{1,40})""")  # expat lacks GBK and its like

@@ -5,13 +5,13 @@ import secrets
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from agent_reach import exact_json
 from agent_reach.catalog.problems import mistake, suggest
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import invalid_params
 from agent_reach.connectors.http import styles
 from agent_reach.connectors.http.fields import check_styles, fields_of, header_value
 from agent_reach.connectors.http.spec import HttpRequest, Part
-from agent_reach.exact_json import Json
-from agent_reach.failure import invalid_params
 from agent_reach.templates import ABSENT, Scope, compile_value
 
 _PLAIN = Part()

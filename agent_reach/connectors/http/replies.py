@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 from itertools import filterfalse
 
+from agent_reach.common.exact_json import Json, preview
+from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.connectors.http import html_pages, soap
 from agent_reach.connectors.http.client import Received
 from agent_reach.connectors.http.decoding import decode, media_type
 from agent_reach.connectors.http.signing import Signer
 from agent_reach.connectors.http.spec import HttpRequest
-from agent_reach.exact_json import Json, preview
-from agent_reach.failure import Code, Effect, Failure
-from agent_reach.limits import footprint
-from agent_reach.limits.memory import room_to_decode
+from agent_reach.core.limits import footprint
+from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 
 _WEIGHINGS = {"json": footprint.of_json, "xml": footprint.of_xml}

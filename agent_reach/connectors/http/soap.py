@@ -1,8 +1,8 @@
 """SOAP 1.1 and 1.2: the envelope around a request, and the result or fault inside a reply's."""
 
+from agent_reach.common.exact_json import Json, JsonObject, as_text
 from agent_reach.connectors.http.spec import Soap
 from agent_reach.connectors.http.styles import listed
-from agent_reach.exact_json import Json, JsonObject, as_text
 from agent_reach.replies.reply import Reply
 
 _NAMESPACES = {"1.1": "http://schemas.xmlsoap.org/soap/envelope/", "1.2": "http://www.w3.org/2003/05/soap-envelope"}

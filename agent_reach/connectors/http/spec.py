@@ -3,7 +3,7 @@
 from typing import Literal, TypeAlias
 
 from agent_reach.catalog.spec import Positive, Spec
-from agent_reach.exact_json import Json, JsonObject
+from agent_reach.common.exact_json import Json, JsonObject
 
 BODY_KINDS = ("json", "form", "multipart", "xml", "soap", "text", "binary")
 

@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import TypeAlias
 from urllib.parse import quote
 
+from agent_reach.common.exact_json import Json, as_text, dumps
 from agent_reach.connectors.http.spec import Style
-from agent_reach.exact_json import Json, as_text, dumps
 
 Escape: TypeAlias = Callable[[str], str]
 Pairs: TypeAlias = list[tuple[str, str]]

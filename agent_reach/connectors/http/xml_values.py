@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from xml.parsers import expat
 
+from agent_reach.common.exact_json import Json, JsonObject, preview
+from agent_reach.common.failure import invalid_params
 from agent_reach.connectors.http.styles import listed, spell
-from agent_reach.exact_json import Json, JsonObject, preview
-from agent_reach.failure import invalid_params
 from agent_reach.replies import values
 
 MAX_DEPTH = values.MAX_DEPTH // 2  # an element can add two levels of JSON: a list and an object

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from agent_reach.catalog.model import Capability
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Effect, Failure
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange, reported
 from agent_reach.connectors.extras import import_extra
@@ -12,9 +14,7 @@ from agent_reach.connectors.masking import masked
 from agent_reach.connectors.mcp.pins import Pins
 from agent_reach.connectors.mcp.refusals import never_ran
 from agent_reach.connectors.mcp.spec import McpRequest, McpSettings
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Effect, Failure
-from agent_reach.limits.memory import decoded
+from agent_reach.core.limits.memory import decoded
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 from agent_reach.templates import Scope, compile_value, scope_of

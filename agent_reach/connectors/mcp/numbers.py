@@ -8,8 +8,8 @@ import re
 import secrets
 from decimal import Decimal
 
+from agent_reach.common.exact_json import Json, fits_float
 from agent_reach.connectors.payloads import exact_number
-from agent_reach.exact_json import Json, fits_float
 
 _MARK = secrets.token_hex(16)
 _MARKED = re.compile(rb'"%s([^"]*)"' % _MARK.encode())

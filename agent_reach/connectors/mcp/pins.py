@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from agent_reach import exact_json
-from agent_reach.exact_json import JsonObject
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
 
 _REVIEWED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations")
 

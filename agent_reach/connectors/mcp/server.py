@@ -13,6 +13,8 @@ from typing import Any
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Cause, Code, Effect, Failure
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError, reported, too_large
 from agent_reach.connectors.http.signing import signer_for
@@ -20,9 +22,7 @@ from agent_reach.connectors.mcp.numbers import from_sdk, to_sdk
 from agent_reach.connectors.mcp.spec import McpSettings
 from agent_reach.connectors.mcp.stdio import Stdio
 from agent_reach.connectors.mcp.streamable import Delivery, delivery, http_streams
-from agent_reach.exact_json import JsonObject
-from agent_reach.failure import Cause, Code, Effect, Failure
-from agent_reach.limits.memory import held
+from agent_reach.core.limits.memory import held
 from agent_reach.replies.reply import Reply
 
 logger = logging.getLogger(__name__)

@@ -1,10 +1,10 @@
 """What a catalog says about an MCP server and its tools."""
 
 from agent_reach.catalog.spec import Positive, Spec
+from agent_reach.common.exact_json import JsonObject
 from agent_reach.connectors.addresses import server_url
 from agent_reach.connectors.http.fields import check_headers
 from agent_reach.connectors.processes import ProcessSettings
-from agent_reach.exact_json import JsonObject
 
 
 class McpSettings(ProcessSettings):

@@ -13,14 +13,14 @@ from typing import Any
 import httpx2
 from mcp.client.streamable_http import streamable_http_client
 
+from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.keeping import FRESH_FOR
 from agent_reach.connectors.mcp.numbers import mark_text, unmark_text
 from agent_reach.connectors.mcp.spec import McpSettings
-from agent_reach.failure import Failure
-from agent_reach.limits import footprint
-from agent_reach.limits.memory import UNCOUNTED_BYTES, Hold
+from agent_reach.core.limits import footprint
+from agent_reach.core.limits.memory import UNCOUNTED_BYTES, Hold
 
 SDK_COPIES = 2  # of a result: the SDK's model of it, and that model's dump
 _IDLE_TIMEOUT = 4.0  # seconds; Node and uvicorn close a connection after 5

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from nats import errors
 from nats.aio.client import Client
 
+from agent_reach.common.failure import Effect, Failure, transient
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError, reported, too_large
 from agent_reach.connectors.nats.connector import NatsSettings
-from agent_reach.failure import Effect, Failure, transient
-from agent_reach.limits.memory import decoded
+from agent_reach.core.limits.memory import decoded
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.problems import mistake
 from agent_reach.catalog.spec import Spec
+from agent_reach.common.exact_json import Json, JsonObject, as_text, preview
+from agent_reach.common.failure import Effect, invalid_params
 from agent_reach.connectors.addresses import server_url
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange, reported
@@ -14,8 +16,6 @@ from agent_reach.connectors.http.fields import check_headers, header_value
 from agent_reach.connectors.keeping import Shared
 from agent_reach.connectors.masking import masked
 from agent_reach.connectors.payloads import Payload
-from agent_reach.exact_json import Json, JsonObject, as_text, preview
-from agent_reach.failure import Effect, invalid_params
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Text, compile_value
 

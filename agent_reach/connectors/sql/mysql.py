@@ -25,13 +25,13 @@ from asyncmy.constants import CLIENT, FIELD_TYPE
 from asyncmy.errors import MySQLError
 from cachetools import LRUCache
 
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import Effect, Failure
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError
 from agent_reach.connectors.payloads import exact_number
 from agent_reach.connectors.sql.session import Rows, StatementError, Work, rows_affected
-from agent_reach.exact_json import Json
-from agent_reach.failure import Effect, Failure
-from agent_reach.limits.memory import room_to_read
+from agent_reach.core.limits.memory import room_to_read
 from agent_reach.replies.values import bytes_value, unlabelled_value
 
 _ACCESS_DENIED = 1045

@@ -10,11 +10,11 @@ from psycopg.adapt import Transformer
 from psycopg.pq import ConnStatus, DiagnosticField, ExecStatus, TransactionStatus
 from psycopg.pq.abc import PGresult
 
+from agent_reach.common.exact_json import Json
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError
 from agent_reach.connectors.sql.postgresql_values import LOADERS, parameter
 from agent_reach.connectors.sql.session import BATCH, Rows, StatementError, Work, rows_affected
-from agent_reach.exact_json import Json
 
 # SQLSTATE prefixes: a conflict between transactions, too few resources, a lock, a time-out or a shutdown.
 _TRANSIENT = ("40", "53", "55P03", "57")

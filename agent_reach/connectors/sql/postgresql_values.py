@@ -11,9 +11,9 @@ from psycopg.types.bool import BoolLoader
 from psycopg.types.numeric import IntLoader
 from psycopg.types.string import ByteaLoader, TextLoader
 
+from agent_reach.common.exact_json import Json, as_text
+from agent_reach.common.failure import invalid_params
 from agent_reach.connectors.payloads import exact_number
-from agent_reach.exact_json import Json, as_text
-from agent_reach.failure import invalid_params
 from agent_reach.replies.values import bytes_value, unlabelled_value
 
 _UNKNOWN = 0

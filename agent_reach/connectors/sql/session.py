@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.connectors.exchange import too_large
 from agent_reach.connectors.keeping import Connection
-from agent_reach.exact_json import Json, JsonObject
-from agent_reach.failure import Code, Effect, Failure
-from agent_reach.limits import footprint
-from agent_reach.limits.memory import UNCOUNTED_BYTES, held
+from agent_reach.core.limits import footprint
+from agent_reach.core.limits.memory import UNCOUNTED_BYTES, held
 
 BATCH = 200  # rows read between checks of the limits
 _RESERVED_AT_ONCE = 2**20

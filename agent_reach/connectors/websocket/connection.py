@@ -12,18 +12,18 @@ from websockets.frames import CloseCode
 from websockets.protocol import State
 from websockets.typing import Subprotocol
 
-from agent_reach import exact_json
+from agent_reach.catalog.expressions import Condition, Expression
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json, JsonObject, as_text
+from agent_reach.common.failure import Effect
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError, too_large
 from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.websocket.connector import WebSocketSettings
-from agent_reach.exact_json import Json, JsonObject, as_text
-from agent_reach.expressions import Condition, Expression
-from agent_reach.failure import Effect
-from agent_reach.heavy import LARGE_BYTES
-from agent_reach.limits.memory import decoded, is_too_dense, largest_value
+from agent_reach.core.limits.memory import decoded, is_too_dense, largest_value
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
+from agent_reach.runtime.offload import LARGE_BYTES
 
 # The library's debug log holds the handshake, credential included.
 _logger = logging.getLogger(__name__)

@@ -7,9 +7,8 @@ from itertools import islice
 
 from starlette.responses import Response, StreamingResponse
 
-from agent_reach import exact_json
-from agent_reach.audit.export import csv_lines
-from agent_reach.audit.filters import microseconds
+from agent_reach.common import exact_json
+from agent_reach.core.audit.display import csv_lines, microseconds
 from agent_reach.v1.audit_pb2 import AuditQuery, AuditRecordId, TraceRequest
 from control_plane.access.rpc import Refusal
 from control_plane.console.charts import indents

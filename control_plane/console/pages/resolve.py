@@ -2,7 +2,7 @@
 
 from starlette.responses import Response
 
-import agent_reach.ranking.ranker  # noqa: F401  (loaded by the first request, it would hold up leases)
+import agent_reach.core.search.ranker  # noqa: F401  (loaded by the first request, it would hold up leases)
 from agent_reach.v1.resolve_pb2 import ResolveAsRequest
 from agent_reach.v1.sidecar_pb2 import ResolveRequest
 from control_plane.console.visit import Visit

@@ -5,14 +5,14 @@ import ssl
 import httpx
 
 from agent_reach.catalog.spec import parse
+from agent_reach.common.exact_json import digest
+from agent_reach.connectors.events.requests import ServerSentEvents
+from agent_reach.connectors.events.sse import EventStream, ServerEvent
 from agent_reach.connectors.exchange import CredentialRefusedError
 from agent_reach.connectors.http.fields import Headers
 from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.http.spec import HttpSettings
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url
-from agent_reach.events.event_stream import EventStream, ServerEvent
-from agent_reach.events.requests import ServerSentEvents
-from agent_reach.exact_json import digest
 from control_plane.events.inlet import MAX_EVENT_BYTES, Received
 from control_plane.events.sources.source import Source
 

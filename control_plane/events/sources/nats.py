@@ -12,10 +12,10 @@ from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
-from agent_reach import exact_json
 from agent_reach.catalog.spec import parse
+from agent_reach.common import exact_json
+from agent_reach.connectors.events.requests import NatsSubscription
 from agent_reach.connectors.nats.connection import open_nats
-from agent_reach.events.requests import NatsSubscription
 from control_plane.events.inlet import Received
 from control_plane.events.sources.source import Source
 

@@ -3,10 +3,10 @@
 import asyncio
 import time
 
-from agent_reach.events.changes import changes
-from agent_reach.exact_json import digest
-from agent_reach.gate.screen import Screen
-from agent_reach.mapping.mapping import Inbound
+from agent_reach.common.exact_json import digest
+from agent_reach.core.events import changes
+from agent_reach.core.params.mapping import Inbound
+from agent_reach.core.results.output_filter import OutputFilter
 from control_plane.events.inlet import Received
 from control_plane.events.sources.source import Source
 from control_plane.health.query import Query
@@ -21,7 +21,7 @@ async def listen(source: Source) -> None:
     credential = catalog.connectors[str(capability.connector)].credential
     pauses = [f"connector:{capability.connector}", f"capability:{spec.capability}"]
     query = Query(catalog, spec.capability, spec.params, Counters(core.redis))
-    screen, inbound = Screen(capability), Inbound(capability)
+    screen, inbound = OutputFilter(capability), Inbound(capability)
     try:
         while True:
             due = time.monotonic() + spec.every.seconds

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import Json
+from agent_reach.connectors.credentials import Delivery
 from agent_reach.connectors.http.signing import signer_for
-from agent_reach.credentials import Delivery
-from agent_reach.exact_json import Json
 from control_plane.events.inlet import Inlet, Received
 
 

@@ -3,9 +3,9 @@
 from websockets.exceptions import ConnectionClosed
 
 from agent_reach.catalog.spec import parse
+from agent_reach.common.exact_json import as_text
+from agent_reach.connectors.events.requests import WebSocketSubscription
 from agent_reach.connectors.websocket.connection import open_websocket
-from agent_reach.events.requests import WebSocketSubscription
-from agent_reach.exact_json import as_text
 from control_plane.events.inlet import Received
 from control_plane.events.sources.source import Source
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.catalog.files import CatalogFiles
-from agent_reach.catalog.snapshot import slice_for
+from agent_reach.core.policy.grants import slice_for
+from agent_reach.validation.files import CatalogFiles
 
 DOCUMENT = Path(__file__).parents[3] / "examples/tickets/openapi.yaml"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach.failure import Code, Effect
+from agent_reach.common.failure import Code, Effect
 from tests.support.connectors import Driven
 from tests.support.processes import free_port
 from tests.support.stack import Stack

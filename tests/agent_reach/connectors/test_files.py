@@ -3,7 +3,7 @@ import os
 import pytest
 
 from agent_reach.catalog.problems import CatalogError
-from agent_reach.failure import Code
+from agent_reach.common.failure import Code
 from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven
 

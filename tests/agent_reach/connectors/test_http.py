@@ -14,13 +14,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from agent_reach.catalog.entries import parse_connector
 from agent_reach.catalog.model import Capability
+from agent_reach.cli.importers.openapi.importer import import_openapi
+from agent_reach.common.failure import Effect, Failure
 from agent_reach.connectors.base import Attempt, Credential
 from agent_reach.connectors.registry import create_connector, prepare_request
-from agent_reach.failure import Effect, Failure
-from agent_reach.importers.openapi.importer import import_openapi
 from agent_reach.templates import scope_of
+from agent_reach.validation.entries import parse_connector
 from tests.support.balancer import Balancer
 from tests.support.connectors import Driven
 

@@ -7,8 +7,8 @@ import nats
 import pytest
 
 from agent_reach.catalog.problems import CatalogError
+from agent_reach.common.failure import Cause, Code, Effect
 from agent_reach.connectors.base import Credential
-from agent_reach.failure import Cause, Code, Effect
 from tests.support.balancer import Balancer
 from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven

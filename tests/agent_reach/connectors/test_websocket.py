@@ -4,10 +4,10 @@ from decimal import Decimal
 import pytest
 from websockets.asyncio.server import serve
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Cause, Code, Effect
 from agent_reach.connectors.base import Credential
-from agent_reach.failure import Cause, Code, Effect
-from agent_reach.limits.memory import Budget
+from agent_reach.core.limits.memory import Budget
 from tests.support.balancer import Balancer
 from tests.support.budgets import holding, needs_memory
 from tests.support.connectors import Driven, until

@@ -4,7 +4,7 @@ import time
 import grpc
 
 from agent_reach import AsyncClient
-from agent_reach.channels import ANSWER_MARGIN
+from agent_reach.common.wire import ANSWER_MARGIN
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarServicer, add_SidecarServicer_to_server
 from tests.support.processes import free_port

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 import redis as blocking
 
-from agent_reach.audit.record import Record
+from agent_reach.core.audit.record import Record
 from agent_reach.v1.actions_pb2 import Verdict
 from control_plane.actions import keyspace
 from control_plane.actions.claims import Claims, Sender, Terms, Write

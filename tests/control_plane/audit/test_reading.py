@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from agent_reach.audit.record import SEQUEL, Record
+from agent_reach.core.audit.record import SEQUEL, Record
 from agent_reach.v1 import audit_pb2 as pb
 from control_plane.audit import search
 from control_plane.audit.readable import readable

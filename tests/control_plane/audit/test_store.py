@@ -5,8 +5,8 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from agent_reach.audit.record import Record
-from agent_reach.hosting.process import StartupError
+from agent_reach.core.audit.record import Record
+from agent_reach.runtime.process import StartupError
 from agent_reach.v1.audit_pb2 import AuditQuery
 from control_plane.audit.database import open_database
 from control_plane.audit.search import export

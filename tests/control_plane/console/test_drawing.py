@@ -1,7 +1,7 @@
 import pytest
 
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.failure import Code
+from agent_reach.common.failure import Code
 from agent_reach.v1.audit_pb2 import CallReport, Figures
 from agent_reach.v1.fleet_pb2 import FleetStatus, SidecarState
 from control_plane.console import formats, words

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from agent_reach.limits.rules import Limit
+from agent_reach.core.limits.rules import Limit
 from control_plane.limits.counters import Counters, Refused, Want
 from control_plane.limits.periods import period_end
 from control_plane.state.connecting import connect

@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from agent_reach.actions.outcomes import StoredOutcome, decode, encode, without_data
-from agent_reach.hosting.background import Background
-from agent_reach.tokens import Identity, Role
+from agent_reach.common.background import Background
+from agent_reach.core.actions.outcomes import StoredOutcome, decode, encode, without_data
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1.results_pb2 import KeptResult, LoadResultRequest
 from control_plane.actions.seal import Seal
 from control_plane.memory.memory import Memory

@@ -6,7 +6,7 @@ import secrets
 import pytest
 from fakeredis import FakeAsyncRedis
 
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
 from control_plane.actions.seal import Seal
 from control_plane.memory.memory import Memory
 from control_plane.queues import queues as module

@@ -9,8 +9,8 @@ from redis.exceptions import ConnectionError as RedisConnectionError
 
 from agent_reach.catalog.credentials import CredentialSpec
 from agent_reach.catalog.spec import parse
-from agent_reach.credentials import fingerprint
-from agent_reach.tokens import MasterKey, Role
+from agent_reach.connectors.credentials import fingerprint
+from agent_reach.runtime.tokens import MasterKey, Role
 from control_plane.inbox.inbox import Inbox
 from control_plane.registry.registry import Registry
 from control_plane.settings import Settings

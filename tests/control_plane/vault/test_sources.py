@@ -4,7 +4,7 @@ import pytest
 from aiohttp import web
 
 from agent_reach.catalog.credentials import SecretSource, VaultSecret
-from agent_reach.hosting.background import Background
+from agent_reach.common.background import Background
 from control_plane.settings import Settings
 from control_plane.vault import sources
 from control_plane.vault.problems import SecretError

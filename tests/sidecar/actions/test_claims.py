@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent_reach.catalog.snapshot import Snapshot
-from agent_reach.failure import Effect, Failure
-from agent_reach.hosting.background import Background
-from agent_reach.hosting.clock import Clock
-from agent_reach.tokens import Role
+from agent_reach.common.background import Background
+from agent_reach.common.clock import Clock
+from agent_reach.common.failure import Effect, Failure
+from agent_reach.core.policy.grants import Snapshot
+from agent_reach.runtime.tokens import Role
 from control_plane.actions import claims as stored_claims
 from control_plane.actions import keyspace
 from control_plane.actions.charges import Charges

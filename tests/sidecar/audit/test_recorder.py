@@ -6,12 +6,11 @@ import grpc
 import msgspec
 import pytest
 
-from agent_reach.audit.gaps import is_gap
-from agent_reach.audit.record import Record
-from agent_reach.audit.secrets import NO_SECRETS
-from agent_reach.failure import Failure, unavailable
-from agent_reach.hosting.background import Background
-from agent_reach.tokens import MasterKey, Role
+from agent_reach.common.background import Background
+from agent_reach.common.failure import Failure, unavailable
+from agent_reach.core.audit.record import Record, is_gap
+from agent_reach.core.audit.secrets import NO_SECRETS
+from agent_reach.runtime.tokens import MasterKey, Role
 from sidecar.audit import recorder, spool
 from sidecar.pipeline.call import Call, Request, Result
 from sidecar.settings import Settings

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from agent_reach.tokens import MasterKey, Role
+from agent_reach.runtime.tokens import MasterKey, Role
 from agent_reach.v1.audit_pb2 import AuditBatch
 from sidecar.audit.spool import Spool
 

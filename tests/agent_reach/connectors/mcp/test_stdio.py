@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import pytest
 
+from agent_reach.common.failure import Code, Effect
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.mcp.pins import pin_of
-from agent_reach.failure import Code, Effect
-from agent_reach.limits.memory import Budget
+from agent_reach.core.limits.memory import Budget
 from tests.support.budgets import holding
 from tests.support.connectors import Driven, is_running, until
 from tests.support.mcp_server import ANY_ARGUMENTS, COMMAND

@@ -9,10 +9,10 @@ import pytest
 import uvicorn
 from starlette.responses import JSONResponse, Response
 
-from agent_reach import exact_json
+from agent_reach.cli.importers.mcp import import_mcp, server_settings
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Cause, Code, Effect
 from agent_reach.connectors.base import Credential
-from agent_reach.failure import Cause, Code, Effect
-from agent_reach.importers.mcp import import_mcp, server_settings
 from tests.support.balancer import Balancer
 from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven, until

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 import asyncmy
 import pytest
 
-from agent_reach import exact_json
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Cause, Code, Effect
 from agent_reach.connectors.base import Credential
-from agent_reach.failure import Cause, Code, Effect
 from tests.support.balancer import Balancer
 from tests.support.budgets import needs_memory
 from tests.support.connectors import until

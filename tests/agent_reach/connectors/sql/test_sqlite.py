@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from agent_reach.failure import Code
+from agent_reach.common.failure import Code
 from tests.support.databases import ENDLESS_ROWS, Database
 
 

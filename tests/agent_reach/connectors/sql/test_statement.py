@@ -1,9 +1,9 @@
 import pytest
 
-from agent_reach.catalog.entries import parse_connector
+from agent_reach.common.failure import Failure
 from agent_reach.connectors.sql.statement import MAX_VALUES, Statement
-from agent_reach.failure import Failure
 from agent_reach.templates import scope_of
+from agent_reach.validation.entries import parse_connector
 
 
 def bind(text, dialect, **params):

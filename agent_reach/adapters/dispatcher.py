@@ -1,0 +1,160 @@
+"""Turns a model's tool call into a call on the sidecar, and the outcome into what the model reads.
+
+What the model wrote becomes a capability's name and its parameters, and nothing else. The run, the context and the
+trace come from the agent's code, and `repeat` and `full` are never set.
+"""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol, TypedDict, TypeVar, Unpack
+
+import msgspec
+
+from agent_reach.adapters.keys import Keys
+from agent_reach.adapters.tools import CALL, FIND, MAX_TOOLS, Tool, tools_in
+from agent_reach.common import exact_json
+from agent_reach.common.built_ins import FETCH
+from agent_reach.common.discovery import Listing, Resolution
+from agent_reach.common.exact_json import Json
+from agent_reach.common.failure import Code, Failure, invalid_params
+from agent_reach.common.params import decode, fingerprint
+from agent_reach.common.render import render
+from agent_reach.common.wire import failed
+from agent_reach.sdk.arguments import params_text
+from agent_reach.sdk.client import CallOptions
+from agent_reach.sdk.outcome import Outcome, ReachError
+from agent_reach.v1 import sidecar_pb2 as pb
+
+T = TypeVar("T")
+
+_BUILT_IN = re.compile(r"\breach\.[a-z_]+")
+
+
+class Caller(TypedDict, total=False):
+    """What the agent's code says of a call. Each means what it does in `CallOptions`."""
+
+    run_id: str
+    context: Mapping[str, str]
+    traceparent: str
+    user_token: str
+
+
+class Sidecar(Protocol):
+    """An `AsyncClient`, or the same from inside a sidecar."""
+
+    async def call(self, capability: str, params: str, /, **options: Unpack[CallOptions]) -> Outcome: ...
+
+    async def resolve(self, intent: str, /, **options: Unpack[CallOptions]) -> Resolution: ...
+
+    async def capabilities(self, *, at_most: int, changed_from: str) -> Listing: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    text: str
+    outcome: Outcome | None = None  # None for a search that was answered
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome is not None and not self.outcome.ok
+
+
+class _Find(msgspec.Struct, forbid_unknown_fields=True):
+    intent: str
+
+
+class _Call(msgspec.Struct, forbid_unknown_fields=True):
+    capability: str
+    params: msgspec.Raw = msgspec.Raw(b"null")
+
+
+class Dispatcher:
+    def __init__(self, sidecar: Sidecar, keys: Keys) -> None:
+        self.revision = ""
+        self.known: dict[str, Tool] = {}  # every tool offered so far, because a conversation may outlast a listing
+        self._sidecar, self._keys = sidecar, keys
+        self._names: dict[str, str] = {}  # of the tools offered now, by capability
+
+    async def tools(self, changed_from: str = "") -> list[Tool]:
+        """Given a `revision`, it waits a while for a change. Raises `ReachError`."""
+        listing = await self._sidecar.capabilities(at_most=MAX_TOOLS, changed_from=changed_from)
+        tools = tools_in(listing)
+        self.revision = listing.revision
+        self.known |= {tool.name: tool for tool in tools}
+        self._names = {tool.capability: tool.name for tool in tools}
+        return tools
+
+    async def dispatch(self, name: str, arguments: Json, call_id: str, caller: Caller) -> Answer:
+        """`arguments` may be JSON text. Cancel it if whoever asked stops listening."""
+        try:
+            params = params_text(arguments)
+            if name == FIND:
+                return Answer((await self._sidecar.resolve(_parsed(name, params, _Find).intent, **caller)).text)
+            if name not in self.known:
+                await self.tools()
+            # An unknown name goes to the sidecar as it is, to be refused and recorded there.
+            tool = self.known.get(name)
+            capability, params = _named_call(params) if name == CALL else (tool.capability if tool else name, params)
+        except Failure as failure:
+            return self.refusal(failure)
+        except ReachError as refused:
+            return self.refusal(Failure(**vars(refused.error)))
+        if tool and tool.capability and tool.read_only:
+            return self._answer(await self._call(capability, params, "", caller))
+        return self._answer(await self._call_once(capability, params, call_id, caller))
+
+    def refusal(self, failure: Failure) -> Answer:
+        return self._answer(Outcome(failed(failure)))
+
+    async def _call(self, capability: str, params: str, key: str, caller: Caller) -> Outcome:
+        return await self._sidecar.call(
+            capability, params, **caller, idempotency_key=key, derived_key=True, repeat=False, full=False, intent=""
+        )
+
+    async def _call_once(self, capability: str, params: str, call_id: str, caller: Caller) -> Outcome:
+        try:
+            identity = fingerprint(capability, decode(params.strip() or "{}"), caller.get("context", {}))
+        except ValueError:
+            return await self._call(capability, params, "", caller)  # the sidecar says what is wrong with them
+        run_id = caller.get("run_id", "")
+        key = self._keys.key(identity, run_id, call_id)
+        try:
+            outcome = await self._call(capability, params, key, caller)
+        except asyncio.CancelledError:
+            self._keys.unheard(identity, run_id, key)
+            raise
+        if outcome.message.error.code == Code.OUTCOME_UNKNOWN:
+            self._keys.unheard(identity, run_id, key)
+        elif outcome.ok:
+            self._keys.heard(identity, run_id)
+        return outcome
+
+    def _answer(self, outcome: Outcome) -> Answer:
+        shown = outcome.message
+        if "reach." in shown.summary or "reach." in shown.error.suggestion:
+            shown = pb.Outcome()
+            shown.CopyFrom(outcome.message)
+            shown.summary = self._in_tool_names(shown.summary)
+            if shown.HasField("error"):
+                shown.error.suggestion = self._in_tool_names(shown.error.suggestion)
+        return Answer(render(shown, fetch_tool=self._names.get(FETCH, FETCH)), outcome)
+
+    def _in_tool_names(self, advice: str) -> str:
+        return _BUILT_IN.sub(lambda built_in: self._names.get(built_in[0], built_in[0]), advice)
+
+
+def _named_call(arguments: str) -> tuple[str, str]:
+    call = _parsed(CALL, arguments, _Call)
+    params = bytes(call.params).decode()
+    if params.startswith('"'):  # models often write a free-form object as JSON text
+        params = exact_json.loads(params)
+    return call.capability, "{}" if params == "null" else params
+
+
+def _parsed(tool: str, arguments: str, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(arguments, type=shape)
+    except (ValueError, RecursionError) as error:
+        raise invalid_params(f"{tool}: {error}.") from None

@@ -1,1 +1,0 @@
-"""Deciding which cached results a write makes stale. No I/O."""

@@ -1,0 +1,98 @@
+"""`reach actions` and `reach approvals`."""
+
+from typing import Annotated
+
+import typer
+
+from agent_reach.cli.commands.control import ControlPlane, control
+from agent_reach.cli.commands.output import AsJson, show
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.v1 import actions_pb2, approvals_pb2
+from agent_reach.v1.actions_pb2_grpc import ActionsStub
+from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
+
+app, actions, approvals = typer.Typer(), typer.Typer(), typer.Typer()
+app.add_typer(actions, name="actions")
+app.add_typer(approvals, name="approvals")
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
+Note = Annotated[str, typer.Option(help="Why. It goes into the audit record.")]
+
+_CALL_FIELDS = ("time", "agent", "run_id", "capability", "params", "context", "trace_id")
+
+
+@actions.callback(invoke_without_command=True)
+def list_actions(command: typer.Context, control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
+    """List the actions that are running or whose outcome is unknown, and settle them."""
+    command.obj = control_plane
+    if command.invoked_subcommand:
+        return
+    with control(control_plane, ActionsStub) as service:
+        reply = service.List(actions_pb2.ListActionsRequest())
+    records = ({"id": held.id, "state": held.state, **_call(held.call_json)} for held in reply.actions)
+    columns = ("id", "state", "time", "agent", "capability", "context", "params")
+    show(records, columns, as_json, empty="No action is running or unknown.")
+    if reply.writes_lost:
+        typer.echo("Redis lost writes, so actions are refused and this list may be short. See `reach inbox`.", err=True)
+
+
+@actions.command()
+def settle(
+    command: typer.Context,
+    action_id: Id,
+    applied: Annotated[bool, typer.Option("--applied", help="It took effect, and must not run again.")] = False,
+    not_applied: Annotated[bool, typer.Option("--not-applied", help="It took none, and may run again.")] = False,
+    note: Note = "",
+    control_plane: ControlPlane = None,
+) -> None:
+    """Say what became of an action whose outcome is unknown."""
+    if applied == not_applied:
+        raise ValueError("Give exactly one of --applied and --not-applied.")
+    with control(control_plane or command.obj, ActionsStub) as service:
+        service.Conclude(actions_pb2.Conclusion(id=action_id, applied=applied, note=note))
+    typer.echo("Settled. It will not run again." if applied else "Settled. The agent may call it again.")
+
+
+@actions.command()
+def acknowledge_loss(command: typer.Context, control_plane: ControlPlane = None) -> None:
+    """Let actions run again after Redis lost writes, although one whose claim was lost could now be repeated."""
+    with control(control_plane or command.obj, ActionsStub) as service:
+        reply = service.AcknowledgeLoss(actions_pb2.AcknowledgeLossRequest())
+    typer.echo("Actions run again." if reply.was_lost else "No loss was waiting to be acknowledged.")
+
+
+@approvals.callback(invoke_without_command=True)
+def list_approvals(command: typer.Context, control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
+    """List the calls that wait for a person's approval, and decide on them."""
+    command.obj = control_plane
+    if command.invoked_subcommand:
+        return
+    with control(control_plane, ApprovalsStub) as service:
+        pending = service.List(approvals_pb2.ListApprovalsRequest()).approvals
+    records = ({"id": one.id, "reason": one.reason, "expires": one.expires, **_call(one.call_json)} for one in pending)
+    columns = ("id", "expires", "agent", "capability", "context", "params", "reason")
+    show(records, columns, as_json, empty="Nothing waits for approval.")
+
+
+@approvals.command()
+def approve(command: typer.Context, approval_id: Id, note: Note = "", control_plane: ControlPlane = None) -> None:
+    """Allow exactly this call, once. The agent sees the note."""
+    _decide(control_plane or command.obj, approvals_pb2.Decision(id=approval_id, approve=True, note=note))
+
+
+@approvals.command()
+def deny(command: typer.Context, approval_id: Id, note: Note = "", control_plane: ControlPlane = None) -> None:
+    """Refuse this call. The agent sees the note."""
+    _decide(control_plane or command.obj, approvals_pb2.Decision(id=approval_id, approve=False, note=note))
+
+
+def _decide(control_plane: str | None, decision: approvals_pb2.Decision) -> None:
+    with control(control_plane, ApprovalsStub) as service:
+        approval = service.Decide(decision)
+    typer.echo(f"{'Approved for one call' if decision.approve else 'Denied'}, until {approval.expires}.")
+
+
+def _call(call_json: str) -> JsonObject:
+    call = exact_json.loads(call_json)
+    return {field: call[field] for field in _CALL_FIELDS}

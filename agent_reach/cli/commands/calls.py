@@ -1,0 +1,73 @@
+"""Commands that act as the agent, through its sidecar."""
+
+from typing import Annotated
+
+import typer
+
+from agent_reach import Client
+from agent_reach.catalog.scalars import Duration
+from agent_reach.cli.commands.completion import CapabilityName
+from agent_reach.cli.commands.options import duration_option
+from agent_reach.cli.commands.output import AsJson, record_of, show
+from agent_reach.cli.commands.pairs import Context, pairs
+from agent_reach.cli.dev.session import sidecar_address
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Code
+from agent_reach.common.wire import SIDECAR_ADDRESS
+from agent_reach.core.audit.display import plain
+
+app = typer.Typer()
+
+_HINTS: dict[str, str] = {
+    Code.NOT_ALLOWED: "`reach explain` says why.",
+    Code.UNAVAILABLE: "`reach doctor` looks for the cause.",
+}
+
+Params = Annotated[str, typer.Argument(help="A JSON object.")]
+RunId = Annotated[str, typer.Option(help="The task or conversation.")]
+Sidecar = Annotated[
+    str | None,
+    typer.Option(
+        help="The sidecar's address, or under `reach dev` its agent.",
+        show_default=SIDECAR_ADDRESS,
+        callback=sidecar_address,
+    ),
+]
+
+
+@app.command()
+def call(
+    capability: CapabilityName,
+    params: Params = "{}",
+    sidecar: Sidecar = None,
+    run_id: RunId = "",
+    context: Context = None,
+    idempotency_key: Annotated[str, typer.Option(help="Names an action, so that it runs once.")] = "",
+    timeout: Annotated[Duration | None, duration_option("How long the call may take.")] = None,
+    max_tokens: Annotated[int, typer.Option(min=0, help="The most tokens that the result may take.")] = 0,
+    full: Annotated[bool, typer.Option("--full", help="Return the whole result.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Call a capability. Exits with 1 if the call fails."""
+    with Client(sidecar) as client:
+        outcome = client.call(
+            capability,
+            params,
+            run_id=run_id,
+            context=pairs(context),
+            idempotency_key=idempotency_key,
+            timeout=timeout.seconds if timeout else 0,
+            max_tokens=max_tokens,
+            full=full,
+        )
+    if as_json:
+        show([record_of(outcome.message)], (), as_json)
+    elif error := outcome.error:
+        typer.echo(plain(f"{error.code}: {error.message} {error.suggestion}"), err=True)
+        if hint := _HINTS.get(error.code):
+            typer.echo(hint, err=True)
+    else:
+        if outcome.summary:
+            typer.echo(plain(outcome.summary), err=True)
+        typer.echo(plain(exact_json.dumps(outcome.data)))
+    raise typer.Exit(0 if outcome.ok else 1)

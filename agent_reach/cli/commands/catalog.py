@@ -1,0 +1,113 @@
+"""Commands that check and change the catalog."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agent_reach.catalog.problems import CatalogError, problems_in
+from agent_reach.cli.commands.control import ControlPlane, control
+from agent_reach.cli.commands.output import AsJson, record_of, show
+from agent_reach.common import exact_json
+from agent_reach.core.audit.display import plain
+from agent_reach.v1 import registry_pb2 as pb
+from agent_reach.v1.registry_pb2_grpc import RegistryStub
+from agent_reach.validation.files import CatalogFiles
+
+app = typer.Typer()
+
+Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Catalog files, or folders of them.")]
+CatalogPath = Annotated[
+    Path | None, typer.Option(help="A catalog file, or a folder of them.", show_default="catalog.yaml")
+]
+Variables = Annotated[Path | None, typer.Option("--vars", help="Values for ${NAME}: a YAML map or NAME=value lines.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the difference, and store nothing.")]
+
+
+@app.command()
+def validate(paths: Paths, variables: Variables = None) -> None:
+    """Check a catalog, offline."""
+    files = CatalogFiles(*paths, variables=variables)
+    files.validated()
+    typer.echo("Valid. " + ", ".join(f"{name}: {len(entries)}" for name, entries in files.document.items()))
+
+
+@app.command()
+def apply(
+    paths: Paths,
+    part: Annotated[str, typer.Option(help="The part to replace: `default`, or a team token's own.")] = "",
+    base_version: Annotated[int, typer.Option(min=0, help="Refuse if the part has changed since this version.")] = 0,
+    variables: Variables = None,
+    dry_run: DryRun = False,
+    control_plane: ControlPlane = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replace one part of the catalog, all or nothing."""
+    files = CatalogFiles(*paths, variables=variables)
+    request = pb.ApplyRequest(
+        part=part, document_json=exact_json.dumps(files.document), dry_run=dry_run, base_version=base_version
+    )
+    with control(control_plane, RegistryStub) as registry:
+        change = registry.Apply(request)
+    if change.problems:
+        raise files.located(problems_in(change))
+    _report(change, dry_run, as_json)
+
+
+@app.command()
+def remove_part(
+    part: str, dry_run: DryRun = False, control_plane: ControlPlane = None, as_json: AsJson = False
+) -> None:
+    """Remove one part of the catalog."""
+    with control(control_plane, RegistryStub) as registry:
+        _report(registry.Apply(pb.ApplyRequest(part=part, document_json="{}", dry_run=dry_run)), dry_run, as_json)
+
+
+@app.command()
+def rollback_catalog(
+    version: Annotated[int, typer.Argument(min=0, help="By default, the one before.", show_default=False)] = 0,
+    dry_run: DryRun = False,
+    control_plane: ControlPlane = None,
+    as_json: AsJson = False,
+) -> None:
+    """Go back to an earlier version of the catalog."""
+    with control(control_plane, RegistryStub) as registry:
+        _report(registry.Rollback(pb.RollbackRequest(version=version, dry_run=dry_run)), dry_run, as_json)
+
+
+@app.command()
+def versions(control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
+    """List the catalog's versions."""
+    with control(control_plane, RegistryStub) as registry:
+        kept = registry.ListVersions(pb.ListVersionsRequest()).versions
+    show(map(record_of, kept), ("version", "time", "author", "change"), as_json, empty="No catalog was applied yet.")
+
+
+@app.command()
+def schema() -> None:
+    """Print the catalog format's JSON Schema, for editors."""
+    from agent_reach.validation.editor_schema import editor_schema
+
+    typer.echo(json.dumps(editor_schema(), indent=2))
+
+
+def _report(change: pb.CatalogChange, dry_run: bool, as_json: bool) -> None:
+    if change.problems:
+        raise CatalogError(*problems_in(change))
+    if as_json:
+        show([record_of(change)], (), as_json)
+        return
+    for difference in change.differences:
+        before, after = difference.before_json, difference.after_json
+        line = f"~ {difference.place}: {before} -> {after}"
+        if not (before and after):
+            value = before or after
+            line = f"{'+' if after else '-'} {difference.place}" + (f": {value}" if len(value) <= 200 else "")
+        typer.echo(plain(line))
+    for warning in change.warnings:
+        typer.echo(f"Warning: {warning}", err=True)
+    if dry_run or not change.differences:
+        typer.echo(f"{'Dry run' if dry_run else 'No difference'}: the catalog is at version {change.version}.")
+    else:
+        typer.echo(f"Applied as version {change.version}.")

@@ -1,0 +1,104 @@
+"""`reach dev`."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import grpc
+import typer
+
+from agent_reach.catalog.problems import CatalogError
+from agent_reach.cli.commands.catalog import Variables
+from agent_reach.cli.dev.saves import Saves
+from agent_reach.cli.dev.session import Session, announcing
+from agent_reach.core.audit.display import plain
+from agent_reach.validation.files import CatalogFiles, usual_catalog
+
+if TYPE_CHECKING:
+    from agent_reach.cli.dev.stack import DevStack
+
+app = typer.Typer()
+
+POLL_INTERVAL = 0.15
+
+
+@app.command()
+def dev(
+    catalog: Annotated[
+        Path | None, typer.Argument(help="A catalog file, or a folder of them.", show_default="catalog.yaml")
+    ] = None,
+    agent: Annotated[list[str] | None, typer.Option(help="Start only this agent's sidecar. May be repeated.")] = None,
+    variables: Variables = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="Sidecars take the free ports from here up.")] = 7400,
+    control_plane_port: Annotated[int, typer.Option(min=0, max=65535, help="Or the next that is free.")] = 7410,
+    mcp: Annotated[bool, typer.Option("--mcp", help="Serve MCP over HTTP too.")] = False,
+    mcp_port: Annotated[int, typer.Option(min=0, max=65535, help="With --mcp, the free ports from here up.")] = 7450,
+    webhook_port: Annotated[int, typer.Option(min=0, max=65535, help="Or the next that is free.")] = 7420,
+    console_port: Annotated[int, typer.Option(min=0, max=65535, help="Or the next that is free.")] = 7430,
+    state_dir: Annotated[Path, typer.Option(help="Where limits, audit and keys are kept.")] = Path(".reach/dev"),
+) -> None:
+    """Run everything on this machine, with a sidecar for each agent, and reload the catalog when it is saved."""
+    from agent_reach.cli.dev.stack import DevStack  # no other command should wait for the Redis client to load
+
+    path = catalog or usual_catalog()
+    saves = Saves(path, *([variables] if variables else []))
+    files = CatalogFiles(path, variables=variables) if catalog or path.exists() else None
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    stack = DevStack(
+        state_dir,
+        agents=agent or (),
+        port=port,
+        control_plane_port=control_plane_port,
+        mcp_port=mcp_port if mcp else None,
+        webhook_port=webhook_port,
+        console_port=console_port,
+    )
+    with contextlib.suppress(KeyboardInterrupt), announcing() as announce, stack:
+        if stack.redis_server:
+            typer.echo(f"State is kept in {state_dir}, by {stack.redis_server}.")
+        else:
+            typer.echo("State is in memory, and ends with this command. To keep it, put redis-server 7+ on PATH.")
+        typer.echo(f"Control plane: {stack.control_plane}")
+        typer.echo(f"Webhooks: http://{stack.webhooks}/hooks/<connector>")
+        typer.echo(f"Console: {stack.sign_in_link()} (works once; `reach console` prints another)")
+        if files:
+            _apply(stack, files, announce)
+        else:
+            announce(Session(stack.control_plane, stack.token, {}))
+            typer.echo(f"There is no {path} here yet. Sidecars start when it is saved: try `reach init`.")
+        typer.echo(f"Ready, and watching {path}. In this folder `reach` needs no token or address. Ctrl-C stops it.")
+        while True:
+            time.sleep(POLL_INTERVAL)
+            stack.check()
+            if saves.poll():
+                _reload(stack, path, variables, announce)
+
+
+def _reload(stack: "DevStack", path: Path, variables: Path | None, announce: Callable[[Session], None]) -> None:
+    try:
+        _apply(stack, CatalogFiles(path, variables=variables), announce)
+    except (CatalogError, grpc.RpcError) as error:
+        reason = error.details() if isinstance(error, grpc.RpcError) else error
+        typer.echo(f"{reason}\nNot applied: the running catalog stays.", err=True)
+
+
+def _apply(stack: "DevStack", files: CatalogFiles, announce: Callable[[Session], None]) -> None:
+    known = set(stack.sidecars)
+    change = stack.apply(files)
+    announce(Session(stack.control_plane, stack.token, stack.sidecars))
+    for agent, address in stack.sidecars.items():
+        if agent not in known:
+            typer.echo(f"Sidecar of {agent}: {address}")
+            if agent in stack.mcp_endpoints:
+                typer.echo(f"MCP endpoint of {agent}: http://{stack.mcp_endpoints[agent]}/mcp")
+    notes = [f"Warning: {warning}" for warning in change.warnings]
+    notes += sorted({f"{name} is disabled: {why}" for s in stack.status().sidecars for name, why in s.disabled.items()})
+    if not stack.sidecars:
+        notes.append("The catalog has no agents, so no sidecar runs. Add one under `agents:`.")
+    for note in notes:
+        typer.echo(plain(note), err=True)
+    typer.echo(f"Serving catalog version {change.version}.")

@@ -1,0 +1,91 @@
+"""`reach import`: prints a catalog made from another description of a system."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent_reach.cli.commands.pairs import pairs
+
+if TYPE_CHECKING:
+    from agent_reach.cli.importers.draft import Draft
+
+app = typer.Typer(help="Print a catalog made from another description of a system.", no_args_is_help=True)
+
+
+def _checked_name(name: str) -> str:
+    from agent_reach.validation.entries import NAME
+
+    if not NAME.fullmatch(name) or len(name) > 64 or name.partition(".")[0] == "reach":
+        raise typer.BadParameter("Use up to 64 letters, digits, '_', '-' and inner dots, other than 'reach'.")
+    return name
+
+
+Name = Annotated[
+    str, typer.Option(help="Names the connector, and starts each capability's name.", callback=_checked_name)
+]
+BaseUrl = Annotated[str | None, typer.Option(help="Where the API is served. Default: the document's server.")]
+
+
+def print_draft(make: Callable[[], "Draft"]) -> None:
+    """Prints the catalog on stdout and all else on stderr, so that the output can be saved as it is."""
+    from agent_reach.cli.importers.printing import catalog_text
+
+    try:
+        draft = make()
+    except ValueError as error:
+        typer.echo(error, err=True)
+        raise typer.Exit(1) from None
+    sys.stdout.buffer.write(catalog_text(draft).encode())
+    sys.stdout.flush()
+    for note in draft.notes:
+        typer.echo(note, err=True)
+    typer.echo(f"Capabilities imported: {len(draft.capabilities)}. No agent is granted any of them yet.", err=True)
+
+
+@app.command()
+def openapi(
+    document: Annotated[str, typer.Argument(help="A file or URL: JSON or YAML, gzipped or not.")],
+    name: Name,
+    base_url: BaseUrl = None,
+    tag: Annotated[list[str] | None, typer.Option(help="Only operations with this tag. Repeatable.")] = None,
+    path: Annotated[list[str] | None, typer.Option(help="Only this path and those under it; * is a wildcard.")] = None,
+    method: Annotated[list[str] | None, typer.Option(help="Only this HTTP method. Repeatable.")] = None,
+    security: Annotated[str | None, typer.Option(help="The security scheme that every operation uses.")] = None,
+) -> None:
+    """Import a Swagger 2.0 or OpenAPI 3 document, with one capability for each operation."""
+    from agent_reach.cli.importers.openapi.importer import Filters, import_openapi
+
+    filters = Filters(tag or (), path or (), method or ())
+    print_draft(lambda: import_openapi(document, name, base_url=base_url, security=security, filters=filters))
+
+
+@app.command()
+def mcp(
+    server: Annotated[list[str], typer.Argument(help="The server's URL or, after --, its command.")],
+    name: Name,
+    token_env: Annotated[str | None, typer.Option(help="The variable that holds the server's token.")] = None,
+    env: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a command. Repeatable.")] = None,
+    header: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a URL. Repeatable.")] = None,
+    ca_file: Annotated[str | None, typer.Option(help="For a URL whose certificate has a private authority.")] = None,
+    trust_hints: Annotated[bool, typer.Option(help="Make a query of each tool that says it only reads.")] = False,
+) -> None:
+    """Import an MCP server's tools, with one pinned capability for each."""
+    from agent_reach.cli.importers.mcp import import_mcp, server_settings
+
+    settings = server_settings(server, env=pairs(env), headers=pairs(header), ca_file=ca_file)
+    print_draft(lambda: import_mcp(name, settings, token_env=token_env, trust_hints=trust_hints))
+
+
+@app.command()
+def a2a(
+    url: Annotated[str, typer.Argument(help="The agent's URL, or its card's.")],
+    name: Name,
+    token_env: Annotated[str | None, typer.Option(help="The variable that holds the agent's token.")] = None,
+    ca_file: Annotated[str | None, typer.Option(help="For an agent whose certificate has a private authority.")] = None,
+) -> None:
+    """Import a remote A2A agent, with one capability for each of its skills."""
+    from agent_reach.cli.importers.a2a import import_a2a
+
+    print_draft(lambda: import_a2a(url, name, token_env=token_env, ca_file=ca_file))

@@ -1,0 +1,162 @@
+"""The whole product on one machine, for `reach dev` and for tests."""
+
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import grpc
+
+from agent_reach.catalog.problems import mistake, problems_in, suggest
+from agent_reach.cli.dev.children import Children
+from agent_reach.cli.dev.ports import free_address, is_serving
+from agent_reach.cli.dev.private import open_exclusively, private_folder
+from agent_reach.cli.dev.store import find_server, start_store
+from agent_reach.common import exact_json
+from agent_reach.common.wire import CLIENT_OPTIONS, bearer
+from agent_reach.runtime.tokens import MasterKey, Role
+from agent_reach.v1 import fleet_pb2, registry_pb2
+from agent_reach.v1.console_pb2 import CreateLinkRequest
+from agent_reach.v1.console_pb2_grpc import ConsoleStub
+from agent_reach.v1.fleet_pb2_grpc import FleetStub
+from agent_reach.v1.registry_pb2_grpc import RegistryStub
+from agent_reach.validation.files import CatalogFiles
+
+_TOKEN_LIFETIME = 365 * 86400
+# Children inherit other REACH_* variables, which is how their further options are set.
+_NOT_INHERITED = ("REACH_MASTER_KEY", "REACH_TOKEN", "REACH_CATALOG", "REACH_VARS")
+
+
+class DevStack:
+    """Redis and a control plane, and once a catalog is applied, a sidecar for each of its agents.
+
+        with DevStack(folder, env={"TICKETS_TOKEN": "..."}) as stack:
+            stack.apply(CatalogFiles(Path("catalog.yaml")))
+            client = Client(stack.sidecars["support"])
+
+    `agents` limits the sidecars to those named. Each server takes the first free port from the one given, or with 0
+    any. A sidecar keeps its address until the stack ends, even if its agent leaves the catalog, so that an address
+    never comes to mean another agent.
+    """
+
+    def __init__(
+        self,
+        state_dir: Path,
+        *,
+        agents: Sequence[str] = (),
+        port: int = 0,
+        control_plane_port: int = 0,
+        mcp_port: int | None = None,
+        webhook_port: int = 0,
+        console_port: int | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.state_dir = state_dir.resolve()
+        self.redis_server = find_server()  # None if state is in memory
+        self.sidecars: dict[str, str] = {}  # addresses by agent
+        self.mcp_endpoints: dict[str, str] = {}  # addresses by agent, if `mcp_port` is given
+        self._mcp_port = mcp_port
+        self._agents, self._port, self._control_plane_port = agents, port, control_plane_port
+        self._webhook_port, self._console_port = webhook_port, console_port
+        self._env = {**os.environ, **(env or {})}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            private_folder(self.state_dir)
+            secret = self._master_secret(cleanup)
+            self._key = MasterKey(secret)
+            self.token = self._key.issue(Role.ADMIN, "dev", _TOKEN_LIFETIME)
+            # Not under state_dir, because the path of a Unix socket holds only about 100 bytes.
+            self._scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="reach-dev-")))
+            self._children = cleanup.enter_context(Children())
+            redis = start_store(
+                self._children, self.redis_server, folder=self.state_dir / "redis", socket=self._scratch / "redis"
+            )
+            if self.redis_server is None:  # an in-memory store starts empty, which is no loss to stop actions for
+                (self.state_dir / "control-plane" / "redis-position").unlink(missing_ok=True)
+            self.control_plane = free_address(self._control_plane_port)
+            chosen = self._env.get("REACH_WEBHOOK_LISTEN")
+            self.webhooks = chosen or free_address(self._webhook_port, taken=[self.control_plane])
+            options = [
+                "--listen",
+                self.control_plane,
+                "--webhook-listen",
+                self.webhooks,
+                "--redis",
+                redis,
+                "--state-dir",
+                self.state_dir / "control-plane",
+            ]
+            if self.redis_server is None:
+                options += ["--accept-risk", "volatile-redis"]
+            if self._console_port is not None and not self._env.get("REACH_CONSOLE_LISTEN"):
+                options += ["--console-listen", free_address(self._console_port, [self.control_plane, self.webhooks])]
+            self._start("control plane", "control_plane", options, REACH_MASTER_KEY=secret)
+            self._children.wait_until(lambda: is_serving(self.control_plane), "the control plane")
+            self._channel = cleanup.enter_context(grpc.insecure_channel(self.control_plane, CLIENT_OPTIONS))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def apply(self, files: CatalogFiles) -> registry_pb2.CatalogChange:
+        """Returns once the sidecars serve the catalog. Raises `CatalogError`, and then the running one stays."""
+        in_catalog = files.document["agents"]
+        for agent in self._agents:
+            if agent not in in_catalog and agent not in self.sidecars:
+                raise mistake(f"The catalog has no agent {agent!r}. {suggest(agent, in_catalog)}")
+        request = registry_pb2.ApplyRequest(document_json=exact_json.dumps(files.document))
+        change = RegistryStub(self._channel).Apply(request, metadata=bearer(self.token))
+        if change.problems:
+            raise files.located(problems_in(change))
+        started = [self._start_sidecar(agent) for agent in self._agents or in_catalog if agent not in self.sidecars]
+        self._children.wait_until(lambda: all(map(is_serving, started)), "the sidecars")
+        self._children.wait_until(lambda: self._acknowledged(change.version), "the sidecars")
+        return change
+
+    def status(self) -> fleet_pb2.FleetStatus:
+        return FleetStub(self._channel).GetStatus(fleet_pb2.GetStatusRequest(), metadata=bearer(self.token))
+
+    def sign_in_link(self) -> str:
+        """For the console, which runs if `console_port` is given."""
+        return ConsoleStub(self._channel).CreateLink(CreateLinkRequest(), metadata=bearer(self.token)).url
+
+    def check(self) -> None:
+        """Raises `ChildProcessError` if one of the processes has ended."""
+        self._children.check()
+
+    def _master_secret(self, cleanup: ExitStack) -> str:
+        """Kept with the state that it encrypts. Its lock keeps a second stack out of the folder."""
+        file = cleanup.enter_context(open_exclusively(self.state_dir / "master-key"))
+        secret = self._env.get("REACH_MASTER_KEY", "").strip() or file.read().strip()
+        if not secret:
+            secret = secrets.token_hex(32)
+            print(secret, file=file, flush=True)
+        return secret
+
+    def _start_sidecar(self, agent: str) -> str:
+        address = self.sidecars[agent] = free_address(self._port, taken=self._taken())
+        token_file = self._scratch / f"{agent}.token"
+        token_file.write_text(self._key.issue(Role.AGENT, agent, _TOKEN_LIFETIME))
+        options = ["--listen", address, "--control-plane", self.control_plane, "--token-file", token_file]
+        if self._mcp_port is not None:
+            self.mcp_endpoints[agent] = free_address(self._mcp_port, taken=self._taken())
+            options += ["--mcp-listen", self.mcp_endpoints[agent]]
+        self._start(f"sidecar of {agent}", "sidecar", [*options, "--state-dir", self.state_dir / "sidecars" / agent])
+        return address
+
+    def _taken(self) -> set[str]:
+        return {*self.sidecars.values(), *self.mcp_endpoints.values()}
+
+    def _start(self, name: str, module: str, options: Sequence[object], **env: str) -> None:
+        inherited = {variable: value for variable, value in self._env.items() if variable not in _NOT_INHERITED}
+        # -P keeps a `sidecar` or `agent_reach` in the user's folder from being imported in place of ours.
+        self._children.start(name, [sys.executable, "-P", "-m", module, *options], inherited | env)
+
+    def _acknowledged(self, version: int) -> bool:
+        return all(sidecar.version >= version for sidecar in self.status().sidecars)

@@ -1,0 +1,83 @@
+"""From an MCP server's tools to a draft catalog, with one pinned capability for each."""
+
+import asyncio
+import os
+import shutil
+
+from agent_reach.cli.importers.draft import Draft, entry_name
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Failure
+from agent_reach.connectors.base import Credential
+from agent_reach.connectors.exchange import CredentialRefusedError, reason_of
+from agent_reach.connectors.keeping import OPEN_TIMEOUT
+from agent_reach.connectors.mcp.connector import open_server
+from agent_reach.connectors.mcp.pins import pin_of
+from agent_reach.connectors.mcp.spec import McpSettings
+from agent_reach.core.params.validation import Parameters
+from agent_reach.validation.entries import parse_connector
+
+_HEADING = (
+    "Imported from an MCP server. Read each description, since agents will act on it. "
+    "Change `kind` to query for each tool that only reads, and grant what each agent needs."
+)
+
+
+def server_settings(server: list[str], **others: Json) -> JsonObject:
+    """The connector's settings, for a server given as its URL or as its command's words."""
+    is_url = len(server) == 1 and "://" in server[0]
+    if len(server) == 1 and " " in server[0] and not shutil.which(server[0]):
+        raise ValueError("Give the command's words after --, with no quotes around the whole: -- npx -y some-server")
+    settings: JsonObject = {"url": server[0]} if is_url else {"command": server}
+    return settings | {key: value for key, value in others.items() if value}
+
+
+def import_mcp(name: str, settings: JsonObject, *, token_env: str | None, trust_hints: bool) -> Draft:
+    """`settings` are the connector's, as a catalog spells them. Raises `ValueError`, with the fix."""
+    draft = Draft(_HEADING)
+    connector: JsonObject = {"mcp": settings}
+    draft.connectors[name] = connector
+    credential = None
+    if token_env:
+        if not os.environ.get(token_env):
+            raise ValueError(f"The variable {token_env} is not set. Set it to the server's token.")
+        credential = Credential("bearer", os.environ[token_env])
+        draft.credentials[name] = {"bearer": {"env": token_env}}
+        connector["credential"] = name
+        if "command" in settings:
+            connector["mcp"] = settings | {"credential_env": token_env}
+
+    for tool in asyncio.run(_tools_of(name, parse_connector(connector).settings, credential)):
+        try:
+            Parameters(tool["inputSchema"])
+        except ValueError as error:
+            draft.notes.append(f"{tool['name']}: left out, for its input schema: {error}")
+            continue
+        capability = entry_name(name, tool["name"], {name, *draft.capabilities})
+        says_read_only = tool.get("annotations", {}).get("readOnlyHint") is True
+        draft.capabilities[capability] = {
+            "kind": "query" if says_read_only and trust_hints else "action",
+            "connector": name,
+            "description": tool.get("description") or tool.get("title") or tool["name"],
+            "input": tool["inputSchema"],
+            "request": {"tool": tool["name"], "pin": pin_of(tool)},
+        }
+        if says_read_only and not trust_hints:
+            draft.comments["capabilities", capability] = "The server says that this only reads."
+    if not draft.capabilities:
+        raise ValueError("\n".join(["The server offers no tool that can be imported.", *draft.notes]))
+    return draft
+
+
+async def _tools_of(name: str, settings: McpSettings, credential: Credential | None) -> list[JsonObject]:
+    listings: list[list[JsonObject]] = []
+    try:
+        async with asyncio.timeout(OPEN_TIMEOUT):
+            server = await open_server(name, settings, credential, listings.append)
+    except CredentialRefusedError:
+        raise ValueError("The server wants a valid token. Name a variable that holds one with --token-env.") from None
+    except OSError as error:
+        raise ValueError(f"The server could not be reached: {reason_of(error)}.") from None
+    except Failure as failure:
+        raise ValueError(f"{failure.message} {failure.suggestion}") from None
+    await server.close()
+    return listings[-1]

@@ -1,0 +1,137 @@
+"""Judges recorded calls by a catalog, with the logic that a sidecar uses. It does no I/O, and so can send nothing."""
+
+from functools import cache, partial
+
+from agent_reach.catalog.model import Catalog
+from agent_reach.catalog.scalars import money
+from agent_reach.cli.replay.verdict import Verdict, is_whole
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.core.audit.capture import REQUEST_PART, RESULT_PART, Capture
+from agent_reach.core.audit.record import CUT
+from agent_reach.core.params.mapping import Inbound
+from agent_reach.core.params.secrets import A_SECRET, MASK
+from agent_reach.core.preflight.entitlements import CatalogEntitlements, Entitlement, Entitlements
+from agent_reach.core.preflight.preflight import Preflight
+from agent_reach.core.results.gate import Gate
+from agent_reach.core.results.output_filter import OutputFilter
+from agent_reach.replies.classifier import ResponseClassifier
+from agent_reach.replies.reply import Reply
+
+
+def can_replay(record: JsonObject) -> bool:
+    """Whether it is a call that the catalog judged. An operator's change or an overloaded sidecar's refusal is not."""
+    if record["capability"].startswith("reach."):
+        return False
+    if not record["kind"]:
+        return bool(record["code"] == Code.NOT_ALLOWED)
+    judged = record["policy"]["verdict"] == "allowed" or record["code"] in (Code.NOT_ALLOWED, Code.INVALID_PARAMS)
+    return record["kind"] in ("query", "action") and judged
+
+
+class Replayer:
+    def __init__(self, catalog: Catalog) -> None:
+        self._entitlements = cache(partial(CatalogEntitlements, catalog))
+        self._comparison = cache(_Comparison)
+
+    def judge(self, record: JsonObject) -> Verdict:
+        verdict, entitlements = Verdict(record), self._entitlements(record["agent"])
+        try:
+            entitlement = entitlements.look_up(record["capability"], direct=not record["nested"])
+        except Failure as failure:
+            _compare_admission(verdict, failure)
+        else:
+            self._comparison(entitlements, entitlement).judge(verdict)
+        return verdict
+
+
+class _Comparison:
+    """Judges the records of one agent's calls of one capability."""
+
+    def __init__(self, entitlements: Entitlements, entitlement: Entitlement) -> None:
+        self._entitlements, self._entitlement = entitlements, entitlement
+        self._capability, self._keeping = entitlement.capability, Capture(entitlement.capability)
+
+    def judge(self, verdict: Verdict) -> None:
+        record = verdict.record
+        given, context = record["given"], record["context"]
+        if CUT in given or A_SECRET in str(record["details"].get("message")):
+            return verdict.unknown.append("the parameters, which are masked or cut in the record")
+        try:
+            params = self._entitlement.admit(given, context)
+        except Failure as failure:
+            if not is_whole(given) and (A_SECRET in failure.message or MASK in failure.message):
+                return verdict.unknown.append("the parameters, which are masked in the record")
+            return _compare_admission(verdict, failure)
+        verdict.params = params if is_whole([params, context]) else None
+        _compare_admission(verdict, None)
+        if record["policy"]["verdict"] == "allowed":
+            verdict.compare("kind", record["kind"], self._capability.kind)
+            verdict.compare("params", record["params"], self._entitlement.parameters.secrets.masked(params))
+            self._compare_terms(verdict, params)
+            if not self._is_refused_by_preflight(verdict):
+                self._compare_answer(verdict)
+        return None
+
+    def _is_refused_by_preflight(self, verdict: Verdict) -> bool:
+        """Whatever has been spent, as by its `max_cost` or by a step that is not granted."""
+        record = verdict.record
+        if verdict.params is None:
+            return False
+        preflight = Preflight(self._entitlements, record["run_id"], record["context"])
+        if refusal := preflight.of_admitted(self._entitlement, verdict.params).refusal:
+            verdict.compare_outcome(refusal.code, refusal.message)
+            verdict.params = None
+        return refusal is not None
+
+    def _compare_terms(self, verdict: Verdict, params: JsonObject) -> None:
+        record = verdict.record
+        needed = record["code"] == Code.APPROVAL_REQUIRED or "approved" in record["details"]
+        if needed or record["attempts"] or not record["code"]:  # or it may not have come as far as being asked about
+            needs = bool(self._entitlement.approvals_due(params, record["context"]))
+            verdict.compare("needs approval", needed, needs)
+        paid, price = record["cost"] - record["nested_cost"], money(self._capability.cost.micros)
+        if paid != price and len(record["attempts"]) == 1 and not (record["code"] or self._capability.variants):
+            verdict.differs("cost", paid, price)
+        if record["recipe"][REQUEST_PART] != self._keeping.recipe[REQUEST_PART]:
+            verdict.differs("request", "as recorded", "its definition has changed")
+
+    def _compare_answer(self, verdict: Verdict) -> None:
+        record, capability = verdict.record, self._capability
+        if record["recipe"][RESULT_PART] == self._keeping.recipe[RESULT_PART] or not record["attempts"]:
+            return None
+        reply = record["replies"][-1] if record["replies"] else {}
+        if "body" not in reply:
+            return verdict.unknown.append("the result, whose rules have changed: no raw reply was kept")
+        if capability.paging or capability.batch or capability.job or "headers" in repr(capability.response):
+            return verdict.unknown.append("the result, whose rules have changed: it takes more than one reply's body")
+        try:
+            result = self._result_of(Reply(reply["body"], reply["status"]), record)
+        except Failure as failure:
+            doubtful = capability.is_action and failure.effect is Effect.UNKNOWN
+            verdict.compare_outcome(Code.OUTCOME_UNKNOWN if doubtful else failure.code, failure.message)
+            return None
+        return verdict.compare_result(result, self._keeping) if verdict.compare_outcome("", "") else None
+
+    def _result_of(self, reply: Reply, record: JsonObject) -> bytes:
+        capability, position = self._capability, record["details"].get("variant")
+        variant = dict(enumerate(capability.variants)).get(position)
+        response = (variant and variant.response) or capability.response
+        data = ResponseClassifier(capability.connector or "", response).result_of(reply)
+        data = OutputFilter(capability).result(Inbound(capability).apply(data)[0])
+        if not is_gated(record):
+            return exact_json.encode(data)
+        gate, tokens = Gate(capability.result), record["details"].get("max_tokens") or capability.result.max_tokens
+        return gate.fit(gate.arrange(data), tokens).data_json
+
+
+def is_gated(record: JsonObject) -> bool:
+    """Whether the result that it has kept is the gate's."""
+    return record["kind"] == "query" and not record["nested"] and "full" not in record["details"]
+
+
+def _compare_admission(verdict: Verdict, refusal: Failure | None) -> None:
+    before = "allowed" if verdict.record["policy"]["verdict"] == "allowed" else verdict.record["code"]
+    if before != (refusal.code if refusal else "allowed"):
+        verdict.differs("verdict", before, str(refusal or "allowed"))

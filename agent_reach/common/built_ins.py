@@ -1,0 +1,26 @@
+"""The names of the product's own capabilities."""
+
+SEND = "reach.send"
+MESSAGES = "reach.messages"
+GET_STATE = "reach.state.get"
+PUT_STATE = "reach.state.put"
+VERSION_CONFLICT = "VERSION_CONFLICT"
+
+FETCH = "reach.fetch"
+
+DRY_RUN = "reach.dry_run"
+
+WAIT_FOR_APPROVAL = "reach.approval"
+
+CANCEL = "reach.cancel"
+
+ROLLBACK = "reach.rollback"
+
+WAIT = "reach.wait"
+
+BUILT_IN_PREFIX = "reach."
+
+
+def mailbox_of(agent: str) -> str:
+    """The subscription that `reach.messages` stands for. No capability's name has a colon."""
+    return f"{MESSAGES}:{agent}"

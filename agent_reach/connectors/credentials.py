@@ -1,0 +1,54 @@
+"""What the control plane tells a sidecar about a connector's credential."""
+
+import msgspec
+
+from agent_reach.common.exact_json import digest
+from agent_reach.common.failure import Cause, Code, Failure
+from agent_reach.connectors.base import Credential
+
+MAX_SECRET_LENGTH = 65_536
+PREVIOUS_KEPT = 2
+
+
+class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
+    credential: Credential | None = None
+    lifetime: float = 0.0  # seconds for which an exchanged credential may be kept
+    per_user: bool = False  # each end user's token is exchanged for one
+    terms: str = ""  # changes with the credential's catalog entry
+    expiring: bool = False  # so an earlier one is no substitute
+    previous: tuple[Credential, ...] = ()  # those that it replaced, newest first, which are masked but never sent
+
+    problem: str = ""  # why there is none
+    transient: bool = False  # the problem may pass by itself
+    user_refused: bool = False  # the problem is the end user's token
+
+    def after(self, earlier: "Delivery | None") -> "Delivery":
+        """What to use now. A replica that cannot read a secret just now does not take it from those who have it."""
+        if earlier and not earlier.problem and earlier.terms == self.terms and self.transient and not self.expiring:
+            return earlier
+        return self.replacing(earlier) if earlier else self
+
+    def replacing(self, earlier: "Delivery") -> "Delivery":
+        """Remembers the earlier secrets, since an upstream that has stored one can echo it after a rotation."""
+        known = dict.fromkeys((earlier.credential, *self.previous, *earlier.previous))
+        previous = [each for each in known if each and each != self.credential]
+        return msgspec.structs.replace(self, previous=tuple(previous[:PREVIOUS_KEPT]))
+
+    @property
+    def recent(self) -> tuple[Credential, ...]:
+        return (self.credential, *self.previous) if self.credential else self.previous
+
+    def failure(self, connector: str) -> Failure:
+        if self.user_refused:
+            message = f"The end user's token was not accepted for {connector}: {self.problem}."
+            return Failure(Code.NOT_ALLOWED, message, "Nothing was changed. Ask the user to sign in again.")
+        if self.transient:
+            message = f"The connector {connector} has no credential just now: {self.problem}."
+            return Failure(Code.UNAVAILABLE, message, "Try again shortly.", retryable=True, cause=Cause.TRANSIENT)
+        message = f"The connector {connector} is disabled, because its credential is missing: {self.problem}."
+        return Failure(Code.UNAVAILABLE, message, "Nothing was sent. Tell the operator.")
+
+
+def fingerprint(secret: str) -> str:
+    """Tells secrets apart. A weak secret can be guessed from it, so it is never logged or stored in the clear."""
+    return digest(["secret", secret])

@@ -1,0 +1,1 @@
+"""Connectors as sources of events: their requests, webhook signatures, and server-sent events."""

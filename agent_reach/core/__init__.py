@@ -1,0 +1,1 @@
+"""Decisions with no I/O. Nothing here imports gRPC, Redis or an HTTP client."""

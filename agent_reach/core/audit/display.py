@@ -1,0 +1,77 @@
+"""The audit log for people: a search's filters as they are typed, a run's tree, and records as safe text and CSV."""
+
+import csv
+import io
+import re
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from agent_reach import Status
+from agent_reach.catalog.problems import suggest
+from agent_reach.catalog.scalars import Duration
+from agent_reach.common.exact_json import Json, JsonObject, as_text
+
+COLUMNS = (
+    *("time", "agent", "run_id", "capability", "status", "code", "cost", "latency_ms"),
+    *("params", "given", "context", "policy", "shown", "tokens_saved", "attempts", "details"),
+    *("id", "kind", "nested", "trace_id", "call_id", "parent_id"),
+)
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+_CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def microseconds(instant: str) -> int:
+    """Since the epoch. Zero for no instant."""
+    if not instant:
+        return 0
+    try:
+        seconds = time.time() - Duration(instant).seconds
+    except ValueError:
+        try:
+            moment = datetime.fromisoformat(instant)
+        except ValueError:
+            raise ValueError(f"{instant!r} is neither an age such as 2h nor a time such as 2027-01-31T09:00.") from None
+        seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return max(1, int(seconds * 1e6))
+
+
+def status_name(word: str) -> str:
+    name = word.upper().removeprefix("STATUS_")
+    if word and name not in Status.__members__:
+        raise ValueError(f"{word!r} is not a status. {suggest(name, Status.__members__)}")
+    return f"STATUS_{name}" if word else ""
+
+
+def branches(depths: Sequence[int]) -> list[list[str]]:
+    """For each row of a tree, depth first, the piece of line at each level: through, fork, last or none."""
+    rows = []
+    goes_on: list[bool] = []  # for each level, whether a later row hangs from the same parent
+    for depth in reversed(depths):
+        *above, own = [*goes_on, *[False] * (depth + 1)][: depth + 1]
+        rows.append(["through" if each else "none" for each in above] + ["fork" if own else "last"])
+        goes_on = [*above, True]
+    return rows[::-1]
+
+
+def csv_lines(records: Iterable[JsonObject]) -> Iterator[bytes]:
+    """UTF-8, with the mark by which Excel knows that."""
+    yield _line(COLUMNS).encode("utf-8-sig")
+    for record in records:
+        yield _line(_cell(record[column]) for column in COLUMNS).encode()
+
+
+def _cell(value: Json) -> str:
+    text = as_text(value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r", "\n")) else text
+
+
+def _line(cells: Iterable[str]) -> str:
+    line = io.StringIO()
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
+    return line.getvalue()
+
+
+def plain(text: str) -> str:
+    return _CONTROL_CHARACTERS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)

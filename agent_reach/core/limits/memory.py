@@ -1,0 +1,225 @@
+"""Bounds the memory that calls hold. A call reserves before it reads or decodes anything large, and waits its turn.
+
+- A call cannot know its size in advance, so it may wait for more while it holds some. One call at a time may therefore
+  overdraw the budget, and never waits. So calls cannot deadlock, and one that is larger than the budget is served too.
+- Bytes that are still to be read get half of the budget at most, which leaves the rest for decoding them.
+- Small calls have a little room of their own, so that they do not queue behind a flood of large ones.
+- What arrives unasked is in memory while it waits. Past one more budget of that, a call is refused at once.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import NamedTuple, TypeVar
+
+import msgspec
+
+from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.core.limits import footprint
+from agent_reach.core.limits.footprint import Footprint
+from agent_reach.runtime.offload import offload, offload_if_large
+from agent_reach.runtime.process import release_free_memory
+
+T = TypeVar("T")
+
+UNCOUNTED_BYTES = 2048  # a text this short is not worth weighing: the limit on calls in flight bounds those
+_UNWEIGHED_BYTES, _USUAL_GROWTH = 2**15, 8  # and one this short is taken to grow as records do
+SMALL_CALL_BYTES = 384 * 1024
+ENCODINGS = 3  # of a value on its way out: its JSON, the message that holds that, and the bytes on the wire
+LARGEST_SHARE = 4  # one call may hold this many budgets
+_MORE_FOR_ACTIONS = 3  # a reply that cannot be asked for again is dropped only to keep the process alive
+
+
+class _Waiter(NamedTuple):
+    hold: "Hold"
+    amount: int
+    granted: asyncio.Future[None]
+
+
+class Budget:
+    def __init__(self, size: int) -> None:
+        self.size, self.largest = size, size * LARGEST_SHARE
+        self.used = self.overdraft = 0
+        self._borrower: Hold | None = None
+        self._waiters: dict[bool, dict[_Waiter, None]] = {False: {}, True: {}}  # by whether they wait to read
+        self._waiting_bytes = 0
+
+    def take(self, hold: "Hold", amount: int, *, to_read: bool = False) -> bool:
+        """Reserves without waiting, if that can be done."""
+        room = min(self.size // 2 if to_read else self.size, max(self.largest - self.overdraft, 0))
+        if hold.shared + amount <= SMALL_CALL_BYTES:
+            room += self.size // 4
+        if self.used + amount <= room:
+            self.used += amount
+            hold.shared += amount
+        elif self._borrower is None or self._borrower is (hold.family or hold):
+            self._borrower = hold.family or hold
+            self.overdraft += amount
+            hold.overdrawn += amount
+        else:
+            return False
+        return True
+
+    async def wait_to_take(self, hold: "Hold", amount: int, timeout: float | None, *, to_read: bool, has: int) -> None:
+        """Raises `Failure` if no room comes in time, or if the `has` bytes that it holds meanwhile are too many."""
+        most = self.size * (1 if hold.can_start_over() else _MORE_FOR_ACTIONS)
+        if has and self._waiting_bytes and self._waiting_bytes + has > most:
+            raise hold.worded(short_of_memory())
+        waiter = _Waiter(hold, amount, asyncio.Future())
+        self._waiters[to_read][waiter] = None
+        self._waiting_bytes += has
+        try:
+            async with asyncio.timeout(timeout):
+                await waiter.granted
+        except TimeoutError:
+            raise hold.worded(short_of_memory()) from None
+        finally:
+            self._waiters[to_read].pop(waiter, None)
+            self._waiting_bytes -= has
+
+    def give_back(self, hold: "Hold") -> None:
+        self.used -= hold.shared
+        self.overdraft -= hold.overdrawn
+        hold.shared = hold.overdrawn = 0
+        if not self.overdraft:
+            self._borrower = None
+        for to_read, waiters in self._waiters.items():
+            for waiter in list(waiters):
+                if not waiter.granted.done() and self.take(waiter.hold, waiter.amount, to_read=to_read):
+                    waiter.granted.set_result(None)
+
+
+class Hold(msgspec.Struct, eq=False, kw_only=True):
+    """What one call has of a budget. A subclass says what its call allows."""
+
+    budget: Budget
+    family: "Hold | None" = None  # the outermost of calls that wait for each other, and so overdraw together
+    shared: int = 0
+    overdrawn: int = 0
+    decoded: int = 0  # the footprint of its replies
+    inherited: "Hold | None" = None  # a nested call's, whose result this one may pass on
+    is_over: bool = False
+
+    def timeout(self) -> float | None:
+        """How long it may wait."""
+        return None
+
+    def copies(self) -> int:
+        """How many times its result is rebuilt."""
+        return 0
+
+    def can_start_over(self) -> bool:
+        """Whether what has arrived for it can be asked for again."""
+        return True
+
+    async def reserve(self, amount: int, *, to_read: bool = False, has: int = 0) -> None:
+        """`has` is what the call holds already, and has not reserved. Raises `Failure`."""
+        try:
+            if not self.budget.take(self, amount, to_read=to_read):
+                await self.budget.wait_to_take(self, amount, self.timeout(), to_read=to_read, has=has)
+        finally:
+            if self.is_over and (task := asyncio.current_task()):  # an action that runs on after its answer
+                task.add_done_callback(lambda _: self.release())
+
+    async def reserve_to_decode(
+        self, data: bytes, weigh: Callable[[bytes], Footprint] = footprint.of_json, *, copies: int = 0, has: int = 0
+    ) -> None:
+        """`copies` are those that the connector makes. Raises `Failure`, with `TOO_LARGE` if it can never fit."""
+        if len(data) <= _UNWEIGHED_BYTES and self.decoded < self.budget.size:
+            await self.reserve_decoded(_USUAL_GROWTH * len(data), len(data), has=has)
+            return
+        copies, left = max(copies, self.copies()), self.budget.largest - self.decoded
+        size = (await offload_if_large(len(data) // 16, lambda: weigh(data))).with_copies(copies)
+        if size > left and weigh is footprint.of_json:
+            size = (await offload(lambda: footprint.of_json_closely(data))).with_copies(copies)
+        await self.reserve_decoded(size, len(data), has=has)
+
+    async def reserve_decoded(self, size: int, encoded_size: int, *, has: int = 0) -> None:
+        if self.decoded + size > self.budget.largest:
+            raise self.worded(too_large_to_decode(self.decoded + size, self.budget.largest))
+        self.decoded += size
+        await self.reserve(size + ENCODINGS * encoded_size, has=has)
+        if size > self.budget.size:  # or it would come on top of what the C library has kept of the last such one
+            release_free_memory()
+
+    def worded(self, failure: Failure) -> Failure:
+        if not self.can_start_over():
+            failure.message = f"The action was answered, and its reply was dropped. {failure.message}"
+            failure.suggestion, failure.retryable, failure.retry_after = (
+                "Do not repeat it. Tell the operator.",
+                False,
+                0,
+            )
+        return failure
+
+    def inherit(self, nested: "Hold") -> None:
+        """Keeps an ended call's memory, in place of the last one's."""
+        if self.inherited:
+            self.inherited.release()
+        self.inherited = nested
+        if self.is_over:
+            nested.release()
+
+    def release(self) -> None:
+        self.is_over = True
+        if self.inherited:
+            self.inherited.release()
+        if self.shared or self.overdrawn:
+            self.budget.give_back(self)
+
+
+# The running call's hold on the memory for replies. None where nothing is bounded, as in the control plane.
+held: ContextVar[Hold | None] = ContextVar("held", default=None)
+
+
+async def room_to_read(size: int, *, buffered: int = 0) -> None:
+    """`buffered` is what a library reads ahead meanwhile."""
+    if hold := held.get():
+        await hold.reserve(size, to_read=True, has=buffered)
+
+
+async def room_to_decode(
+    data: bytes, weigh: Callable[[bytes], Footprint] = footprint.of_json, *, copies: int = 0, unasked: bool = False
+) -> None:
+    """Waits for room for `data` as a value. It came `unasked` if nothing limits how many such can wait."""
+    if len(data) > UNCOUNTED_BYTES and (hold := held.get()):
+        await hold.reserve_to_decode(data, weigh, copies=copies, has=len(data) * unasked)
+
+
+async def decoded(data: bytes, decode: Callable[[bytes], T], *, unasked: bool = False) -> T:
+    """For text that may be JSON."""
+    if len(data) <= UNCOUNTED_BYTES:
+        return decode(data)
+    await room_to_decode(data, unasked=unasked)
+    return await offload_if_large(len(data), lambda: decode(data))
+
+
+async def room_to_keep(encoded: bytes) -> None:
+    """For a query's result that was decoded with no reservation, as a plug-in connector's is."""
+    hold = held.get()
+    if hold and not (hold.decoded or hold.inherited) and hold.can_start_over():
+        await hold.reserve_to_decode(encoded, has=footprint.of_json(encoded).with_copies(0))
+
+
+def largest_value() -> int | None:
+    """The most that the running call could decode, if that is bounded."""
+    return hold.budget.largest if (hold := held.get()) else None
+
+
+def is_too_dense(message: bytes, largest: int | None, copies: int = 0) -> bool:
+    """For JSON that must be decoded to learn whose reply it is."""
+    if largest is None or len(message) <= UNCOUNTED_BYTES:
+        return False
+    return all(weigh(message).with_copies(copies) > largest for weigh in (footprint.of_json, footprint.of_json_closely))
+
+
+def short_of_memory() -> Failure:
+    message = "The sidecar has no memory left for this call, because other large calls hold it."
+    advice = "Try again shortly, with fewer large calls at once."
+    return Failure(Code.OVERLOADED, message, advice, retryable=True, retry_after=1, effect=Effect.UNKNOWN)
+
+
+def too_large_to_decode(size: int, largest: int) -> Failure:
+    message = f"The reply would take about {size >> 20} MiB of memory, and one call may hold {largest >> 20} MiB."
+    advice = "Ask for less at a time, or tell the operator to raise the sidecar's --call-memory-mb."
+    return Failure(Code.TOO_LARGE, message, advice, effect=Effect.UNKNOWN)

@@ -1,0 +1,116 @@
+"""The limits that a call must fit. Sidecar and control plane both derive them from the catalog, and so agree on keys.
+
+A key leaves out the limit's size, so that raising or lowering a limit keeps what has been used.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from agent_reach.catalog.model import Agent, Catalog, Grant
+from agent_reach.catalog.scalars import Rates, money
+from agent_reach.common.exact_json import digest
+from agent_reach.common.failure import Code, Failure
+from agent_reach.core.policy.values import missing_context
+
+
+class RunBudgetExceeded(Failure):
+    """The one refusal by a limit that a person can overrule."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    kind: Literal["rate", "total"]  # a sliding window, or a sum over a period or a run
+    stem: str
+    label: str
+    size: int
+    window: float = 0.0  # seconds, for a rate
+    period: str = ""  # for a total; empty for one kept by run
+    per: str | None = None  # a context key
+
+    @property
+    def by_run(self) -> bool:
+        return self.kind == "total" and not self.period
+
+    def key(self, run_id: str, context: Mapping[str, str]) -> str | None:
+        """Names the counter for one call. None if there is none, for a run's limit and a call outside any run."""
+        if self.by_run:
+            return f"{self.stem}:{digest(run_id)}" if run_id else None
+        if self.per is None:
+            return self.stem
+        if not context.get(self.per):
+            raise missing_context(self.per)
+        return f"{self.stem}:{self.per}:{digest(context[self.per])}"
+
+    def refusal(self, wait: float) -> Failure:
+        if self.kind == "rate":
+            message, advice = f"{self.label} is used up.", f"Try again in {_span(wait)}."
+            return Failure(Code.RATE_LIMITED, message, advice, retryable=True, retry_after=wait)
+        advice = f"It starts again in {_span(wait)}." if wait else "Finish the task with what you have."
+        return (RunBudgetExceeded if self.by_run else Failure)(
+            Code.BUDGET_EXCEEDED, f"{self.label} has too little left for this call.", advice, retry_after=wait
+        )
+
+
+class Need(NamedTuple):
+    """What one call takes from one counter."""
+
+    limit: Limit
+    key: str
+    amount: int
+
+
+def limits_of(catalog: Catalog, agent: str, name: str, grants: tuple[Grant, ...]) -> list[Limit]:
+    """The limits on each attempt that `agent` makes at the capability `name`."""
+    capability = catalog.capabilities[name]
+    limits = list(_rates(capability.rate_limit, f"capability:{name}", name))
+    if connector := catalog.connectors.get(capability.connector or ""):
+        subject = f"the connector {capability.connector}"
+        limits += _rates(connector.rate_limit, f"connector:{capability.connector}", subject)
+    for grant in grants:
+        limits += _rates(grant.rate_limit, *scope_of_grant(agent, grant))
+    if capability.cost.micros and agent in catalog.agents:
+        limits += budgets_of(agent, catalog.agents[agent])
+    # Of two limits on one counter, only the smaller can bind.
+    largest_first = sorted(limits, key=lambda limit: -limit.size)
+    return list({(limit.stem, limit.per): limit for limit in largest_first}.values())
+
+
+def scope_of_grant(agent: str, grant: Grant) -> tuple[str, str]:
+    """What a grant's limits are called: in their keys, and in their labels."""
+    scope = f"grant:{agent}:{grant.connector or ''}:{grant.capability or ''}"
+    return scope, f"this agent's grant of {grant.capability or grant.connector}"
+
+
+def max_cost_of(agent: Agent, grants: tuple[Grant, ...]) -> int | None:
+    """For one call, in micro-units."""
+    return min((cost.micros for cost in [agent.max_cost, *(grant.max_cost for grant in grants)] if cost), default=None)
+
+
+def too_costly(cost: int, most: int) -> Failure:
+    message = f"This call would cost {money(cost)}, and the most for one call is {money(most)}."
+    return Failure(Code.BUDGET_EXCEEDED, message, "Use a cheaper capability, or ask a person to do it.")
+
+
+def budgets_of(name: str, agent: Agent) -> Iterator[Limit]:
+    for budget in agent.budget.all if agent.budget else ():
+        stem, label = f"budget:{name}:{budget.period}", f"The budget of {budget.text}"
+        yield Limit("total", stem, label, budget.micros, period=budget.period, per=budget.per)
+    if agent.run_budget is not None:
+        yield run_budget_of(name, agent.run_budget.micros, f"The run's budget of {agent.run_budget}")
+
+
+def run_budget_of(agent: str, micros: int, label: str = "The budget of the sender's run") -> Limit:
+    return Limit("total", f"budget:{agent}:run", label, micros)
+
+
+def _rates(rates: Rates | None, scope: str, subject: str) -> Iterator[Limit]:
+    for rate in rates.all if rates else ():
+        label = f"The rate limit of {rate.text} on {subject}"
+        yield Limit("rate", f"rate:{scope}:{rate.window:g}", label, rate.calls, window=rate.window, per=rate.per)
+
+
+def _span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 0.1):.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"

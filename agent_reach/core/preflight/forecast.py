@@ -1,0 +1,72 @@
+"""What a call would take if nothing is cached and nothing fails, and whether that fits what is left."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from agent_reach.common.failure import Failure
+from agent_reach.core.limits.rules import Need
+
+
+class Pending(NamedTuple):
+    """Something that only the call itself can tell."""
+
+    check: Literal["limit", "precondition", "step", "page", "variant", "job"]
+    detail: str
+
+
+@dataclass(slots=True)
+class Forecast:
+    cost: int = 0  # in micro-units, with that of the calls which it makes
+    payer: str = ""  # a capability that bears some of the cost, in whose name a budget can be leased
+    quotas: dict[str, Need] = field(default_factory=dict)  # by key
+    counted: set[str] = field(default_factory=set)  # the capabilities whose quotas those are
+    approvals: list[str] = field(default_factory=list)  # why a person would be asked
+    pending: dict[Pending, None] = field(default_factory=dict)  # an ordered set
+
+    # Only of a whole call
+    budgets: list[Need] = field(default_factory=list)
+    waivable: Need | None = None  # the one of `budgets` that a person can let it go over
+    check: str = ""  # the last that was made
+    refusal: Failure | None = None  # by that check, whatever has been spent
+
+    @property
+    def needs(self) -> list[Need]:
+        return [*self.quotas.values(), *self.budgets]
+
+    def charge(self, cost: int, payer: str) -> None:
+        if cost:
+            self.cost, self.payer = self.cost + cost, self.payer or payer
+
+    def count(self, needs: Iterable[Need]) -> None:
+        for need in needs:
+            earlier = self.quotas.get(need.key)
+            self.quotas[need.key] = need._replace(amount=need.amount + earlier.amount) if earlier else need
+
+    def include(self, nested: "Forecast", *, is_sure: bool = True) -> None:
+        """A call that may not be made counts for its cost alone."""
+        self.charge(nested.cost, nested.payer)
+        if is_sure:
+            self.count(nested.quotas.values())
+            self.counted |= nested.counted
+            self.approvals += [reason for reason in nested.approvals if reason not in self.approvals]
+            self.pending |= nested.pending
+
+    def fit(self, spent: Mapping[str, int]) -> list[str]:
+        """Why a person would be asked, with `spent` gone of each key. Raises the `Failure` that the call would get."""
+        if self.refusal:
+            raise self.refusal
+        check_room((need for need in self.needs if need is not self.waivable), spent)
+        if self.waivable and not has_room(self.waivable, spent):
+            return [*self.approvals, self.waivable.limit.refusal(0).message]
+        return self.approvals
+
+
+def has_room(need: Need, spent: Mapping[str, int]) -> bool:
+    return spent.get(need.key, 0) + need.amount <= need.limit.size
+
+
+def check_room(needs: Iterable[Need], spent: Mapping[str, int]) -> None:
+    for need in needs:
+        if not has_room(need, spent):
+            raise need.limit.refusal(0)

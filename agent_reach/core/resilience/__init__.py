@@ -1,0 +1,1 @@
+"""Retries, circuit breakers, and when a cached result is stale."""

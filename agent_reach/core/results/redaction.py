@@ -1,0 +1,90 @@
+"""Hides values by the name of their field, or by a pattern. No value is changed in place."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import product
+
+from agent_reach.catalog.paths import ANY_KEY, Path
+from agent_reach.common.exact_json import Json, JsonObject, as_text, dumps
+
+REDACTED = "[redacted]"
+_SHORTEST_SECRET = 3  # a shorter value would match all over a message
+_CUT_WORD = re.compile(r"(?<!\S)\S*…")
+
+
+@lru_cache(maxsize=4096)
+def _plain(key: str) -> Path:
+    """`apiKey`, `api_key` and `API-Key` are one name, and a key with dots is a path."""
+    return tuple(re.sub(r"[-_ ]", "", key).casefold().split("."))
+
+
+class Redaction:
+    """A path matches at any depth, so that a field stays hidden when the upstream moves it."""
+
+    def __init__(
+        self, fields: Iterable[Path], patterns: Iterable[str], renamed: Iterable[tuple[str, str]] = ()
+    ) -> None:
+        """A field that is `renamed` is hidden under both its names: a result has the one, and an error the other."""
+        self._paths = {tuple(part for key in path for part in _plain(key)) for path in fields}
+        for names in renamed:
+            both = {_plain(name)[-1] for name in names}
+            self._paths |= {
+                alias for path in self._paths for alias in product(*(both if key in both else [key] for key in path))
+            }
+        self._last_names = {path[-1] for path in self._paths}
+        self._patterns = [re.compile(pattern) for pattern in patterns]
+
+    def apply(self, value: Json, trail: Path = ()) -> Json:
+        if isinstance(value, dict):
+            return self._apply_to_members(value, trail)
+        if isinstance(value, list):
+            return [self.apply(item, trail) for item in value]
+        if not self._patterns or value is None or isinstance(value, bool):
+            return value
+        text = as_text(value)
+        hidden = self._hide_patterns(text)
+        return value if hidden == text else hidden
+
+    def scrub(self, message: str, source: Json) -> str:
+        """A message that may quote `source`, with nothing left that `apply` would hide there."""
+        secrets = {form for secret in self._secrets(source, ()) for form in (secret, dumps(secret)[1:-1])}
+        for secret in sorted(secrets, key=len, reverse=True):
+            message = message.replace(secret, REDACTED)
+        # A quotation that was cut short may end in half a secret, which matches nothing.
+        return _CUT_WORD.sub("…", self._hide_patterns(message))
+
+    def _apply_to_members(self, value: JsonObject, trail: Path) -> JsonObject:
+        members: JsonObject = {}
+        for key, member in value.items():
+            below = trail + _plain(key)
+            name = self._hide_patterns(key)
+            if name != key:
+                name = f"{name} {len(members) + 1}"  # keys that are hidden must stay distinct
+            members[name] = REDACTED if member is not None and self._names(below) else self.apply(member, below)
+        return members
+
+    def _names(self, trail: Path) -> bool:
+        if trail[-1] not in self._last_names and ANY_KEY not in self._last_names:
+            return False
+        return any(
+            len(path) <= len(trail)
+            and all(wanted in (key, ANY_KEY) for wanted, key in zip(path, trail[-len(path) :], strict=True))
+            for path in self._paths
+        )
+
+    def _hide_patterns(self, text: str) -> str:
+        for pattern in self._patterns:
+            text = pattern.sub(REDACTED, text)
+        return text
+
+    def _secrets(self, value: Json, trail: Path, hidden: bool = False) -> Iterator[str]:
+        if isinstance(value, dict):
+            for key, member in value.items():
+                below = trail + _plain(key)
+                yield from self._secrets(member, below, hidden or self._names(below))
+        elif isinstance(value, list):
+            for item in value:
+                yield from self._secrets(item, trail, hidden)
+        elif hidden and value not in (None, True, False) and len(text := as_text(value)) >= _SHORTEST_SECRET:
+            yield text

@@ -1,0 +1,1 @@
+"""Workflows and rollbacks: their records, and the decisions about them."""

@@ -1,0 +1,192 @@
+"""Decides what runs next and what is undone.
+
+- The same head and events always give the same tasks under the same names. So a task needs no record of its start, and
+  a sidecar that takes over knows every call that the last one can have made.
+- Nothing is undone while a step is running, and undos run one at a time, last first.
+- A step runs again only once all that it and its followers did has been undone.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from agent_reach.catalog.multistep import Step
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Failure
+from agent_reach.core.workflows.records import Deed, Ended, Event, Fault, Head, Retried, State
+from agent_reach.core.workflows.steps import ancestors_of, items_of, params_of
+from agent_reach.templates import scope_of
+
+
+class Task(NamedTuple):
+    """One call to make. No other, in any workflow, has its name."""
+
+    name: str
+    capability: str
+    params: JsonObject
+    since: float  # before which it cannot have been sent
+    step: str = ""
+    again: bool = False  # the workflow has gone back, so what was true before may not be
+    undoes: Deed | None = None
+
+
+class Progress:
+    def __init__(self, head: Head, events: Iterable[Event] = ()) -> None:
+        self.head = head
+        self.running: dict[str, Task] = {}  # empty once it is over
+        self.results: dict[str, Json] = {}  # of the steps that are done
+        self.degraded: set[str] = set()
+        self.failed: tuple[str, Fault] | None = None  # the step, and how
+        self.cost = 0
+        self.secrets: set[str] = set()  # of the steps' results
+
+        self.deeds = list(head.deeds)  # that stand, oldest first
+        self.undone: list[Deed] = []
+        self.left: list[Deed] = []  # that a rollback has passed
+        self._failed_undos: list[tuple[Task, bool]] = []  # with whether each may have taken effect
+
+        self._steps = {step.id: step for step in head.steps}
+        self._ancestors = ancestors_of(head.steps)
+        self._scope = scope_of(head.params, head.context)
+        self._settled: set[str] = set()  # done or skipped
+        self._begun: dict[str, tuple[list[Json], list[Json]]] = {}  # a step's items, and its results so far
+        self._redo: set[str] = set()
+        self._round = 0
+        self._returns = Counter[tuple[str, str]]()
+        self._retries: dict[str, float] = {}
+        self._now = head.time
+        self._advance()
+        for event in events:
+            self.apply(event)
+
+    @property
+    def state(self) -> State:
+        if self.running:
+            return "running"
+        # A rollback is not to blame for an action whose outcome was unknown before it.
+        if any(deed.undo or (deed.unknown and self.head.steps) for deed in self.left):
+            return "flagged"
+        if self._is_rolling_back:
+            return "rolled_back" if self.undone or self.left else "failed"
+        return "finished"
+
+    @property
+    def _is_rolling_back(self) -> bool:
+        return self.failed is not None or not self.head.steps
+
+    def apply(self, event: Event) -> None:
+        self._now = event.time
+        if isinstance(event, Retried):
+            self._retry()
+        else:
+            task = self.running.pop(event.task)
+            self.cost += event.cost
+            self.secrets.update(event.secrets)
+            if task.undoes:
+                self._undo_ended(task, task.undoes, event)
+            else:
+                self._step_ended(self._steps[task.step], event)
+        self._advance()
+
+    def _step_ended(self, step: Step, event: Ended) -> None:
+        self.deeds += [replace(deed, step=step.id) for deed in event.deeds]
+        if event.fault is None:
+            self._begun[step.id][1].append(event.result)
+            if event.degraded:
+                self.degraded.add(step.id)
+            return
+        rule = next((rule for rule in step.on_error if rule.code == event.fault.code), None)
+        if rule and self._returns[step.id, rule.code] < rule.times:
+            self._returns[step.id, rule.code] += 1
+            self._redo |= {rule.back_to} | {name for name, after in self._ancestors.items() if rule.back_to in after}
+            self._went_back_for = step.id, event.fault
+        else:
+            self.failed = self.failed or (step.id, event.fault)
+
+    def _undo_ended(self, task: Task, deed: Deed, event: Ended) -> None:
+        if event.fault is None:
+            self.undone.append(deed)
+            return
+        unknown = any(each.unknown for each in event.deeds)
+        self._failed_undos.append((task, unknown))
+        obstacle = f"Its undo got {event.fault.code}: {event.fault.message}"
+        self.left.append(replace(deed, obstacle=obstacle, unknown=unknown))
+        if not self._is_rolling_back:
+            self.failed = self._went_back_for
+
+    def _retry(self) -> None:
+        tasks, self._failed_undos = self._failed_undos, []
+        self._retries = {task.name: task.since for task, unknown in tasks if unknown}
+        self.deeds += [task.undoes for task, _ in reversed(tasks) if task.undoes]
+        again = {deed.id for deed in self.deeds}
+        self.left = [deed for deed in self.left if deed.id not in again]
+
+    def _advance(self) -> None:
+        if self._redo and not self._is_rolling_back and not self.running:
+            self._go_back()
+        while not (self._redo or self._is_rolling_back) and self._go_on():
+            pass
+        while self._is_rolling_back and self.deeds and not self.running:
+            deed = self.deeds.pop()
+            if _is_reversible(deed):
+                self._undo(deed)
+            else:
+                self.left.append(deed)
+
+    def _go_back(self) -> None:
+        deeds = [deed for deed in self.deeds if deed.step in self._redo]
+        if not all(map(_is_reversible, deeds)):
+            self.failed = self._went_back_for
+        elif deeds:
+            self.deeds.remove(deeds[-1])
+            self._undo(deeds[-1])
+        else:
+            for name in self._redo:
+                self.results.pop(name, None)
+                self._begun.pop(name, None)
+            self._settled -= self._redo
+            self.degraded -= self._redo
+            self._redo, self._round = set(), self._round + 1
+
+    def _undo(self, deed: Deed) -> None:
+        name = f"undo {deed.id}"
+        self.running[name] = Task(name, deed.undo, deed.params, self._retries.get(name, self._now), undoes=deed)
+
+    def _go_on(self) -> bool:
+        """Moves one step that is free to move. False if there is none."""
+        busy = {task.step for task in self.running.values()} | self._settled
+        for step in self._steps.values():
+            if step.id not in busy and self._ancestors[step.id] <= self._settled:
+                try:
+                    self._move(step)
+                except Failure as failure:
+                    self.failed = step.id, fault_of(failure)
+                return True
+        return False
+
+    def _move(self, step: Step) -> None:
+        if step.id not in self._begun:
+            items = items_of(step, {"params": self.head.params, "context": self.head.context, "steps": self.results})
+            if items is None:
+                self._settled.add(step.id)
+                return
+            self._begun[step.id] = items, []
+        items, results = self._begun[step.id]
+        if len(results) == len(items):
+            self.results[step.id] = results if step.for_each else results[0]
+            self._settled.add(step.id)
+        else:
+            name = f"{self.head.nonce} {step.id} {self._round} {len(results)}"
+            params = params_of(step, self._scope, self.results, items[len(results)])
+            self.running[name] = Task(name, step.capability, params, self._now, step.id, again=self._round > 0)
+
+
+def fault_of(failure: Failure) -> Fault:
+    message, suggestion = failure.message[:500], failure.suggestion[:500]
+    return Fault(str(failure.code), message, suggestion, failure.retryable, failure.retry_after)
+
+
+def _is_reversible(deed: Deed) -> bool:
+    return bool(deed.undo) and not (deed.obstacle or deed.unknown)

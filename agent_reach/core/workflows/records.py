@@ -1,0 +1,99 @@
+"""What the journal holds: a head, and then events. The state of a workflow follows from these alone."""
+
+from decimal import Decimal
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from agent_reach.catalog.multistep import Step
+from agent_reach.catalog.scalars import decode_scalar
+from agent_reach.common.exact_json import Json, JsonObject
+
+# "failed" is a failure after which nothing had to be undone. "closed" was flagged, until a person dealt with it.
+State: TypeAlias = Literal["running", "finished", "failed", "rolled_back", "flagged", "closed"]
+
+MAX_HEAD_BYTES = 2**20
+MAX_EVENT_BYTES = 2 * 2**20  # of one workflow's events together, beyond which no step's result is taken
+
+HANDLE = "workflow"  # the first word of an entry's id
+
+
+class Record(msgspec.Struct, omit_defaults=True):
+    pass
+
+
+class Deed(Record):
+    """An action that took effect, or may have, and the call that reverses it."""
+
+    id: str
+    capability: str
+    step: str = ""
+    undo: str = ""
+    params: JsonObject = {}
+    obstacle: str = ""  # why the undo cannot be made, or how it failed
+    unknown: bool = False
+    secrets: list[str] = []  # within `params`, for the audit to hide
+
+
+class Note(Record):
+    """What one call of a run has done, oldest first."""
+
+    deeds: list[Deed]
+    pending: bool = False  # the call is still running, or its sidecar died
+    end_user: str = ""  # whose token the call had, and so who alone may undo it
+
+
+class Head(Record):
+    """A workflow as it was called, or a rollback, which has deeds and no steps. Catalog changes do not reach it."""
+
+    nonce: str
+    capability: str
+    time: float
+    fingerprint: str = ""
+    terms: str = ""  # under which its results were allowed
+    run_id: str = ""
+    context: dict[str, str] = {}
+    trace_id: str = ""
+    call_id: str = ""
+    lineage: bytes = b""
+    repeat: bool = False
+    in_run: bool = False  # whether its deeds go to its run, for `reach.rollback`
+    params: JsonObject = {}
+    steps: tuple[Step, ...] = ()
+    output: JsonObject | None = None
+    deeds: list[Deed] = []
+
+
+class Fault(Record):
+    code: str
+    message: str
+    suggestion: str = ""
+    retryable: bool = False
+    retry_after: float = 0.0
+
+
+class Ended(Record, tag=True):
+    """A step's or an undo's call has ended."""
+
+    task: str
+    time: float
+    result: Json = None
+    degraded: bool = False
+    fault: Fault | None = None
+    deeds: list[Deed] = []
+    cost: int = 0
+    secrets: list[str] = []  # within `result`, for the audit to hide
+
+
+class Retried(Record, tag=True):
+    """A person has asked for the undos that failed to be made again."""
+
+    time: float
+
+
+Event: TypeAlias = Ended | Retried
+
+encode = msgspec.json.Encoder(decimal_format="number", enc_hook=lambda scalar: scalar.source).encode
+decode_head = msgspec.json.Decoder(Head, float_hook=Decimal, dec_hook=decode_scalar).decode
+decode_event = msgspec.json.Decoder(Event, float_hook=Decimal).decode
+decode_note = msgspec.json.Decoder(Note, float_hook=Decimal).decode

@@ -1,3 +1,0 @@
-"""Guards in code: preconditions, quotas and the loop guard. No I/O."""
-
-DRY_RUN = "reach.dry_run"

@@ -1,1 +1,0 @@
-"""What the sidecar and the control plane need alike in order to be processes."""

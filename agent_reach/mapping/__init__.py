@@ -1,1 +1,0 @@
-"""Between the words that an agent uses and those of an upstream, in both directions."""

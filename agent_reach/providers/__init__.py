@@ -1,1 +1,0 @@
-"""Capabilities that agents provide to each other: the logic that has no I/O."""

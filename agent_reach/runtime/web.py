@@ -1,0 +1,91 @@
+"""Serves an ASGI application on the running event loop. Import it only once a listener is asked for: it is heavy."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from urllib.parse import urlsplit
+
+import uvicorn
+from starlette.requests import Request
+from starlette.types import ASGIApp
+
+from agent_reach.runtime.process import StartupError
+from agent_reach.runtime.tls import Certificate
+
+STOP_GRACE = 2
+
+log = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they belong to the process
+
+
+@contextlib.asynccontextmanager
+async def serving_http(
+    name: str, app: ASGIApp, address: str, certificate: Certificate | None, *, idle_seconds: int = 5
+) -> AsyncIterator[None]:
+    """Listens from entry to exit. `name` says in the log what is served. Raises `StartupError`."""
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=idle_seconds,
+        timeout_graceful_shutdown=STOP_GRACE,
+    )
+    config.load()
+    config.ssl = _renewing_context(certificate) if certificate else None
+    server = _Server(config)
+    serving = asyncio.create_task(server.serve([_bind(address)]))
+    log.info("Serving %s on %s://%s", name, "https" if certificate else "http", address)
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await serving
+
+
+async def bounded_body(request: Request, max_bytes: int) -> bytes | None:
+    """None if the body is larger, and then the rest of it is not read."""
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        return None
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > max_bytes:
+            return None
+    return bytes(body)
+
+
+def _bind(address: str) -> socket.socket:
+    try:
+        parts = urlsplit(f"//{address}")
+        if not (parts.hostname and parts.port):
+            raise ValueError(address)
+        family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
+        return socket.create_server((parts.hostname, parts.port), family=family)
+    except (OSError, ValueError):
+        raise StartupError(f"Cannot listen on {address}. Is it HOST:PORT, and is the port free?") from None
+
+
+def _renewing_context(certificate: Certificate) -> ssl.SSLContext:
+    """Each new connection gets what the files hold then. A pair that is half replaced is passed over."""
+    first = served = certificate.context()
+
+    def renew(connection: ssl.SSLObject | ssl.SSLSocket, server_name: str | None, _: object) -> None:
+        nonlocal served
+        with contextlib.suppress(ValueError):
+            served = certificate.context()
+        connection.context = served
+
+    first.sni_callback = renew
+    return first

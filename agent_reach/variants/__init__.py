@@ -1,1 +1,0 @@
-"""One capability with several requests, chosen by the parameters that are given."""

@@ -1,0 +1,88 @@
+import pytest
+
+from agent_reach.catalog.multistep import PagingSpec
+from agent_reach.catalog.problems import CatalogError
+from agent_reach.catalog.spec import parse
+from agent_reach.common.failure import Failure
+from agent_reach.core.results.pagination import Pages, next_link
+from agent_reach.replies.reply import Reply
+from agent_reach.validation.catalog import validate
+
+
+def gathered(spec, *bodies, start=None):
+    pages = Pages(parse(PagingSpec, spec), start)
+    for body in bodies:
+        pages.add(body, Reply(body))
+    return pages
+
+
+@pytest.mark.parametrize(
+    ("header", "target"),
+    [
+        ('</a?x=1,2>; rel="prev", </b?x=3,4>; rel="next"', "/b?x=3,4"),
+        ("</b>;REL=Next", "/b"),
+        ('</b>; rel="last next"', "/b"),
+        ('</a>; title="x; rel=next, <y>"; rel=prev, </b>; rel=next', "/b"),
+        ('</a>; rel="next-archive"', None),
+        ("", None),
+    ],
+)
+def test_the_next_link_is_found_however_it_is_spelled(header, target):
+    assert next_link(header) == target
+
+
+def test_an_upstream_that_ignores_the_offset_does_not_double_the_rows():
+    pages = gathered({"by": "offset", "param": "skip"}, [1, 2])
+    with pytest.raises(Failure, match="same page again"):
+        pages.add([1, 2], Reply([1, 2]))
+    assert pages.result() == [1, 2]
+
+
+def test_an_empty_page_with_a_cursor_is_not_the_last():
+    spec = {"by": "cursor", "param": "after", "next": "body.next", "items": "data"}
+    assert gathered(spec, {"data": [], "next": "b"}).position == "b"
+
+
+def test_more_when_ends_a_cursor_that_is_the_last_items_id():
+    spec = {
+        "by": "cursor",
+        "param": "after",
+        "next": "body.data[-1]",
+        "items": "data",
+        "more_when": {"body.more": True},
+    }
+    pages = gathered(spec, {"data": [1], "more": True}, {"data": [2], "more": False})
+    assert (pages.position, pages.result()) == (None, {"data": [1, 2], "more": False})
+
+
+def test_page_numbers_go_on_from_the_callers():
+    pages = gathered({"by": "page", "param": "p"}, ["a"], start=0)
+    assert pages.what_is_left() == "There may be more after these 1 items: call again with p = 1."
+
+
+def test_a_wrong_items_path_is_an_error_and_not_an_empty_list():
+    with pytest.raises(Failure, match="no rows"):
+        gathered({"by": "page", "param": "p", "items": "rows"}, {"data": [1]})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"paging": {"by": "offset", "param": "skip"}}, "'skip' is not a parameter"),
+        ({"paging": {"by": "cursor", "param": "id"}}, "next cursor"),
+        ({"kind": "action", "paging": {"by": "link"}}, "Only a query"),
+        ({"batch": {"param": "id", "size": 2}}, "cannot be split"),
+        ({"job": {"poll": {"capability": "c"}, "done_when": {"result": 1}}}, "submits a job itself"),
+        ({"job": {"poll": {"capability": "x"}, "done_when": {"result": 1}}}, "No capability is named 'x'"),
+    ],
+)
+def test_a_series_that_cannot_work_is_refused(options, message):
+    capability = {
+        "kind": "query",
+        "description": "d",
+        "connector": "a",
+        "input": {"properties": {"id": {"type": "string"}}},
+    }
+    connectors = {"a": {"http": {"base_url": "http://127.0.0.1"}}}
+    with pytest.raises(CatalogError, match=message):
+        validate({"connectors": connectors, "capabilities": {"c": capability | options}})
