@@ -23,9 +23,9 @@ from agent_reach.common.background import Background
 from agent_reach.common.wire import bearer
 from agent_reach.core.resilience.cache import Marks
 from agent_reach.v1 import registry_pb2, registry_pb2_grpc
-from sidecar.cache.watch import WriteWatch
+from sidecar.app.settings import Settings
+from sidecar.features.cache.watch import WriteWatch
 from sidecar.link.link import Link
-from sidecar.settings import Settings
 from tests.support.kubernetes import Kubernetes
 from tests.support.processes import Process
 from tests.support.stack import Stack

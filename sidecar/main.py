@@ -5,8 +5,8 @@ import os
 import sys
 
 from agent_reach.runtime.process import host
-from sidecar.assembly import serving
-from sidecar.settings import Settings
+from sidecar.app.assembly import serving
+from sidecar.app.settings import Settings
 
 # Read by libraries as they load. Huge pages and a pool of BLAS threads would cost memory that nothing here uses.
 # The HTTP client's allocator would also keep the buffers of large replies long after their use.

@@ -2,13 +2,13 @@
 
 import asyncio
 import inspect
-import random
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
 
 from agent_reach.common import exact_json
 from agent_reach.common.built_ins import CANCEL, GET_STATE, PUT_STATE, SEND, VERSION_CONFLICT
+from agent_reach.common.clock import backoff
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.providers import CONFIRMATION_REQUIRED, TERMS, Terms
 from agent_reach.sdk.outcome import CallFailed, Outcome, Status
@@ -130,7 +130,7 @@ class State:
         self, key: str, merge: Callable[[Json], Json], *, default: Json = None, timeout: float = 60
     ) -> Json:
         """Stores `merge(value)` and returns it, starting over whenever another writer comes first."""
-        give_up, pause = time.monotonic() + timeout, 0.005
+        give_up, conflicts = time.monotonic() + timeout, 0
         while True:
             value, version = await self.get(key)
             merged = await _called(merge, value if version else exact_json.loads(exact_json.encode(default)))
@@ -141,7 +141,7 @@ class State:
                     raise
             else:
                 return merged
-            await asyncio.sleep(random.uniform(0, pause := min(2 * pause, 1.0)))
+            await asyncio.sleep(backoff(conflicts := conflicts + 1, 0.01, 1.0))
 
 
 def _handle_in(outcome: Outcome) -> str:

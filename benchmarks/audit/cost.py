@@ -11,9 +11,9 @@ from agent_reach.core.policy.grants import Snapshot
 from benchmarks.audit.history import AGENTS, CAPABILITIES, CATALOG, TICKET
 from control_plane.audit.database import open_database
 from control_plane.audit.store import AuditStore
-from sidecar.audit.records import record_of
+from sidecar.features.audit.records import record_of
 from sidecar.pipeline.call import AttemptNote, Call, Request, Result
-from sidecar.snapshots.drafts import Drafts
+from sidecar.pipeline.drafts import Drafts
 
 BATCH, BATCHES = 1000, 100
 

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import random
 import time
 from contextlib import suppress
 
 from redis.exceptions import RedisError
 
+from agent_reach.common.clock import backoff
 from agent_reach.common.exact_json import digest
 from agent_reach.common.failure import Failure
 from agent_reach.connectors.credentials import Delivery, fingerprint
@@ -71,8 +71,7 @@ class _Listener:
             failures += 1
             rejected = fingerprint(source.credential.secret) if source and source.credential and _refused(error) else ""
             await self._report(error, failures)
-            backoff = min(FIRST_WAIT * 2 ** min(failures - 1, 10), LONGEST_WAIT) * random.uniform(0.5, 1)
-            await asyncio.sleep(max(backoff, source.retry if source else 0))
+            await asyncio.sleep(backoff(failures, FIRST_WAIT, LONGEST_WAIT, at_least=source.retry if source else 0))
 
     async def _listen(self, rejected: str) -> None:
         module = await import_extra(f"control_plane.events.sources.{self._kind}", extra=self._kind)

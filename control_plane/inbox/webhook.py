@@ -9,7 +9,7 @@ import httpx
 import msgspec
 from redis.exceptions import RedisError
 
-from agent_reach.common.clock import rfc3339
+from agent_reach.common.clock import backoff, rfc3339
 from control_plane.inbox.inbox import Inbox, Notice
 
 IDLE_INTERVAL = 0.5
@@ -32,19 +32,21 @@ class Webhook:
         logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL, and a chat webhook's is its secret
 
     async def run(self) -> None:
-        backoff = IDLE_INTERVAL
+        failures = 0
         async with httpx.AsyncClient(timeout=TIMEOUT) as client:
             while True:
+                wait = IDLE_INTERVAL
                 try:
                     while notice := await self._inbox.next_to_forward():
                         await self._send(client, notice)
                         await self._inbox.forwarded(notice.id)
-                        backoff = IDLE_INTERVAL
+                        failures = 0
                 except (httpx.HTTPError, RedisError) as error:
                     cause = error.response if isinstance(error, httpx.HTTPStatusError) else type(error).__name__
-                    backoff = min(2 * backoff, LONGEST_BACKOFF)
-                    log.warning("A notice did not reach the webhook (%s). Next try in %g s.", cause, backoff)
-                await asyncio.sleep(backoff)
+                    failures += 1
+                    wait = backoff(failures, 2 * IDLE_INTERVAL, LONGEST_BACKOFF)
+                    log.warning("A notice did not reach the webhook (%s). Next try in %.1f s.", cause, wait)
+                await asyncio.sleep(wait)
 
     async def _send(self, client: httpx.AsyncClient, notice: Notice) -> None:
         # Chat services show `text`, and read <...> in it as a link or a mention.

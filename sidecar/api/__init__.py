@@ -1,1 +1,1 @@
-"""The gRPC service that agents call."""
+"""What the agent calls: the gRPC service and the MCP endpoint."""

@@ -15,19 +15,21 @@ from agent_reach.core.policy.approvals import rules_of
 from agent_reach.core.results.allowlist import result_shape
 from agent_reach.runtime.offload import paced
 from agent_reach.v1 import sidecar_pb2 as pb
-from sidecar.core import Core
+from sidecar.features.providers.tasks import task_of
+from sidecar.features.resolve.resolver import Resolver
+from sidecar.link.link import Link
 from sidecar.pipeline.plan import Plan
-from sidecar.providers.tasks import task_of
+from sidecar.pipeline.table import Table
 
 MAX_GROUPS = 20
 
 
 class Listings:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, link: Link, table: Table, resolver: Resolver) -> None:
+        self._link, self._table, self._resolver = link, table, resolver
         self._changed = asyncio.Event()
         self._ending = False
-        core.table.listeners.append(self._wake)
+        table.listeners.append(self._wake)
 
     async def answer(self, request: pb.ListRequest) -> pb.Listing:
         changed, listing = self._changed, await self._now(request.at_most)
@@ -47,11 +49,11 @@ class Listings:
         self._changed = asyncio.Event()
 
     async def _now(self, at_most: int) -> pb.Listing:
-        if trouble := self._core.link.trouble:
+        if trouble := self._link.trouble:
             return pb.Listing(error=error_of(trouble()))
-        if not self._core.table.version:
+        if not self._table.version:
             return pb.Listing(error=error_of(no_catalog()))
-        plans = self._core.table.plans
+        plans = self._table.plans
         follow_ups = [plans[name] for name in dict.fromkeys(_follow_ups(plans)) if name in plans and plans[name].direct]
         offered = [plan for _, plan in sorted(plans.items()) if _is_offered(plan) and plan not in follow_ups]
         groups = Counter(plan.name.partition(".")[0] for plan in offered if "." in plan.name)
@@ -66,7 +68,7 @@ class Listings:
         return listing
 
     def _listed(self, plan: Plan) -> pb.Listed:
-        capability, described = plan.capability, self._core.resolver.describe(plan)
+        capability, described = plan.capability, self._resolver.describe(plan)
         return pb.Listed(
             capability=plan.name,
             description=f"Deprecated. {described.description}" if capability.deprecated else described.description,

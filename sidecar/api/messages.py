@@ -1,15 +1,20 @@
 """Between the gRPC contract's messages and the pipeline's own types."""
 
+import logging
 import time
 
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.common.wire import STATUSES, error_of
+from agent_reach.core.search.answers import Question
 from agent_reach.v1 import sidecar_pb2 as pb
+from sidecar.features.resolve.resolver import Resolver
+from sidecar.features.results.sources import source_of_failure
 from sidecar.pipeline.call import Call, Request, Result
 from sidecar.pipeline.caller import Caller
-from sidecar.results.sources import source_of_failure
+
+log = logging.getLogger(__name__)
 
 
 def call_from(message: pb.Call, params: JsonObject, caller: Caller, started: float) -> Call:
@@ -71,3 +76,15 @@ def _too_large(call: Call, size: int, max_bytes: int) -> Failure:
     if call.plan and call.plan.capability.is_action:
         return Failure(Code.TOO_LARGE, f"The action took effect. {message}", "Do not repeat it.", effect=Effect.APPLIED)
     return Failure(Code.TOO_LARGE, message, "Ask for less, or call without `full` and page with reach.fetch.")
+
+
+async def answer_request(resolver: Resolver, request: pb.ResolveRequest) -> pb.ResolveResponse:
+    try:
+        found = await resolver.find(Question.from_message(request), request.run_id, dict(request.context))
+        return found.resolution.to_message(request.id)
+    except Failure as failure:
+        return pb.ResolveResponse(id=request.id, error=error_of(failure))
+    except Exception:
+        log.exception("A Resolve crashed")
+        crash = Failure(Code.UNAVAILABLE, "The sidecar hit an internal error.", "Tell the operator.")
+        return pb.ResolveResponse(id=request.id, error=error_of(crash))

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import grpc
 
+from agent_reach.common.background import Background
 from agent_reach.common.failure import Failure
 from agent_reach.common.wire import (
     DEFAULT_MESSAGE_BYTES,
@@ -20,19 +21,17 @@ from agent_reach.core.limits.memory import UNCOUNTED_BYTES, held
 from agent_reach.core.params.validation import parse_params
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarServicer
-from sidecar.api.abandoning import Awaited
-from sidecar.api.delays import Delays
 from sidecar.api.listings import Listings
-from sidecar.api.messages import call_from, outcome_of
-from sidecar.api.stream import AnsweringStream
+from sidecar.api.messages import answer_request, call_from, outcome_of
+from sidecar.api.stream import AnsweringStream, Awaited, Delays
 from sidecar.api.unread import Unread, not_read
-from sidecar.core import Core
-from sidecar.events.service import Subscriptions
-from sidecar.limits.memory import ReplyHold, RequestHold
+from sidecar.features.events.service import Subscriptions
+from sidecar.features.resolve.by_intent import answer_by_intent
+from sidecar.features.resolve.resolver import Resolver
 from sidecar.pipeline.caller import Caller
-from sidecar.pipeline.runner import DEFAULT_TIMEOUT, crashed
-from sidecar.resolve.by_intent import answer_by_intent
-from sidecar.resolve.messages import answer_request
+from sidecar.pipeline.memory import Memory, ReplyHold, RequestHold
+from sidecar.pipeline.runner import DEFAULT_TIMEOUT, Runner, crashed
+from sidecar.pipeline.table import Table
 
 RequestT = TypeVar("RequestT")
 AnswerT = TypeVar("AnswerT")
@@ -42,17 +41,26 @@ _ENVELOPE_BYTES = 2**16  # room for all of an outcome but its data
 
 
 class SidecarService(SidecarServicer):
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self.listings = Listings(core)
-        self._subscriptions = Subscriptions(core)
+    def __init__(
+        self,
+        runner: Runner,
+        table: Table,
+        resolver: Resolver,
+        listings: Listings,
+        subscriptions: Subscriptions,
+        memory: Memory,
+        work: Background,
+    ) -> None:
+        self.listings, self.resolver = listings, resolver
+        self._runner, self._table, self._subscriptions = runner, table, subscriptions
+        self._memory, self._work = memory, work
         self._streams: set[AnsweringStream[Any]] = set()
         self._unread: set[Unread] = set()
 
     async def Reach(self, requests: AsyncIterator[pb.ReachRequest], context: Any) -> None:  # type: ignore[override]
         max_bytes, rpc, delays, awaited = _max_data_bytes(context), asyncio.current_task(), Delays(), Awaited()
         stream: AnsweringStream[pb.Outcome] = self._new_stream()
-        unread = Unread(self._unread, self._core.memory.unread_bytes)
+        unread = Unread(self._unread, self._memory.unread_bytes)
 
         def calls_in(batch: pb.ReachRequest) -> Iterator[Coroutine[Any, Any, pb.Outcome]]:
             now = time.monotonic()
@@ -83,7 +91,7 @@ class SidecarService(SidecarServicer):
             for response in responses:
                 await context.write(response)
 
-        resolver, stream = self._core.resolver, self._new_stream()
+        resolver, stream = self.resolver, self._new_stream()
         await self._serve(stream, requests, context, lambda request: [answer_request(resolver, request)], write)
 
     async def Subscribe(self, requests: AsyncIterator[pb.SubscribeRequest], context: Any) -> None:  # type: ignore[override]
@@ -92,7 +100,7 @@ class SidecarService(SidecarServicer):
     async def answer(self, message: pb.Call, max_bytes: int) -> pb.Outcome:
         # A client that gives up cancels its handler, which must not cut the call or its record short.
         calling = self._call(message, Caller(asyncio.current_task()), time.monotonic(), max_bytes)
-        return await asyncio.shield(self._core.work.spawn(calling))
+        return await asyncio.shield(self._work.spawn(calling))
 
     def end_streams(self) -> None:
         self.listings.end_waits()
@@ -110,7 +118,7 @@ class SidecarService(SidecarServicer):
         unread: Unread | None = None,
     ) -> pb.Outcome:
         """Runs in a task of its own, to which the memory that it holds belongs."""
-        runner, memory = self._core.runner, self._core.memory
+        runner, memory = self._runner, self._memory
         call = for_params = for_replies = None
         try:
             if len(text := message.params_json) <= UNCOUNTED_BYTES:
@@ -121,7 +129,7 @@ class SidecarService(SidecarServicer):
             call = call_from(message, params, caller, started)
             held.set(for_replies := ReplyHold(call, budget=memory.replies))
             if not message.capability and message.intent:
-                answer = await answer_by_intent(self._core, call, message.intent)
+                answer = await answer_by_intent(self.resolver, self._table, runner, call, message.intent)
             else:
                 answer = await runner.answer(call)
             outcome = outcome_of(message.id, call, answer, max_bytes)
@@ -147,7 +155,7 @@ class SidecarService(SidecarServicer):
 
     def _new_stream(self) -> AnsweringStream[Any]:
         # Twice the calls in flight, so that a client sees OVERLOADED before it is held back.
-        return AnsweringStream(self._core.work, 2 * self._core.settings.max_in_flight)
+        return AnsweringStream(self._work, 2 * self._runner.max_in_flight)
 
     async def _serve(
         self,

@@ -1,17 +1,27 @@
-"""A stream whose requests are answered in any order.
+"""A stream whose requests are answered in any order. It also knows which calls were abandoned, and which came late.
 
 It has one writer, because concurrent writes on a gRPC stream lose messages. Requests are not read while many answers
 wait to be written, so a client that does not read cannot make the sidecar hold more and more.
+
+
+The two clocks need not agree. The quickest batch so far shows how far apart they are, and any other was that much late.
 """
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar
 
 from agent_reach.common.background import Background
+from sidecar.pipeline.caller import Caller
 
 RequestT = TypeVar("RequestT")
 AnswerT = TypeVar("AnswerT")
+
+LINGER = 0.6  # longer than a receipt waits, as word that a caller has gone can cross its answer
+
+NOTICED = 0.1  # seconds; anything less is the ordinary journey
+DRIFT = 0.001  # more than any two clocks part by, in a second
 
 
 class AnsweringStream(Generic[AnswerT]):
@@ -81,3 +91,41 @@ class AnsweringStream(Generic[AnswerT]):
             self._ready.append(answer)
         finally:
             self._wake.set()
+
+
+class Awaited:
+    """The callers of one stream's calls, by the client's ids."""
+
+    def __init__(self) -> None:
+        self._callers: dict[int, Caller] = {}
+
+    def add(self, call_id: int, caller: Caller) -> Caller:
+        self._callers[call_id] = caller
+        return caller
+
+    def answered(self, call_id: int, kind: str) -> None:
+        if kind == "action":
+            later = asyncio.get_running_loop().call_later  # twice, so that the second wait comes after any stall
+            later(LINGER, lambda: later(LINGER, self._callers.pop, call_id, None))
+        else:
+            self._callers.pop(call_id, None)
+
+    def abandon(self, call_ids: Iterable[int]) -> None:
+        for call_id in call_ids:
+            if caller := self._callers.get(call_id):
+                caller.abandoned = True
+
+
+class Delays:
+    """For one stream."""
+
+    def __init__(self) -> None:
+        self._apart, self._measured = math.inf, 0.0
+
+    def of(self, sent: float, now: float) -> float:
+        """`sent` is on the client's clock, and zero if it does not say."""
+        if not sent:
+            return 0.0
+        self._apart, self._measured = min(now - sent, self._apart + DRIFT * (now - self._measured)), now
+        delay = now - sent - self._apart
+        return delay if delay > NOTICED else 0.0

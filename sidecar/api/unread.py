@@ -29,12 +29,12 @@ class Unread:
         """Waits until the outcome may be queued, and then `written` must follow. False if it is to be dropped."""
         # A stream with nothing unread always has room, so that a stalled one does not stop the others.
         while self.bytes and self in self._streams and size + sum(each.bytes for each in self._streams) > self._most:
-            patience = self._moved + STALLED_AFTER - self._clock()
-            if may_drop and patience <= 0:
+            timeout = self._moved + STALLED_AFTER - self._clock()
+            if may_drop and timeout <= 0:
                 return False
             self._changed.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(patience if may_drop else None):
+                async with asyncio.timeout(timeout if may_drop else None):
                     await self._changed.wait()
         if not self.bytes:
             self._moved = self._clock()

@@ -1,18 +1,31 @@
 """A channel to the control plane that can take up a rotated CA, while the stubs made from it stay valid."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partialmethod
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import grpc
 
-from agent_reach.common.wire import CLIENT_OPTIONS
-from agent_reach.runtime.tls import channel_credentials
-from sidecar.settings import Settings
+from agent_reach.catalog.scalars import Duration
+from agent_reach.common.wire import CLIENT_OPTIONS, CONTROL_PLANE_ADDRESS
+from agent_reach.runtime.tls import CA_HELP, PLAINTEXT_HELP, channel_credentials
+
+
+@dataclass(frozen=True)
+class LinkSettings:
+    """The sidecar's options for reaching the control plane."""
+
+    token_file: Annotated[Path, "Holds the agent's token. It is read again when it changes."]
+    control_plane: Annotated[str, "The control plane's address."] = CONTROL_PLANE_ADDRESS
+    control_plane_ca: Annotated[Path | None, CA_HELP] = None
+    allow_plaintext: Annotated[bool, PLAINTEXT_HELP] = False
+    max_offline: Annotated[Duration, "How long to serve without the control plane."] = Duration("1h")
 
 
 class RenewableChannel:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: LinkSettings) -> None:
         self._settings = settings
         self._channel = self._open()
         self._trusted = self._read_ca()

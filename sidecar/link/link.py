@@ -3,35 +3,36 @@
 import asyncio
 import contextlib
 import logging
-import random
 import secrets
 import socket
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import grpc
 
 from agent_reach.common.background import Background
+from agent_reach.common.clock import backoff
 from agent_reach.common.failure import Code, Failure, unavailable
 from agent_reach.common.wire import bearer
 from agent_reach.runtime.process import StartupError
 from agent_reach.v1 import fleet_pb2, fleet_pb2_grpc
-from sidecar.link.channel import RenewableChannel
-from sidecar.settings import Settings
+from sidecar.link.channel import LinkSettings, RenewableChannel
 
 RequestT = TypeVar("RequestT")
 ReplyT = TypeVar("ReplyT")
 
 RPC_TIMEOUT = 5.0
 HANDOVER = 2.0
+FIRST_PAUSE, LONGEST_PAUSE = 0.05, 0.2  # between tries
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 log = logging.getLogger(__name__)
 
 
 class Link:
-    def __init__(self, settings: Settings, background: Background) -> None:
+    def __init__(self, settings: LinkSettings, background: Background) -> None:
         self.name = f"{socket.gethostname()}-{secrets.token_hex(3)}"
         self._channel = RenewableChannel(settings)
         self.channel = cast(grpc.aio.Channel, self._channel)
@@ -70,17 +71,30 @@ class Link:
                 raise unavailable(error.details() or "The control plane has no room for this.") from error
             raise unavailable(f"The control plane is unavailable ({error.code().name}).") from error
 
-    async def insist(self, method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ReplyT]", request: RequestT) -> ReplyT:
-        """Like `call`, for a request that is harmless to repeat. It outlasts the move to another replica."""
-        give_up = time.monotonic() + HANDOVER
+    async def retry(
+        self,
+        method: "grpc.aio.UnaryUnaryMultiCallable[RequestT, ReplyT]",
+        request: RequestT | Callable[[], RequestT],
+        *,
+        timeout: Callable[[], float] = lambda: RPC_TIMEOUT,
+        goes_on: Callable[[Failure], bool] | None = None,
+    ) -> ReplyT:
+        """Like `call`, for a request that is harmless to repeat. A function makes the request afresh for each try.
+
+        It is repeated while `goes_on` says so, and by default for as long as the move to another replica can take.
+        """
+        goes_on, failures = goes_on or partial(self._is_handing_over, time.monotonic() + HANDOVER), 0
         while True:
             try:
-                return await self.call(method, request)
+                return await self.call(method, request() if callable(request) else request, timeout())
             except Failure as failure:
-                has_no_room = _status(failure) is grpc.StatusCode.RESOURCE_EXHAUSTED
-                if has_no_room or not self.within_reach or time.monotonic() > give_up:
+                if not goes_on(failure):
                     raise
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(backoff(failures := failures + 1, FIRST_PAUSE, LONGEST_PAUSE))
+
+    def _is_handing_over(self, until: float, failure: Failure) -> bool:
+        has_no_room = _status(failure) is grpc.StatusCode.RESOURCE_EXHAUSTED
+        return not has_no_room and self.within_reach and time.monotonic() <= until
 
     @property
     def within_reach(self) -> bool:
@@ -111,7 +125,7 @@ class Link:
                 return
         else:
             self._lost("The control plane ended the stream", refused=False)
-        await asyncio.sleep(random.uniform(0.05, 0.3))
+        await pause_before_reconnecting()
 
     async def _receive(self) -> None:
         stream: Any = fleet_pb2_grpc.FleetStub(self.channel).Watch(self._states(), metadata=self.metadata)
@@ -167,6 +181,16 @@ class Link:
             self.connected, self.trouble = connected, trouble
             for listener in self.listeners:
                 listener()
+
+
+async def pause_before_reconnecting() -> None:
+    """Spread out, because every sidecar of a replica loses it at once."""
+    await asyncio.sleep(backoff(1, 0.3, 0.3))
+
+
+def always(failure: Failure) -> bool:
+    """For `Link.retry`: however long the control plane is away."""
+    return True
 
 
 def was_rejected(failure: Failure) -> bool:

@@ -1,6 +1,7 @@
 """Tells the operator of something, through the control plane's inbox."""
 
 import asyncio
+import contextlib
 import logging
 
 from cachetools import TTLCache
@@ -33,11 +34,5 @@ class Notices:
 
     async def _deliver(self) -> None:
         notice = await self._unsent.get()
-        while True:
-            try:
-                await self._link.call(self._stub.Post, notice)
-                return
-            except Failure as failure:
-                if was_rejected(failure):
-                    return  # it is in the log, and would hold back every later notice
-                await asyncio.sleep(1)
+        with contextlib.suppress(Failure):  # one that is rejected is in the log, and would hold back every later notice
+            await self._link.retry(self._stub.Post, notice, goes_on=lambda failure: not was_rejected(failure))

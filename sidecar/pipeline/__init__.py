@@ -1,1 +1,1 @@
-"""The one path that every call takes. `assembly` lists its stages."""
+"""The base types of the one path that every call takes, and the runner that leads into it."""

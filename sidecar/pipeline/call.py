@@ -5,13 +5,15 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, TypeAlias
 
 import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
+from agent_reach.common.built_ins import WAIT
 from agent_reach.common.exact_json import Json, JsonObject, encode
+from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.common.wire import ANSWER_MARGIN
 from agent_reach.connectors.base import Credential
 from agent_reach.core.actions.states import Action, Move
@@ -22,9 +24,10 @@ from agent_reach.v1.sidecar_pb2 import Lineage
 from sidecar.pipeline.caller import Caller, caller_has_gone
 
 if TYPE_CHECKING:
-    from agent_reach.core.workflows.records import Deed
+    from agent_reach.core.workflows.records import Compensation
     from sidecar.pipeline.plan import Plan
 
+RESERVE = 0.5  # seconds before a deadline, or a fifth of the call's time if that is less
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-([0-9a-f]{16})-[0-9a-f]{2}")
 
 
@@ -97,7 +100,7 @@ class Call(msgspec.Struct, eq=False):
     approvals: tuple[str, ...] = ()  # the subjects of those that its claim must use
     over_run_budget: bool = False  # one of which lets it go over its run's budget
     link: str = ""  # the next page's URL
-    deeds: "list[Deed] | None" = None  # a step's, which gathers how to undo what it does
+    compensations: "list[Compensation] | None" = None  # a step's, which gathers how to undo what it does
     past_duplicate: str = ""  # an unheard identical action that this run or key has been refused for, and now passes
     hand_off: HandOff | None = None
 
@@ -164,6 +167,20 @@ class Call(msgspec.Struct, eq=False):
         self.action.move(Move.SEND)
 
     @property
+    def time_left(self) -> float:
+        """For a call that waits or makes several requests, and must stop in time to return what it has."""
+        return self.remaining - min(RESERVE, (self.deadline - self.started) / 5)
+
+    @property
+    def step_compensations(self) -> "list[Compensation] | None":
+        """Where a call that is a workflow's step, or is made for one, records how to undo what it does."""
+        return (
+            self.compensations
+            if self.compensations is not None or self.parent is None
+            else self.parent.step_compensations
+        )
+
+    @property
     def as_parent(self) -> str:
         """The `traceparent` that makes a call on any sidecar a child of this one."""
         return f"00-{self.trace_id}-{self.id}-{self.traceparent[-2:] or '01'}"
@@ -225,6 +242,30 @@ class Result:
     @property
     def status(self) -> str:
         return "STATUS_DEGRADED" if self.degraded else "STATUS_OK"
+
+
+@dataclass(slots=True, eq=False)
+class Unfinished(Result):
+    """A job, a workflow, or another agent's task or response, that goes on without its caller.
+
+    Its data is not the work's result, but the handle with which `reach.wait` goes on. No stage may read it as a result.
+    """
+
+    advice: str = ""  # how the summary ends
+
+    @classmethod
+    def of(cls, message: str, do_not: str, handle: str, source: str = "", **data: Json) -> Self:
+        advice = f'{do_not} Call {WAIT} with job "{handle}".'
+        return cls({"job": handle, **data}, summary=f"{message} {advice}", degraded=True, source=source, advice=advice)
+
+    @property
+    def handle(self) -> str:
+        return str(self.data["job"])
+
+    def as_failure(self) -> Failure:
+        """For a stage that can use only a finished result."""
+        message = self.summary.removesuffix(self.advice).rstrip()
+        return Failure(Code.IN_PROGRESS, message, self.advice, effect=Effect.APPLIED, data={"job": self.handle})
 
 
 Handler: TypeAlias = Callable[[Call], Awaitable[Result]]

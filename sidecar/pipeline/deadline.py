@@ -2,24 +2,76 @@
 
 import asyncio
 import copy
+import math
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
 from agent_reach.common.background import Background
 from agent_reach.common.failure import Code, Failure, outcome_unknown
 from agent_reach.core.actions.states import Move
-from sidecar.pipeline.alarms import Alarms
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
+
+T = TypeVar("T")
+
+TICK = 0.005  # a call is stopped at most this long after its deadline, and never before it
+
+
+class _Timer:
+    __slots__ = ("has_fired", "timer", "waiting")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, when: float) -> None:
+        self.waiting: list[asyncio.Task[Any]] = []  # a task is there once for each of its nested calls
+        self.has_fired = False
+        self.timer = loop.call_at(when, self._fire)
+
+    def _fire(self) -> None:
+        self.has_fired = True
+        for task in self.waiting:
+            task.cancel()
+
+
+class DeadlineTimers:
+    """`asyncio.timeout_at` for many calls at once: those whose deadlines fall in the same tick share one timer."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._by_tick: dict[int, _Timer] = {}
+
+    async def finish_by(self, deadline: float, work: Awaitable[T]) -> T:
+        """Cancels `work` and raises `TimeoutError` once the monotonic clock passes `deadline`."""
+        tick, task = math.ceil(deadline / TICK), asyncio.current_task(self._loop)
+        assert task is not None
+        timer = self._by_tick.get(tick)
+        if timer is None or timer.has_fired:
+            timer = self._by_tick[tick] = _Timer(self._loop, tick * TICK)
+        cancelled_before = task.cancelling()
+        timer.waiting.append(task)
+        try:
+            return await work
+        except asyncio.CancelledError:
+            if timer.has_fired and task.cancelling() <= cancelled_before + 1:
+                raise TimeoutError from None
+            raise
+        finally:
+            if timer.has_fired:
+                task.uncancel()
+            timer.waiting.remove(task)
+            if not timer.waiting:
+                timer.timer.cancel()
+                if self._by_tick.get(tick) is timer:
+                    del self._by_tick[tick]
 
 
 class Deadline:
     def __init__(self, work: Background) -> None:
         self._work = work
-        self._alarms = Alarms()
+        self._timers = DeadlineTimers()
 
     def stage(self, plan: Plan, inner: Handler) -> Handler:
         async def query(call: Call) -> Result:
             try:
-                return await self._alarms.finish_by(call.deadline, inner(call))
+                return await self._timers.finish_by(call.deadline, inner(call))
             except TimeoutError:
                 raise _too_late(call) from None
 

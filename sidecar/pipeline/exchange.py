@@ -12,7 +12,7 @@ from agent_reach.connectors.registry import prepare_request
 from agent_reach.core.params.mapping import Outbound
 from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.replies.reply import Reply
-from sidecar.pipeline.call import AttemptNote, Call, Handler, Result
+from sidecar.pipeline.call import AttemptNote, Call, Handler, Result, Unfinished
 from sidecar.pipeline.plan import Plan
 
 LATE_REPLY_GRACE = 60.0  # how long past its deadline an action's reply is still waited for
@@ -20,13 +20,13 @@ _DEADLINE_FIRST = 0.05  # so that a query that runs out of time is reported as t
 _ACCEPTED = "The upstream has accepted this, but has not said that it is finished."
 
 
-def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply]] | None = None) -> Handler:
+def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply | Unfinished]] | None = None) -> Handler:
     """`relay` sends in the connector's place, for a capability that another agent provides."""
     upstream = plan.upstream
     if upstream is None:
         raise ValueError("its connector is missing")
     send = mapped(plan.capability, prepare_request(upstream.connector, plan.capability))
-    judge = ResponseClassifier(upstream.name, plan.capability.response)
+    classifier = ResponseClassifier(upstream.name, plan.capability.response)
     is_action = plan.capability.is_action
     overtime = LATE_REPLY_GRACE if is_action else _DEADLINE_FIRST
 
@@ -48,7 +48,10 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply]] | No
         upstream.attempts_running += 1
         try:
             reply = await (relay(call, attempt) if relay else send(attempt))
-            result = Result(judge.result_of(reply), reply, _ACCEPTED if reply.status == 202 else "")
+            if isinstance(reply, Unfinished):
+                verdict, effect = reply.as_failure().message, Effect.APPLIED
+                return reply
+            result = Result(classifier.result_of(reply), reply, _ACCEPTED if reply.status == 202 else "")
             verdict, effect = "ok", Effect.APPLIED
             return result
         except Failure as failure:

@@ -1,17 +1,18 @@
 """One capability, as one agent may use it: everything that the stages need in order to compile."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from agent_reach.catalog.model import Capability
 from agent_reach.common.built_ins import ROLLBACK
+from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Failure
 from agent_reach.core.audit.capture import Capture
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.core.preflight.entitlements import Entitlement
-from sidecar.pipeline.call import Handler
-from sidecar.snapshots.upstreams import Upstream
+from sidecar.pipeline.call import Call, Handler, Result
+from sidecar.pipeline.upstreams import Upstream
 
 
 class Superseded(Failure):
@@ -43,7 +44,7 @@ class Plan(Entitlement):
     standing: Standing = field(default_factory=Standing)
     built_in: Handler | None = None
     handler: Handler | None = None  # None until it is compiled, and for a subscription
-    keeping: Capture | None = None  # None until a call is recorded
+    capture: Capture | None = None  # None until a call is recorded
 
     @property
     def is_journaled(self) -> bool:
@@ -69,3 +70,20 @@ class BuiltIn(NamedTuple):
 
 # Wraps a handler, once for each plan. A stage with nothing to do for a plan returns `inner`, and so costs nothing.
 Stage: TypeAlias = Callable[[Plan, Handler], Handler]
+
+
+def admitted_params(plan: Plan, given: JsonObject, context: Mapping[str, str]) -> JsonObject:
+    """The parameters that a call would send. Raises `Failure` if it is not valid or not allowed."""
+    plan.standing.check()
+    return plan.admit(given, context)
+
+
+def admit(plan: Plan, inner: Handler) -> Handler:
+    """The stage for parameters and policy. Policy comes last, so that it judges the values that will be sent."""
+
+    def handle(call: Call) -> Awaitable[Result]:
+        call.params = admitted_params(plan, call.request.params, call.request.context)
+        call.admitted = True
+        return inner(call)
+
+    return handle

@@ -4,15 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from typing import Protocol
 
 from agent_reach.common.failure import Code, Failure, invalid_params, outcome_unknown, shutting_down
 from agent_reach.runtime.logs import trace_id
-from sidecar.audit.recorder import Recorder
-from sidecar.limits.memory import Memory
 from sidecar.link.link import Link
-from sidecar.pipeline.call import Call, Request, Result
+from sidecar.pipeline.call import Call, Request, Result, Unfinished
+from sidecar.pipeline.memory import Memory
 from sidecar.pipeline.plan import Plan, Superseded
-from sidecar.snapshots.table import Table
+from sidecar.pipeline.table import Table
 
 DEFAULT_TIMEOUT = 15.0
 MAX_TIMEOUT = 3600.0
@@ -22,6 +22,19 @@ MAX_CONTEXT_LENGTH = 4096
 log = logging.getLogger(__name__)
 
 
+class Recorder(Protocol):
+    """Where audit records go."""
+
+    @property
+    def is_full(self) -> bool: ...
+
+    async def wait_for_room(self, seconds: float) -> None: ...
+
+    def record(self, call: Call, answer: Result | Failure) -> None: ...
+
+    def record_refusal(self, call: Call, failure: Failure) -> None: ...
+
+
 class Runner:
     def __init__(self, table: Table, link: Link, recorder: Recorder, memory: Memory, max_in_flight: int) -> None:
         self.in_flight = 0
@@ -29,19 +42,19 @@ class Runner:
         self.on_start: list[Callable[[Call], None]] = []  # told of every call, also refused and nested ones
         self.on_answer: list[Callable[[Call, Result | Failure], None]] = []
         self._table, self._link, self._recorder, self._memory = table, link, recorder, memory
-        self._max_in_flight = max_in_flight
+        self.max_in_flight = max_in_flight
 
     async def answer(self, call: Call) -> Result | Failure:
-        """Makes a call for the agent. Run it in `Core.work`, so that neither a caller nor a shutdown cuts it short."""
+        """Makes a call for the agent. Run it in a task that neither a caller nor a shutdown cuts short."""
         if self.draining:
             return self.refuse(call, shutting_down())
-        if self.in_flight >= self._max_in_flight:
-            message = f"The sidecar is at its limit of {self._max_in_flight} calls at once."
+        if self.in_flight >= self.max_in_flight:
+            message = f"The sidecar is at its limit of {self.max_in_flight} calls at once."
             advice = "Nothing was sent. Try again shortly."
             return self.refuse(call, Failure(Code.OVERLOADED, message, advice, retryable=True, retry_after=0.1))
         self.in_flight += 1
         try:
-            if self._recorder.spool.full and (refusal := await self._hold_back(call)):
+            if self._recorder.is_full and (refusal := await self._hold_back(call)):
                 return refusal
             return await self._recorded(call)
         finally:
@@ -54,8 +67,11 @@ class Runner:
         self._recorder.record_refusal(call, failure)
         return failure
 
-    async def nested(self, call: Call) -> Result:
-        """Makes a `Call.child`, under its own grant. Its cost and attempts are added to its parent's."""
+    async def nested(self, call: Call, *, may_be_unfinished: bool = False) -> Result:
+        """Makes a `Call.child`, under its own grant. Its cost and attempts are added to its parent's.
+
+        Work that is `Unfinished` is raised as a failure, unless the caller says that it can pass a handle on.
+        """
         assert call.parent is not None
         try:
             with self._memory.for_nested(call):
@@ -66,6 +82,8 @@ class Runner:
             call.parent.attempts += call.attempts
         if isinstance(answer, Failure):
             raise answer
+        if isinstance(answer, Unfinished) and not may_be_unfinished:
+            raise answer.as_failure()
         return answer
 
     async def _hold_back(self, call: Call) -> Failure | None:

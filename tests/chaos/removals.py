@@ -24,16 +24,16 @@ def _refuse_when_offline(link, *, connected, trouble):
 
 REMOVALS = {
     "constraints": (1, "agent_reach.core.policy.values.ValuePolicy.check", lambda *_: None),
-    "permits": (2, "sidecar.limits.permits.Permits.stage", _no_stage),
-    "claims": (3, "sidecar.actions.claims._is_claimed", lambda plan: False),
+    "permits": (2, "sidecar.features.limits.permits.Permits.stage", _no_stage),
+    "claims": (3, "sidecar.features.actions.claims._is_claimed", lambda plan: False),
     "withdrawal": (3, "sidecar.pipeline.call.Call.check_wanted", lambda call: None),
     "deadline": (4, "sidecar.pipeline.call.Call.deadline", property(lambda call: call.started + 10, lambda *_: None)),
     "invalidation": (5, "agent_reach.core.resilience.cache.Marks.is_fresh", lambda *_: True),
     "exact numbers": (5, "sidecar.api.service.parse_params", _loads_as_floats),
     "masking": (6, "agent_reach.connectors.echoes.Echoes.may_be_in", lambda *_: False),
     "escaping": (7, "agent_reach.connectors.http.styles._needs_no_escape", lambda text: text.isprintable()),
-    "cache scope": (8, "sidecar.cache.reads.key_of", _same_for_all_users),
-    "ref scope": (8, "sidecar.results.refs.scoped", lambda ref, context: ref.zfill(32)),
+    "cache scope": (8, "sidecar.features.cache.reads.key_of", _same_for_all_users),
+    "ref scope": (8, "sidecar.features.results.refs.scoped", lambda ref, context: ref.zfill(32)),
     "offline serving": (9, "sidecar.link.link.Link._update", _refuse_when_offline),
 }
 

@@ -10,7 +10,7 @@ from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.resolve_pb2 import LessonFilter
 from agent_reach.v1.resolve_pb2_grpc import CatalogCareStub
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
-from sidecar.snapshots.dormant import KEPT_COMPILED
+from sidecar.pipeline.table import KEPT_COMPILED
 from tests.support.processes import eventually
 from tests.support.resolve import catalog_for
 

@@ -27,7 +27,7 @@ from agent_reach.runtime.tokens import MasterKey, Role
 from agent_reach.templates import compile_value, scope_of
 from agent_reach.validation.catalog import validate
 from agent_reach.validation.files import CatalogFiles
-from sidecar.audit.spool import Spool
+from sidecar.features.audit.spool import Spool
 from tests.chaos.world import catalog
 from tests.properties.effort import EFFORT
 from tests.properties.mutants import (

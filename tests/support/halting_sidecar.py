@@ -6,9 +6,9 @@ Point 0 is before the first step. Points 2n-1 and 2n are just before and just af
 import asyncio
 import itertools
 
+from sidecar.features.workflows import serving
+from sidecar.features.workflows.execution import Execution
 from sidecar.main import main
-from sidecar.workflows import serving
-from sidecar.workflows.execution import Execution
 
 
 class HaltingExecution(Execution):

@@ -1,11 +1,11 @@
 """How often and how soon a call is tried again, and the budget that keeps retries from multiplying the load."""
 
-import random
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 from agent_reach.catalog.model import Capability, Grant
+from agent_reach.common.clock import backoff
 from agent_reach.common.failure import Effect, Failure
 
 WINDOW = 5.0  # seconds; this window and the one before it count
@@ -32,9 +32,7 @@ class Strategy:
         return cls(attempts, **times)
 
     def wait(self, attempts_made: int, retry_after: float) -> float:
-        """Never less than the upstream asked for, and spread so that calls which failed together return apart."""
-        half = min(self.backoff * 2.0 ** (attempts_made - 1), self.max_backoff) / 2
-        return max(half, retry_after) + random.uniform(0, half)
+        return backoff(attempts_made, self.backoff, self.max_backoff, at_least=retry_after)
 
 
 def provably_refused(failure: Failure) -> bool:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.core.workflows.progress import Progress
-from agent_reach.core.workflows.records import Deed
+from agent_reach.core.workflows.records import Compensation
 from agent_reach.templates import compile_value, scope_of
 
 
@@ -23,14 +23,20 @@ def output_of(progress: Progress) -> Json:
 
 def report_of(progress: Progress) -> JsonObject:
     return {
-        "undone": [_line(deed) for deed in progress.undone],
-        "not_undone": [_line(deed, "It has no undo.") for deed in progress.left if not deed.unknown],
-        "unknown": [_line(deed, "It may or may not have taken effect.") for deed in progress.left if deed.unknown],
+        "undone": [_line(compensation) for compensation in progress.undone],
+        "not_undone": [
+            _line(compensation, "It has no undo.") for compensation in progress.left if not compensation.unknown
+        ],
+        "unknown": [
+            _line(compensation, "It may or may not have taken effect.")
+            for compensation in progress.left
+            if compensation.unknown
+        ],
     }
 
 
 def summary_of(progress: Progress) -> str:
-    unknown = sum(deed.unknown for deed in progress.left)
+    unknown = sum(compensation.unknown for compensation in progress.left)
     counts = f"Actions undone: {len(progress.undone)}. Not undone: {len(progress.left) - unknown}. Unknown: {unknown}."
     return f"{counts} A person has been told." if progress.state == "flagged" else counts
 
@@ -51,11 +57,14 @@ def failure_of(progress: Progress) -> Failure:
     return Failure(fault.code, message, advice, effect=Effect.APPLIED, data=data)
 
 
-def legacy_of(progress: Progress) -> list[Deed]:
+def legacy_of(progress: Progress) -> list[Compensation]:
     """What it leaves for a later rollback. An undo that has failed is a person's, and is not handed on."""
-    return [*progress.deeds, *(replace(deed, undo="", params={}) for deed in reversed(progress.left))]
+    return [
+        *progress.compensations,
+        *(replace(compensation, undo="", params={}) for compensation in reversed(progress.left)),
+    ]
 
 
-def _line(deed: Deed, reason: str = "") -> JsonObject:
-    line = {"capability": deed.capability, "step": deed.step, "reason": deed.obstacle or reason}
+def _line(compensation: Compensation, reason: str = "") -> JsonObject:
+    line = {"capability": compensation.capability, "step": compensation.step, "reason": compensation.obstacle or reason}
     return {key: value for key, value in line.items() if value}

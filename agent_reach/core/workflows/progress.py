@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from agent_reach.catalog.multistep import Step
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure
-from agent_reach.core.workflows.records import Deed, Ended, Event, Fault, Head, Retried, State
+from agent_reach.core.workflows.records import Compensation, Ended, Event, Fault, Head, Retried, State
 from agent_reach.core.workflows.steps import ancestors_of, items_of, params_of
 from agent_reach.templates import scope_of
 
@@ -29,7 +29,7 @@ class Task(NamedTuple):
     since: float  # before which it cannot have been sent
     step: str = ""
     again: bool = False  # the workflow has gone back, so what was true before may not be
-    undoes: Deed | None = None
+    undoes: Compensation | None = None
 
 
 class Progress:
@@ -42,9 +42,9 @@ class Progress:
         self.cost = 0
         self.secrets: set[str] = set()  # of the steps' results
 
-        self.deeds = list(head.deeds)  # that stand, oldest first
-        self.undone: list[Deed] = []
-        self.left: list[Deed] = []  # that a rollback has passed
+        self.compensations = list(head.compensations)  # that stand, oldest first
+        self.undone: list[Compensation] = []
+        self.left: list[Compensation] = []  # that a rollback has passed
         self._failed_undos: list[tuple[Task, bool]] = []  # with whether each may have taken effect
 
         self._steps = {step.id: step for step in head.steps}
@@ -66,7 +66,7 @@ class Progress:
         if self.running:
             return "running"
         # A rollback is not to blame for an action whose outcome was unknown before it.
-        if any(deed.undo or (deed.unknown and self.head.steps) for deed in self.left):
+        if any(compensation.undo or (compensation.unknown and self.head.steps) for compensation in self.left):
             return "flagged"
         if self._is_rolling_back:
             return "rolled_back" if self.undone or self.left else "failed"
@@ -91,7 +91,7 @@ class Progress:
         self._advance()
 
     def _step_ended(self, step: Step, event: Ended) -> None:
-        self.deeds += [replace(deed, step=step.id) for deed in event.deeds]
+        self.compensations += [replace(compensation, step=step.id) for compensation in event.compensations]
         if event.fault is None:
             self._begun[step.id][1].append(event.result)
             if event.degraded:
@@ -105,43 +105,43 @@ class Progress:
         else:
             self.failed = self.failed or (step.id, event.fault)
 
-    def _undo_ended(self, task: Task, deed: Deed, event: Ended) -> None:
+    def _undo_ended(self, task: Task, compensation: Compensation, event: Ended) -> None:
         if event.fault is None:
-            self.undone.append(deed)
+            self.undone.append(compensation)
             return
-        unknown = any(each.unknown for each in event.deeds)
+        unknown = any(each.unknown for each in event.compensations)
         self._failed_undos.append((task, unknown))
         obstacle = f"Its undo got {event.fault.code}: {event.fault.message}"
-        self.left.append(replace(deed, obstacle=obstacle, unknown=unknown))
+        self.left.append(replace(compensation, obstacle=obstacle, unknown=unknown))
         if not self._is_rolling_back:
             self.failed = self._went_back_for
 
     def _retry(self) -> None:
         tasks, self._failed_undos = self._failed_undos, []
         self._retries = {task.name: task.since for task, unknown in tasks if unknown}
-        self.deeds += [task.undoes for task, _ in reversed(tasks) if task.undoes]
-        again = {deed.id for deed in self.deeds}
-        self.left = [deed for deed in self.left if deed.id not in again]
+        self.compensations += [task.undoes for task, _ in reversed(tasks) if task.undoes]
+        again = {compensation.id for compensation in self.compensations}
+        self.left = [compensation for compensation in self.left if compensation.id not in again]
 
     def _advance(self) -> None:
         if self._redo and not self._is_rolling_back and not self.running:
             self._go_back()
         while not (self._redo or self._is_rolling_back) and self._go_on():
             pass
-        while self._is_rolling_back and self.deeds and not self.running:
-            deed = self.deeds.pop()
-            if _is_reversible(deed):
-                self._undo(deed)
+        while self._is_rolling_back and self.compensations and not self.running:
+            compensation = self.compensations.pop()
+            if _is_reversible(compensation):
+                self._undo(compensation)
             else:
-                self.left.append(deed)
+                self.left.append(compensation)
 
     def _go_back(self) -> None:
-        deeds = [deed for deed in self.deeds if deed.step in self._redo]
-        if not all(map(_is_reversible, deeds)):
+        compensations = [compensation for compensation in self.compensations if compensation.step in self._redo]
+        if not all(map(_is_reversible, compensations)):
             self.failed = self._went_back_for
-        elif deeds:
-            self.deeds.remove(deeds[-1])
-            self._undo(deeds[-1])
+        elif compensations:
+            self.compensations.remove(compensations[-1])
+            self._undo(compensations[-1])
         else:
             for name in self._redo:
                 self.results.pop(name, None)
@@ -150,9 +150,11 @@ class Progress:
             self.degraded -= self._redo
             self._redo, self._round = set(), self._round + 1
 
-    def _undo(self, deed: Deed) -> None:
-        name = f"undo {deed.id}"
-        self.running[name] = Task(name, deed.undo, deed.params, self._retries.get(name, self._now), undoes=deed)
+    def _undo(self, compensation: Compensation) -> None:
+        name = f"undo {compensation.id}"
+        self.running[name] = Task(
+            name, compensation.undo, compensation.params, self._retries.get(name, self._now), undoes=compensation
+        )
 
     def _go_on(self) -> bool:
         """Moves one step that is free to move. False if there is none."""
@@ -188,5 +190,5 @@ def fault_of(failure: Failure) -> Fault:
     return Fault(str(failure.code), message, suggestion, failure.retryable, failure.retry_after)
 
 
-def _is_reversible(deed: Deed) -> bool:
-    return bool(deed.undo) and not (deed.obstacle or deed.unknown)
+def _is_reversible(compensation: Compensation) -> bool:
+    return bool(compensation.undo) and not (compensation.obstacle or compensation.unknown)

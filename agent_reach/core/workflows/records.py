@@ -22,7 +22,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     pass
 
 
-class Deed(Record):
+class Compensation(Record):
     """An action that took effect, or may have, and the call that reverses it."""
 
     id: str
@@ -38,13 +38,13 @@ class Deed(Record):
 class Note(Record):
     """What one call of a run has done, oldest first."""
 
-    deeds: list[Deed]
+    compensations: list[Compensation] = msgspec.field(name="deeds")
     pending: bool = False  # the call is still running, or its sidecar died
     end_user: str = ""  # whose token the call had, and so who alone may undo it
 
 
 class Head(Record):
-    """A workflow as it was called, or a rollback, which has deeds and no steps. Catalog changes do not reach it."""
+    """A workflow as it was called, or a rollback, which has no steps. Catalog changes do not reach it."""
 
     nonce: str
     capability: str
@@ -57,11 +57,11 @@ class Head(Record):
     call_id: str = ""
     lineage: bytes = b""
     repeat: bool = False
-    in_run: bool = False  # whether its deeds go to its run, for `reach.rollback`
+    in_run: bool = False  # whether its compensations go to its run, for `reach.rollback`
     params: JsonObject = {}
     steps: tuple[Step, ...] = ()
     output: JsonObject | None = None
-    deeds: list[Deed] = []
+    compensations: list[Compensation] = msgspec.field(name="deeds", default_factory=list)
 
 
 class Fault(Record):
@@ -80,7 +80,7 @@ class Ended(Record, tag=True):
     result: Json = None
     degraded: bool = False
     fault: Fault | None = None
-    deeds: list[Deed] = []
+    compensations: list[Compensation] = msgspec.field(name="deeds", default_factory=list)
     cost: int = 0
     secrets: list[str] = []  # within `result`, for the audit to hide
 

@@ -10,7 +10,7 @@ from graphlib import TopologicalSorter
 from agent_reach.catalog.multistep import Step, UndoSpec
 from agent_reach.common.exact_json import Json, JsonObject, encode
 from agent_reach.common.failure import Code, Failure
-from agent_reach.core.workflows.records import Deed
+from agent_reach.core.workflows.records import Compensation
 from agent_reach.templates import ABSENT, Placeholder, Scope, compile_value, placeholders_in
 
 MAX_UNDO_BYTES = 2**16
@@ -59,19 +59,19 @@ def params_of(step: Step, scope: Scope, results: Mapping[str, Json], item: Json)
     return dict(compile_value(step.params)(scope))
 
 
-def deed_of(deed_id: str, capability: str, undo: UndoSpec, scope: Scope, result: Json) -> Deed:
-    deed, scope = Deed(deed_id, capability, undo=undo.capability), {**scope, "result": result}
+def compensation_of(deed_id: str, capability: str, undo: UndoSpec, scope: Scope, result: Json) -> Compensation:
+    compensation, scope = Compensation(deed_id, capability, undo=undo.capability), {**scope, "result": result}
     try:
         for placeholder in placeholders_in(undo.params):
             if placeholder.root == "result" and placeholder.look_up(scope) in (ABSENT, None):
-                deed.obstacle = f"Its undo needs {placeholder.name}, and there is no such value."
-                return deed
+                compensation.obstacle = f"Its undo needs {placeholder.name}, and there is no such value."
+                return compensation
         params = compile_value(undo.params)(scope)
     except Failure as failure:
-        deed.obstacle = f"Its undo cannot be made. {failure.message}"
-        return deed
+        compensation.obstacle = f"Its undo cannot be made. {failure.message}"
+        return compensation
     if len(encode(params)) > MAX_UNDO_BYTES:
-        deed.obstacle = f"The parameters of its undo are over {MAX_UNDO_BYTES:,} bytes."
+        compensation.obstacle = f"The parameters of its undo are over {MAX_UNDO_BYTES:,} bytes."
     else:
-        deed.params = params
-    return deed
+        compensation.params = params
+    return compensation

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from agent_reach.runtime.settings import read_settings
-from sidecar.settings import Settings
+from sidecar.app.settings import Settings
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.api.delays import Delays
+from sidecar.api.stream import Delays
 
 
 @pytest.mark.parametrize("apart", [-5000, 0, 5000])

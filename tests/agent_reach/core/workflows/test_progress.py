@@ -6,8 +6,17 @@ from agent_reach.catalog.multistep import Step, UndoSpec
 from agent_reach.catalog.spec import parse
 from agent_reach.core.workflows.outcome import failure_of, output_of, report_of
 from agent_reach.core.workflows.progress import Progress
-from agent_reach.core.workflows.records import Deed, Ended, Fault, Head, Retried, decode_event, decode_head, encode
-from agent_reach.core.workflows.steps import deed_of
+from agent_reach.core.workflows.records import (
+    Compensation,
+    Ended,
+    Fault,
+    Head,
+    Retried,
+    decode_event,
+    decode_head,
+    encode,
+)
+from agent_reach.core.workflows.steps import compensation_of
 
 TAKEN = [{"code": "TAKEN", "back_to": "find", "times": 2}]
 
@@ -24,10 +33,10 @@ class Play:
     def running(self):
         return {task.capability: task.params for task in self.progress.running.values()}
 
-    def end(self, capability, result=None, *, code=None, **deed):
+    def end(self, capability, result=None, *, code=None, **compensation):
         [task] = [task for task in self.progress.running.values() if task.capability == capability]
-        deeds = [Deed(task.name, capability, **deed)] if deed else []
-        self.events.append(Ended(task.name, 1, result, fault=code and Fault(code, "No."), deeds=deeds))
+        compensations = [Compensation(task.name, capability, **compensation)] if compensation else []
+        self.events.append(Ended(task.name, 1, result, fault=code and Fault(code, "No."), compensations=compensations))
         self.progress.apply(self.events[-1])
         return self
 
@@ -49,7 +58,10 @@ def test_a_value_that_a_step_did_not_give_is_never_left_out():
     play = Play({"a": {}, "delete": {"params": {"filter": "{steps.a.id}"}}}).end("a", {}, undo="un-a")
     assert play.running == {"un-a": {}}
     assert "needs steps.a.id" in failure_of(play.end("un-a").progress).message
-    assert "result.id" in deed_of("", "a", UndoSpec("delete", {"filter": "{result.id}"}), {}, {"id": None}).obstacle
+    assert (
+        "result.id"
+        in compensation_of("", "a", UndoSpec("delete", {"filter": "{result.id}"}), {}, {"id": None}).obstacle
+    )
 
 
 def test_items_run_in_turn_and_their_results_make_a_list():
@@ -82,10 +94,10 @@ def test_going_back_undoes_only_what_follows_and_is_bounded():
     assert len({event.task for event in play.events}) == len(play.events)
 
 
-@pytest.mark.parametrize("deed", [{"undo": ""}, {"unknown": True}])
-def test_it_never_goes_back_over_what_cannot_be_undone(deed):
+@pytest.mark.parametrize("compensation", [{"undo": ""}, {"unknown": True}])
+def test_it_never_goes_back_over_what_cannot_be_undone(compensation):
     play = Play({"find": {}, "mail": {}, "book": {"on_error": TAKEN}})
-    assert not play.end("find").end("mail", **deed).end("book", code="TAKEN").running
+    assert not play.end("find").end("mail", **compensation).end("book", code="TAKEN").running
 
 
 def test_an_undo_that_fails_on_the_way_back_ends_the_workflow_and_can_be_retried():
@@ -107,6 +119,13 @@ def test_the_journal_gives_a_successor_the_same_tasks_and_every_deed_is_accounte
         assert successor.running == play.progress.running
 
     progress = play.progress
-    done = [deed.id for event in play.events if not event.task.startswith("undo") for deed in event.deeds]
-    assert sorted(deed.id for deed in [*progress.deeds, *progress.undone, *progress.left]) == sorted(set(done))
-    assert bool(progress.deeds) <= (progress.state == "finished")
+    done = [
+        compensation.id
+        for event in play.events
+        if not event.task.startswith("undo")
+        for compensation in event.compensations
+    ]
+    assert sorted(
+        compensation.id for compensation in [*progress.compensations, *progress.undone, *progress.left]
+    ) == sorted(set(done))
+    assert bool(progress.compensations) <= (progress.state == "finished")

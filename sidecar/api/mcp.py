@@ -1,0 +1,81 @@
+"""Serves MCP over HTTP, for `--mcp-listen`."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any, Unpack
+
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from agent_reach.adapters.dispatcher import Dispatcher
+from agent_reach.adapters.keys import Keys
+from agent_reach.common.discovery import Listing, Resolution
+from agent_reach.common.failure import Failure
+from agent_reach.common.wire import DEFAULT_MESSAGE_BYTES
+from agent_reach.core.limits.memory import UNCOUNTED_BYTES, Budget
+from agent_reach.mcp.http import Endpoint
+from agent_reach.mcp.server import ToolServer
+from agent_reach.runtime.web import serving_http
+from agent_reach.sdk.client import CallOptions
+from agent_reach.sdk.discovery import listing_in
+from agent_reach.sdk.outcome import Outcome
+from agent_reach.v1 import sidecar_pb2 as pb
+from sidecar.api.service import SidecarService
+from sidecar.pipeline.memory import RequestHold
+from sidecar.pipeline.runner import DEFAULT_TIMEOUT
+
+# Longer than clients keep a connection, so that none sends a request on one that is just being closed.
+IDLE_SECONDS = 620
+_BODY_GROWTH = 8  # a body is kept, decoded, for as long as its call runs
+
+
+class InProcessClient:
+    """The SDK's client without the network: the same messages, handed straight to the service."""
+
+    def __init__(self, service: SidecarService) -> None:
+        self._resolver, self._service = service.resolver, service
+
+    async def call(self, capability: str, params: str, /, **options: Any) -> Outcome:
+        message = pb.Call(capability=capability, params_json=params, **options)
+        return Outcome(await self._service.answer(message, DEFAULT_MESSAGE_BYTES))
+
+    async def resolve(self, intent: str, /, **options: Unpack[CallOptions]) -> Resolution:
+        return await self._resolver.resolve(intent, run_id=options.get("run_id", ""), context=options.get("context"))
+
+    async def capabilities(self, *, at_most: int, changed_from: str) -> Listing:
+        request = pb.ListRequest(at_most=at_most, changed_from=changed_from)
+        return listing_in(await self._service.listings.answer(request))
+
+
+@asynccontextmanager
+async def serving_mcp(
+    service: SidecarService, address: str, hosts: Iterable[str], memory: Budget
+) -> AsyncIterator[None]:
+    server = ToolServer(Dispatcher(InProcessClient(service), Keys()))
+    endpoint = Endpoint(server, address, hosts)
+    app = _within(memory, endpoint)
+    # Sessions end first, or their open streams would hold the listener up.
+    async with serving_http("MCP", app, address, None, idle_seconds=IDLE_SECONDS), endpoint.running():
+        yield
+
+
+def _within(budget: Budget, app: ASGIApp) -> ASGIApp:
+    """Reads a large body only as there is memory for it. `app` reads a whole body before it begins to answer."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        hold = RequestHold(DEFAULT_TIMEOUT / 2, budget=budget)
+
+        async def receive_with_room() -> Message:
+            message = await receive()
+            if (size := len(message.get("body", b""))) > UNCOUNTED_BYTES:
+                await hold.reserve(_BODY_GROWTH * size, has=2 * size)
+            return message
+
+        try:
+            await app(scope, receive_with_room, send)
+        except Failure as failure:
+            await PlainTextResponse(f"{failure} Nothing was sent.", 503, {"retry-after": "1"})(scope, receive, send)
+        finally:
+            hold.release()
+
+    return serve

@@ -1,0 +1,150 @@
+"""The stage that names the approvals which a call needs and asks for one that is missing, and `reach.approval`."""
+
+import asyncio
+from typing import NamedTuple
+
+import msgspec
+
+from agent_reach.catalog.actions import ApprovalSpec
+from agent_reach.catalog.model import Capability
+from agent_reach.common.built_ins import WAIT_FOR_APPROVAL
+from agent_reach.common.exact_json import digest, loads
+from agent_reach.common.failure import Code, Effect, Failure, unavailable
+from agent_reach.common.params import fingerprint
+from agent_reach.core.limits.rules import RunBudgetExceeded
+from agent_reach.core.policy.approvals import applies, reason_of, rules_of
+from agent_reach.core.policy.end_users import is_anothers, owned, who_is
+from agent_reach.v1 import approvals_pb2 as pb
+from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
+from sidecar.features.actions.refusals import Unapproved
+from sidecar.features.audit.records import record_of
+from sidecar.features.credentials.end_users import EndUsers
+from sidecar.link.link import Link
+from sidecar.pipeline.call import Call, Handler, Result
+from sidecar.pipeline.plan import BuiltIn, Plan
+
+POLL_INTERVAL = 0.25
+_TIME_TO_ANSWER = 0.5
+
+_CAPABILITY = Capability(
+    kind="query",
+    description="Wait for a person to decide on a call that got APPROVAL_REQUIRED, by the approval's id.",
+    input={
+        "type": "object",
+        "properties": {"id": {"type": "string", "maxLength": 100, "description": "The id of the approval."}},
+        "required": ["id"],
+    },
+)
+_MEANINGS = {
+    "pending": "Nobody has decided yet. Wait again, or go on with something else.",
+    "approved": "Approved. Make the same call again, with exactly the same parameters.",
+    "denied": "A person refused the call. Do not try another way to do the same thing.",
+    "used": "The approved call has been made.",
+    "expired": "No request has this id. If it has expired, making the call again asks anew.",
+}
+_ASKING = Failure(Code.APPROVAL_REQUIRED, "A person was asked.")
+
+
+class _Need(NamedTuple):
+    reason: str
+    lifetime: float
+
+
+class Approvals:
+    def __init__(self, link: Link, end_users: EndUsers) -> None:
+        self._link, self._end_users = link, end_users
+        self._stub = ApprovalsStub(link.channel)
+        self.built_in = BuiltIn(WAIT_FOR_APPROVAL, _CAPABILITY, self._wait)
+
+    def stage(self, plan: Plan, inner: Handler) -> Handler:
+        rules = rules_of(plan.capability, plan.grants)
+        may_overspend = plan.agent.run_budget_approval and plan.capability.cost.micros
+        if not (rules or may_overspend):
+            return inner
+
+        async def handle(call: Call) -> Result:
+            needs: dict[str, _Need] = {}
+            if due := [rule for rule in rules if applies(rule, call.params, call.request.context)]:
+                reason = " ".join(dict.fromkeys(map(reason_of, due)))
+                needs[_subject(call)] = _Need(reason, min(rule.expires.seconds for rule in due))
+            try:
+                return await self._approved(call, needs, inner)
+            except RunBudgetExceeded as failure:
+                if not may_overspend or call.over_run_budget or failure.effect is not Effect.NONE:
+                    raise
+                needs[digest([_subject(call), call.request.run_id])] = _Need(
+                    failure.message, ApprovalSpec().expires.seconds
+                )
+            call.over_run_budget = True
+            try:
+                return await self._approved(call, needs, inner)
+            finally:
+                call.over_run_budget = False
+
+        return handle
+
+    async def _approved(self, call: Call, needs: dict[str, _Need], inner: Handler) -> Result:
+        subjects = {subject: _owned_subject(subject, call.end_user) for subject in needs}
+        while True:
+            call.approvals = tuple(subjects.values())
+            try:
+                return await inner(call)
+            except Unapproved as missing:
+                subject = next(each for each, claimed in subjects.items() if claimed == missing.subject)
+                subjects[subject] = await self._ask(call, subject, needs[subject])
+
+    async def _ask(self, call: Call, subject: str, need: _Need) -> str:
+        """Returns only if the approval has just been given, with the subject under which to claim it.
+
+        One that names no end user, because an earlier release asked for it, stands for any.
+        """
+        request = pb.ApprovalRequest(
+            subject=_owned_subject(subject, call.end_user),
+            end_user=call.end_user,
+            unowned_subject=subject if call.end_user else "",
+            scope=_scope(call),
+            reason=need.reason,
+            record=msgspec.json.encode(record_of(call, _ASKING)),
+            lifetime_ms=int(need.lifetime * 1000),
+        )
+        approval = await self._link.call(self._stub.Ask, request)
+        if not approval.id:
+            raise unavailable("This call needs a person's approval, and too many of this agent's are waiting for one.")
+        call.notes["approval"], call.asked_approval = approval.id, True
+        if approval.state == "denied":
+            message = f"A person refused this call. {approval.note}".rstrip()
+            raise Failure(Code.NOT_ALLOWED, message, "Do not try another way to do the same thing.")
+        if approval.state == "pending":
+            raise Failure(
+                Code.APPROVAL_REQUIRED,
+                f"A person must approve this call, and has been asked. {need.reason} Nothing was sent.",
+                f'Wait with {WAIT_FOR_APPROVAL} {{"id": "{approval.id}"}}, then make exactly the same call again.',
+                data={"approval_id": approval.id, "expires": approval.expires},
+            )
+        return _owned_subject(subject, approval.end_user)
+
+    async def _wait(self, call: Call) -> Result:
+        request = pb.ApprovalId(id=call.params["id"].strip(), scope=_scope(call))
+        while True:
+            approval = await self._link.call(self._stub.Check, request)
+            if approval.call_json and call.parent is None:  # a workflow waits for its own steps, with no token needed
+                terms = owned("", approval.end_user)
+                await self._end_users.check(call, loads(approval.call_json)["capability"], terms=terms)
+                if is_anothers(terms, call.end_user):
+                    message = "This approval was asked for with a different user token."
+                    raise Failure(Code.NOT_ALLOWED, message, "Make the call again, which asks anew.")
+            if approval.state != "pending" or call.remaining < POLL_INTERVAL + _TIME_TO_ANSWER:
+                return Result({"state": approval.state, "note": approval.note}, summary=_MEANINGS[approval.state])
+            await asyncio.sleep(POLL_INTERVAL)
+
+
+def _subject(call: Call) -> str:
+    return fingerprint(call.request.capability, call.params, call.request.context)
+
+
+def _owned_subject(subject: str, end_user: str) -> str:
+    return digest([subject, who_is(end_user)]) if end_user else subject
+
+
+def _scope(call: Call) -> str:
+    return digest(dict(call.request.context))

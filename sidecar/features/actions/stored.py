@@ -1,0 +1,43 @@
+"""The outcome of an action that took effect, as it is kept for whoever asks again."""
+
+from agent_reach.common import exact_json
+from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.core.actions.outcomes import StoredOutcome, decode, encode
+from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, is_anothers, owned, unowned
+from sidecar.pipeline.call import Result, Unfinished
+
+MAX_DATA_BYTES = 2**20
+
+
+def pack(answer: Result | Failure, terms: str, end_user: str = "") -> bytes:
+    terms, encoded = owned(terms, end_user), exact_json.encode(answer.data)
+    data = encoded if len(encoded) <= MAX_DATA_BYTES else None
+    if isinstance(answer, Unfinished):
+        answer = answer.as_failure()  # which is how a handle is stored, with the whole of its data
+    if isinstance(answer, Failure):
+        stored = StoredOutcome(terms, data, answer.message, code=str(answer.code), suggestion=answer.suggestion)
+    else:
+        stored = StoredOutcome(terms, data, answer.summary, answer.source, answer.degraded, tuple(answer.next_steps))
+    return encode(stored)
+
+
+def unpack(outcome: bytes, terms: str, end_user: str = "") -> Result | Failure:
+    """`terms` are today's. Data that was allowed under others, or for another end user, is withheld."""
+    if not outcome:
+        return Result(None, summary="Its result is not known.", degraded=True)
+    stored = decode(outcome)
+    is_whole = False
+    if is_anothers(stored.terms, end_user):
+        data, text = None, WITHHELD_FROM_ANOTHER
+    elif unowned(stored.terms) != terms:
+        data, text = None, "Its result is withheld, because what this agent may see has changed."
+    elif stored.data is None:
+        data, text = None, "Its result was too large to keep."
+    else:
+        data, text, is_whole = exact_json.loads(stored.data), stored.text, True
+    if stored.code == Code.IN_PROGRESS and isinstance(data, dict) and "job" in data:
+        return Unfinished(data, summary=f"{text} {stored.suggestion}", degraded=True, advice=stored.suggestion)
+    if stored.code:
+        return Failure(stored.code, text, stored.suggestion, effect=Effect.APPLIED, data=data)
+    degraded = stored.degraded or not is_whole
+    return Result(data, summary=text, degraded=degraded, source=stored.source, next_steps=stored.next_steps)

@@ -1,0 +1,75 @@
+"""Holds a call to its preflight, so that it is refused whole, and before a query is paid for or a person is asked.
+
+A call of one request that nothing precedes needs none of these stages: its permits refuse it for the same reasons.
+Nothing is held back here, and each attempt is charged when it is made.
+"""
+
+from agent_reach.core.policy.approvals import rules_of
+from agent_reach.core.preflight.forecast import Forecast, check_room
+from agent_reach.core.preflight.preflight import Preflight
+from agent_reach.core.providers import budgets_along
+from agent_reach.core.results.batches import count_parts
+from sidecar.features.actions.refusals import Unapproved
+from sidecar.features.limits.ledger import Ledger
+from sidecar.features.limits.permits import check_cost
+from sidecar.pipeline.call import Call, Handler, Result
+from sidecar.pipeline.plan import Plan
+from sidecar.pipeline.table import Table
+
+
+def preflight_for(table: Table, call: Call) -> Preflight:
+    request = call.request
+    return Preflight(table, request.run_id, request.context, budgets_along(request.lineage))
+
+
+class Preflights:
+    def __init__(self, table: Table, ledger: Ledger) -> None:
+        self._table, self._ledger = table, ledger
+
+    def before_guards(self, plan: Plan, inner: Handler) -> Handler:
+        async def handle(call: Call) -> Result:
+            await self._check_room(call, self._forecast(plan, call, is_guarded=False))
+            return await inner(call)
+
+        return handle if plan.capability.steps or plan.capability.preconditions else inner
+
+    def before_asking(self, plan: Plan, inner: Handler) -> Handler:
+        async def handle(call: Call) -> Result:
+            try:
+                return await inner(call)
+            except Unapproved:
+                forecast = self._forecast(plan, call)
+                if not plan.capability.cache:  # a cached result would take nothing
+                    await self._check_room(call, forecast)
+                raise
+
+        may_overspend = plan.agent.run_budget_approval and plan.capability.cost.micros
+        return handle if may_overspend or rules_of(plan.capability, plan.grants) else inner
+
+    def before_sending(self, plan: Plan, inner: Handler) -> Handler:
+        capability = plan.capability
+
+        async def handle(call: Call) -> Result:
+            forecast = self._forecast(plan, call)
+            if count_parts(capability.batch, call.params) > 1:
+                # Being refused by its run's budget is what has the approval stage ask a person.
+                await self._check_room(call, forecast, asks=forecast.payer == plan.name and not call.over_run_budget)
+            return await inner(call)
+
+        delegates = any(variant.capability for variant in capability.variants)
+        return handle if capability.batch or plan.quotas or delegates else inner
+
+    def _forecast(self, plan: Plan, call: Call, *, is_guarded: bool = True) -> Forecast:
+        forecast = preflight_for(self._table, call).of_admitted(plan, call.params, is_guarded=is_guarded)
+        if forecast.refusal:
+            raise forecast.refusal
+        if forecast.cost:
+            check_cost(call, forecast.cost)  # which knows what this call, and those that it serves, have spent
+        return forecast
+
+    async def _check_room(self, call: Call, forecast: Forecast, *, asks: bool = False) -> None:
+        if forecast.quotas:
+            check_room(forecast.quotas.values(), await self._ledger.spent(forecast.counted, call))
+        if budgets := [need for need in forecast.budgets if asks or need is not forecast.waivable]:
+            for lease in await self._ledger.acquire(budgets, call.child(forecast.payer, {})):
+                lease.used -= forecast.cost

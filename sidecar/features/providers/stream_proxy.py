@@ -1,0 +1,56 @@
+"""Passes each `Provide` stream on to the control plane, under this sidecar's token."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from agent_reach.common.background import Background
+from agent_reach.runtime.server import Server
+from agent_reach.v1 import provide_pb2 as pb
+from agent_reach.v1.provide_pb2_grpc import ProviderServicer, ProviderStub, add_ProviderServicer_to_server
+from sidecar.link.link import Link
+
+
+class StreamProxy(ProviderServicer):
+    name = pb.DESCRIPTOR.services_by_name["Provider"].full_name
+
+    def __init__(self, link: Link, background: Background, server: Server) -> None:
+        self._link, self._background = link, background
+        self._stub: Any = ProviderStub(link.channel)
+        self._streams: set[Any] = set()
+        add_ProviderServicer_to_server(self, server.grpc)
+
+    async def Provide(self, reports: AsyncIterator[pb.Report], context: Any) -> None:  # type: ignore[override]
+        # A process that dies cancels this handler, and the control plane must still be told that it is gone.
+        code, details = await asyncio.shield(self._background.spawn(self._carry(reports, context)))
+        await context.abort(code, details)
+
+    def end_streams(self) -> None:
+        """Their processes keep their tasks, and register again through the next sidecar."""
+        for stream in self._streams:
+            stream.cancel()
+
+    async def _carry(self, reports: AsyncIterator[pb.Report], context: Any) -> tuple[grpc.StatusCode, str]:
+        orders = self._stub.Provide(_until_gone(reports), metadata=self._link.metadata)
+        self._streams.add(orders)
+        try:
+            async for order in orders:
+                with contextlib.suppress(Exception):  # the process is gone, which its reports will show
+                    await context.write(order)
+        except grpc.aio.AioRpcError as error:
+            return error.code(), error.details() or ""
+        except asyncio.CancelledError:  # by `end_streams`
+            pass
+        finally:
+            self._streams.discard(orders)
+        return grpc.StatusCode.UNAVAILABLE, "The stream has ended."
+
+
+async def _until_gone(reports: AsyncIterator[pb.Report]) -> AsyncIterator[pb.Report]:
+    with contextlib.suppress(grpc.aio.BaseError):
+        async for report in reports:
+            yield report
+    yield pb.Report(gone=True)

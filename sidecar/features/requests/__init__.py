@@ -1,0 +1,1 @@
+"""Calls that choose among requests or make several: variants, pages and batches."""

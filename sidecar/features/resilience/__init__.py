@@ -1,0 +1,1 @@
+"""Retries, circuit breakers, health and fallbacks."""

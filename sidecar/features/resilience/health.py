@@ -1,0 +1,31 @@
+"""Marks the connectors that the control plane's probes find down."""
+
+import msgspec
+
+from sidecar.link.link import Link
+from sidecar.pipeline.table import Table
+from sidecar.pipeline.upstreams import Upstreams
+
+FAULT = "health"
+
+
+def follow_health(link: Link, table: Table, upstreams: Upstreams) -> None:
+    outages: dict[tuple[str, str], str] = {}
+
+    def receive(state: bytes) -> None:
+        outages.clear()
+        for name, entry, reason in msgspec.json.decode(state, type=list[tuple[str, str, str]]):
+            outages[name, entry] = reason
+        mark()
+
+    def mark() -> None:
+        for key, upstream in upstreams.live.items():
+            # Without the control plane no word of a recovery could come, so the breaker alone decides.
+            if key in outages and link.connected:
+                upstream.faults[FAULT] = outages[key]
+            else:
+                upstream.faults.pop(FAULT, None)
+
+    link.on("health", receive)
+    link.listeners.append(mark)
+    table.listeners.append(mark)

@@ -1,0 +1,143 @@
+"""The stage that fits the outermost call's answer to its `max_tokens`.
+
+The token budget for a summary and data is what is left once the other lines of the rendered outcome have theirs.
+"""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from msgspec import structs
+
+from agent_reach.catalog.model import Capability
+from agent_reach.catalog.results import MIN_TOKENS, FieldPath, ResultSpec
+from agent_reach.common.exact_json import encode, loads
+from agent_reach.common.failure import Failure
+from agent_reach.common.render import AFTER_SUCCESS, render
+from agent_reach.core.limits.memory import UNCOUNTED_BYTES, room_to_keep
+from agent_reach.core.results.gate import Gate
+from agent_reach.core.results.tokens import estimate, estimate_by_sample, fits, shorten
+from agent_reach.core.results.trimming import Gated
+from agent_reach.runtime.offload import offload_if_large
+from agent_reach.v1 import sidecar_pb2 as pb
+from sidecar.features.results.refs import REF_BYTES, Refs
+from sidecar.features.results.sources import source_of_failure
+from sidecar.pipeline.call import Call, Handler, Result
+from sidecar.pipeline.plan import Plan
+
+SMALLEST_BUDGET = 40  # enough for a count and a first record
+_COSTLIEST_REF = "0f" * REF_BYTES
+_JOINS = 4  # the line breaks around the summary and the data
+
+_SIZE_ONLY = Gate(ResultSpec())
+
+
+@lru_cache(maxsize=256)
+def steps_that_fit(tokens: int, source: str, next_steps: tuple[str, ...]) -> tuple[str, ...]:
+    """The first of them that leave half of `tokens` to the summary and the data."""
+    while next_steps and token_budget(tokens, source, "", next_steps, truncated=True) < tokens // 2:
+        next_steps = next_steps[:-1]
+    return next_steps
+
+
+@lru_cache(maxsize=256)
+def token_budget(tokens: int, source: str, summary: str, next_steps: tuple[str, ...], *, truncated: bool) -> int:
+    frame = pb.Outcome(
+        status=pb.STATUS_DEGRADED if summary else pb.STATUS_OK,
+        summary=summary,
+        source=source,
+        next_steps=next_steps,
+        truncated=truncated,
+        ref=_COSTLIEST_REF,
+    )
+    return max(tokens - estimate(render(frame).encode()) - _JOINS, SMALLEST_BUDGET)
+
+
+class Gating:
+    """It changes nothing that it is given, because a result or a failure may be shared between calls."""
+
+    def __init__(self, refs: Refs) -> None:
+        self._refs = refs
+
+    def stage(self, plan: Plan, inner: Handler) -> Handler:
+        own_gate = _gate_of(plan.capability)
+
+        async def handle(call: Call) -> Result:
+            if call.parent:
+                return await inner(call)
+            try:
+                result = await inner(call)
+            except Failure as failure:
+                raise await self._fit_failure(call.shown_as or plan, call, failure) from None
+            if result.ref:  # a fetch, which has been through the gate
+                return result
+            if len(encoded := result.encoded()) > UNCOUNTED_BYTES:
+                await room_to_keep(encoded)
+            shown = call.shown_as or plan
+            spec = shown.capability.result
+            tokens, steps = (
+                max(call.request.max_tokens or spec.max_tokens, MIN_TOKENS),
+                (*result.next_steps, *spec.next_steps),
+            )
+            if call.request.full:
+                return replace(result, next_steps=steps) if steps else result
+            gate = own_gate if shown is plan else _gate_of(shown.capability)
+            steps = steps and steps_that_fit(tokens, result.source, steps)
+            if steps or result.next_steps:
+                result = replace(result, next_steps=steps)
+            room = token_budget(tokens, result.source, result.summary, steps, truncated=False)
+            if gate.limits_only_size and room > SMALLEST_BUDGET and fits(encoded, room):
+                return result
+            return await self._fit_result(shown, call, gate, result, tokens)
+
+        return handle
+
+    async def _fit_result(self, plan: Plan, call: Call, gate: Gate, result: Result, tokens: int) -> Result:
+        said = shorten(result.summary, tokens // 4)
+        room = token_budget(tokens, result.source, said, tuple(result.next_steps), truncated=True)
+        encoded = result.encoded()
+
+        def fit() -> tuple[Gated, bytes]:
+            arranged = gate.arrange(result.data)
+            whole = encoded if arranged is result.data else encode(arranged)
+            return gate.fit(arranged, room, whole), whole
+
+        gated, whole = await offload_if_large(len(encoded), fit)
+        ref = await self._refs.keep(plan, call, result.source, whole) if gated.truncated else ""
+        if gated.truncated:
+            call.tokens_saved = max(0, estimate_by_sample(whole) - estimate(gated.summary.encode() + gated.data_json))
+        summary = f"{said} {gated.summary}".strip()
+        return replace(result, data_json=gated.data_json, summary=summary, truncated=gated.truncated, ref=ref)
+
+    async def _fit_failure(self, plan: Plan, call: Call, failure: Failure) -> Failure:
+        spec, source = plan.capability.result, source_of_failure(call)
+        if call.request.full:
+            call.next_steps = spec.next_steps
+            return failure
+        tokens = max(call.request.max_tokens or spec.max_tokens, MIN_TOKENS)
+        details = b"" if failure.data is None else encode(failure.data)
+        suggestion = shorten(failure.suggestion, max(tokens // 4, 40))
+        advice = f"{failure.code} {suggestion} Retry after 9999 s."
+        room = token_budget(tokens, source, advice, (), truncated=bool(details))
+        if details:  # such as an approval's id, without which the caller cannot go on
+            room = max(room, tokens // 2)
+        whole = failure.message.encode() + details
+        if suggestion == failure.suggestion and fits(whole, room):
+            if fits(whole + "".join(f"\n{AFTER_SUCCESS}: {step}" for step in spec.next_steps).encode(), room):
+                call.next_steps = spec.next_steps
+            return failure
+        message = shorten(failure.message, room // 2 if details else room)
+        fitted = replace(failure, message=message, suggestion=suggestion)
+        if details:
+            room -= estimate(message.encode()) + 1
+            gated = await offload_if_large(len(details), lambda: _SIZE_ONLY.fit(failure.data, room, details))
+            if gated.truncated:
+                fitted.message, fitted.data = f"{message} {gated.summary}", loads(gated.data_json)
+                fitted.ref = await self._refs.keep(plan, call, source, details)
+        return fitted
+
+
+def _gate_of(capability: Capability) -> Gate:
+    spec = capability.result
+    if capability.batch:  # whose fields are those of each part's result
+        spec = structs.replace(spec, on_demand=tuple(FieldPath(f"result.{path}") for path in spec.on_demand))
+    return Gate(spec)

@@ -1,1 +1,0 @@
-"""Retries, breakers, health and fallbacks."""

@@ -1,1 +1,0 @@
-"""Calls that take a series of requests: pages, the parts of a batch, and the polls of a job."""

@@ -1,1 +1,0 @@
-"""From a pushed snapshot to compiled capabilities."""

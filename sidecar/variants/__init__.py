@@ -1,1 +1,0 @@
-"""Serves a capability by the first of its variants that applies and finds something."""
