@@ -13,7 +13,7 @@ from agent_reach.core.preflight.entitlements import CatalogEntitlements
 from agent_reach.core.preflight.preflight import Preflight
 from agent_reach.validation.catalog import validate
 
-TEXT = Path(__file__).parents[2].joinpath("properties/preflight.yaml").read_text().replace("${URL}", "http://shop")
+TEXT = Path(__file__).parents[3].joinpath("properties/preflight.yaml").read_text().replace("${URL}", "http://shop")
 
 
 def forecast(name, params, *, agent="budgeted", inherited=(), **steps):
