@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from importlib.metadata import entry_points
 from typing import Any
 
+from msgspec.structs import replace
+
 from agent_reach.catalog.model import Capability, ConnectorSpec
 from agent_reach.catalog.problems import CatalogError, problems_of
 from agent_reach.catalog.spec import parse
 from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Attempt, Connector, Send
+from agent_reach.core.params.mapping import Outbound
 from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.replies.reply import Reply
 
@@ -71,3 +74,10 @@ def _under_rules(send: Send, judge: ResponseClassifier) -> Send:
             raise
 
     return send_under_rules
+
+
+def mapped(capability: Capability, send: Send) -> Send:
+    """Parameters are mapped as they enter a connector, so policy, keys, caches and audit all see the agent's words."""
+    if not (capability.mapping and (outbound := Outbound(capability))):
+        return send
+    return lambda attempt: send(replace(attempt, scope=outbound.apply(dict(attempt.scope))))

@@ -6,14 +6,13 @@ import secrets
 from agent_reach.catalog.model import Catalog
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.connectors.base import Attempt, Credential
-from agent_reach.connectors.registry import create_connector, prepare_request
+from agent_reach.connectors.registry import create_connector, mapped, prepare_request
 from agent_reach.core.limits.account import MAX_LIFE
 from agent_reach.core.limits.rules import limits_of
 from agent_reach.core.params.intake import Intake
 from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.templates import scope_of
 from control_plane.limits.counters import Counters, Refused, Want
-from sidecar.pipeline.exchange import mapped
 
 DEFAULT_TIMEOUT = 10.0
 

@@ -3,13 +3,9 @@
 import time
 from collections.abc import Awaitable, Callable
 
-from msgspec.structs import replace
-
-from agent_reach.catalog.model import Capability
 from agent_reach.common.failure import Code, Effect, Failure
-from agent_reach.connectors.base import Attempt, Send
-from agent_reach.connectors.registry import prepare_request
-from agent_reach.core.params.mapping import Outbound
+from agent_reach.connectors.base import Attempt
+from agent_reach.connectors.registry import mapped, prepare_request
 from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.replies.reply import Reply
 from sidecar.pipeline.call import AttemptNote, Call, Handler, Result, Unfinished
@@ -66,10 +62,3 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply | Unfi
                 call.attempts.append(AttemptNote(plan.name, verdict, time.monotonic() - started, started))
 
     return handle
-
-
-def mapped(capability: Capability, send: Send) -> Send:
-    """Parameters are mapped as they enter a connector, so policy, keys, caches and audit all see the agent's words."""
-    if not (capability.mapping and (outbound := Outbound(capability))):
-        return send
-    return lambda attempt: send(replace(attempt, scope=outbound.apply(dict(attempt.scope))))

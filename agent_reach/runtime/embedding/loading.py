@@ -30,7 +30,7 @@ async def load(model: str, url: str = "") -> tuple[Embedder, "Space"]:
     # A daemon, unlike an executor's thread, so that a download that hangs cannot hold up the exit.
     threading.Thread(target=run, name="load-model", daemon=True).start()
     embedder = await asyncio.wrap_future(loading)
-    from agent_reach.runtime.embedding.embedder import measure
+    from agent_reach.runtime.embedding.scale import measure
 
     try:
         return embedder, await measure(embedder)
