@@ -3,7 +3,7 @@
 isort:skip_file
 The record of every call, and what can be learnt from it.
 
-A record is a JSON object, whose members docs/audit.md lists. Times are microseconds since the epoch.
+A record is a JSON object, whose members docs/reference/audit.md lists. Times are microseconds since the epoch.
 """
 
 from agent_reach.v1 import resolve_pb2 as _resolve_pb2

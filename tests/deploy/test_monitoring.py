@@ -16,7 +16,7 @@ from tests.support.processes import Process, eventually, free_port
 from tests.support.tools import tool
 
 ALERTS, DASHBOARD = CHART / "files/alerts.yaml", CHART / "files/dashboard.json"
-MANUAL = Path(__file__).parents[2] / "docs/telemetry.md"
+MANUAL = Path(__file__).parents[2] / "docs/reference/telemetry.md"
 CATALOG = """
 connectors:
   api: {http: {base_url: "URL"}}

@@ -42,7 +42,8 @@ class Page:
 
 
 PAGES = {
-    page.name: page for page in map(Page, [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))])
+    page.name: page
+    for page in map(Page, [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))])
 }
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 

@@ -4,32 +4,32 @@ shared:
   - &query {kind: query, description: A query., connector: shop, request: {path: /}, input: {properties: {id: {}}}}
   - &action {kind: action, description: An action., connector: shop, request: {method: POST}, input: {properties: {id: {}}}}
 
-actions.md:
+reference/actions.md:
   connectors: *shop
   capabilities:
     refunds.search: {<<: *query, input: {properties: {reference: {}}}}
 
-audit.md:
+reference/audit.md:
   connectors: *shop
   capabilities: {orders.get: *query}
 
-cache.md:
+reference/cache.md:
   connectors: *shop
   capabilities: {orders.get: *query, orders.list: *query, orders.cancel: *action}
 
-events.md:
+reference/events.md:
   connectors:
     <<: *shop
     shop-hooks: {webhook: {signature: {scheme: standard, secret: {env: SECRET}}}}
 
-guards.md:
+reference/guards.md:
   connectors: *shop
   capabilities:
     tickets.get: *query
     tickets.set_status: {<<: *action, input: {properties: {id: {}, status: {}}}}
     orders.refund: {<<: *action, input: {properties: {amount: {type: number}}}}
 
-http.md:
+reference/http.md:
   connectors: *shop
   capabilities:
     request: *query
@@ -40,11 +40,11 @@ http.md:
     batch: {<<: *action, input: {properties: {ids: {type: array}}}, request: {method: POST, json: "{ids}"}}
     reports.export_state: *query
 
-kubernetes.md:
+reference/kubernetes.md:
   connectors: *shop
   capabilities: {tickets.get: *query}
 
-parameters.md:
+reference/parameters.md:
   connectors: *shop
   capabilities:
     clean: &order
@@ -57,14 +57,14 @@ parameters.md:
     example_calls: *order
     archive.order: *query
 
-policy.md:
+reference/policy.md:
   connectors: {<<: *shop, warehouse: {sql: {url: "sqlite:///warehouse.db"}}}
   capabilities:
     tickets.get: *query
     tickets.create: {<<: *action, input: {properties: {project: {}}}}
     orders.get: {<<: *query, input: {properties: {customer_id: {}}}, request: {path: "/{customer_id}"}}
 
-recovery.md:
+reference/recovery.md:
   connectors: {<<: *shop, tickets: {http: {base_url: "https://tickets.example.com"}}}
   capabilities:
     response: *query
@@ -72,15 +72,15 @@ recovery.md:
     tickets.ping: {<<: *query, connector: tickets}
     replica.ticket: {<<: *query, input: {properties: {number: {}}}}
 
-resolve.md:
+reference/resolve.md:
   connectors: *shop
   capabilities: {tickets.get: *query}
 
-results.md:
+reference/results.md:
   connectors: *shop
   capabilities: {tickets.search: *query}
 
-workflows.md:
+reference/workflows.md:
   connectors: *shop
   capabilities:
     rooms.find: {<<: *query, input: {properties: {day: {}}}}

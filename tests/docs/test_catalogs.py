@@ -35,4 +35,4 @@ def test_a_yaml_example_is_a_valid_catalog(page, block):
         problems = []
         example = substitute(Document(page.name, text.encode()).value, {}, problems)
         assert problems == []
-        validate(completed(example, GRANTED.get(page.path.name, {})))
+        validate(completed(example, GRANTED.get(page.name.removeprefix("docs/"), {})))

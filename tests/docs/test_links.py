@@ -16,5 +16,8 @@ def test_every_relative_link_leads_to_a_file_and_a_heading(page):
     assert [link for link in set(page.links()) if not leads_somewhere(page, link)] == []
 
 
-def test_the_readme_lists_every_page():
-    assert set(PAGES) - set(PAGES["README.md"].links()) == {"README.md"}
+def test_the_readme_leads_to_the_index_and_the_index_lists_every_page():
+    index = PAGES["docs/README.md"]
+    listed = {str((index.path.parent / urlsplit(link).path).resolve().relative_to(ROOT)) for link in index.links()}
+    assert index.name in PAGES["README.md"].links()
+    assert set(PAGES) - listed == {"README.md", index.name}

@@ -13,7 +13,7 @@ from agent_reach.connectors.registry import connector_kinds, connector_type
 from agent_reach.sdk.client import CallOptions
 from tests.docs.pages import PAGES, ROOT
 
-CONCEPTS, SDK = PAGES["docs/concepts.md"], PAGES["docs/sdk.md"]
+CONCEPTS, SDK = PAGES["docs/reference/concepts.md"], PAGES["docs/reference/sdk.md"]
 
 
 def keys_of(kind, seen, path=""):
@@ -53,7 +53,7 @@ def keys_in_the_code():
 
 
 def keys_in_the_manual(heading):
-    for first, *others in PAGES["docs/catalog.md"].rows(heading):
+    for first, *others in PAGES["docs/reference/catalog.md"].rows(heading):
         for key in [first, *(first.rpartition(".")[0] + other for other in others)]:
             yield key
             yield from (key[: end.start()] for end in re.finditer(r"(\[\]|\.\*)?\.(?!\*)", key))

@@ -15,7 +15,7 @@ DEMO = [sys.executable, ROOT / "examples/tickets/demo.py"]
 
 
 def run_the_manuals_examples(sidecar, env):
-    page = (ROOT / "docs/sdk.md").read_text().replace("127.0.0.1:7400", sidecar)
+    page = (ROOT / "docs/reference/sdk.md").read_text().replace("127.0.0.1:7400", sidecar)
     interpreters = {"python": [sys.executable, "-c"], "sh": ["/bin/sh", "-ec"]}
     return [
         subprocess.check_output([*interpreters[language], code], env=env | {"REACH_SIDECAR": sidecar}, text=True)

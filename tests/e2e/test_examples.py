@@ -78,7 +78,9 @@ def test_the_node_client_needs_only_the_proto_file(reach, tmp_path):
 
 def test_the_tests_in_the_manual_pass_in_a_new_project(tmp_path):
     Dev(tmp_path).reach("init")
-    for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL):
+    for name, code in re.findall(
+        r"```python\n# (\S+)\n(.*?)```", (ROOT / "docs/reference/testing.md").read_text(), re.DOTALL
+    ):
         (tmp_path / name).write_text(code)
     # A setting of the developer's own, which would stop a sidecar that took it.
     settings = {"REACH_MAX_IN_FLIGHT": "many", "PYTEST_ADDOPTS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}

@@ -94,7 +94,7 @@ class Site(ExitStack):
         return released
 
     def start_redis(self, name, backup=None):
-        """A backup is restored as docs/operations.md says."""
+        """A backup is restored as docs/reference/operations.md says."""
         (self.folder / name).mkdir()
         if backup:
             shutil.copy(backup, self.folder / name / "appendonly.aof")

@@ -168,7 +168,7 @@ def test_what_waits_is_encrypted_once_the_released_replica_has_gone(side_by_side
 
 @pytest.fixture(scope="module", params=RELEASES)
 def halfway(request, tmp_path_factory):
-    """As docs/operations.md has it: the control plane is replaced under the release's sidecars, which keep running."""
+    """As the manual has it: the control plane is replaced under the release's sidecars, which keep running."""
     with running_postgresql() as database, Site(tmp_path_factory.mktemp("halfway"), request.param) as site:
         site.env |= {"REACH_AUDIT_URL": database.url, "PGUSER": USER, "PGPASSWORD": PASSWORD}
         site.open()

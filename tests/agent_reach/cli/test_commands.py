@@ -12,7 +12,7 @@ from agent_reach.cli.main import app
 from tests.support.dev import REACH, environment
 from tests.support.processes import PATIENCE, eventually
 
-DOCS = Path(__file__).parents[3] / "docs"
+DOCS = Path(__file__).parents[3] / "docs/reference"
 ROWS = re.findall(r"^\| `(reach [a-z0-9 -]*[a-z])[^|]*\|.*\]\((.*)\) \|$", (DOCS / "cli.md").read_text(), re.MULTILINE)
 
 

@@ -11,7 +11,7 @@ from tests.support.connectors import Driven
 from tests.support.processes import free_port
 from tests.support.stack import Stack
 
-MANUAL = (Path(__file__).parents[3] / "docs/connectors.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/reference/connectors.md").read_text()
 CATALOG = """
 connectors:
   greeter: {greeter: {greeting: Hello}}
