@@ -8,15 +8,14 @@ from sidecar.features.actions.approvals import Approvals
 from sidecar.features.actions.claims import Claims
 from sidecar.features.actions.duplicates import mark_replays
 from sidecar.features.audit.records import keep_replies
-from sidecar.features.cache.assembly import Cache
+from sidecar.features.cache.stages import Cache
 from sidecar.features.credentials.end_users import EndUsers
 from sidecar.features.credentials.renewal import Credentials
 from sidecar.features.events.feed import Feeds
 from sidecar.features.events.filters import Callbacks, EventFilters
-from sidecar.features.guards.dry_run import DryRun
 from sidecar.features.guards.loops import LoopGuard
 from sidecar.features.guards.preconditions import Preconditions
-from sidecar.features.guards.preflight import Preflights
+from sidecar.features.guards.preflight import DryRun, Preflights
 from sidecar.features.handles import Handles
 from sidecar.features.jobs import Jobs, JobStore
 from sidecar.features.limits.concurrency import Concurrency

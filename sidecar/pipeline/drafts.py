@@ -30,15 +30,15 @@ class Drafts:
         index = GrantIndex(self._agent)
         granted = {name: self._granting(index, name) for name in self.catalog.capabilities}
         self._grants = {name: grants for name, grants in granted.items() if grants}
-        terms = {id(grant): repr(grant) for grant in self._agent.allow}
-        agent_terms = repr(msgspec.structs.replace(self._agent, allow=()))
+        grant_texts = {id(grant): repr(grant) for grant in self._agent.allow}
+        agent_text = repr(msgspec.structs.replace(self._agent, allow=()))
         self.fingerprints = {
             name: digest(
                 [
                     repr(snapshot.document["capabilities"].get(name)),
                     self._connectors.get(self.catalog.capabilities[name].connector or ""),
-                    [terms.get(id(grant)) for grant in grants],
-                    [snapshot.agent, agent_terms],
+                    [grant_texts.get(id(grant)) for grant in grants],
+                    [snapshot.agent, agent_text],
                 ]
             )
             for name, grants in self._grants.items()

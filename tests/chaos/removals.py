@@ -32,7 +32,7 @@ REMOVALS = {
     "exact numbers": (5, "sidecar.api.service.parse_params", _loads_as_floats),
     "masking": (6, "agent_reach.connectors.echoes.Echoes.may_be_in", lambda *_: False),
     "escaping": (7, "agent_reach.connectors.http.styles._needs_no_escape", lambda text: text.isprintable()),
-    "cache scope": (8, "sidecar.features.cache.reads.key_of", _same_for_all_users),
+    "cache scope": (8, "sidecar.features.cache.stages.key_of", _same_for_all_users),
     "ref scope": (8, "sidecar.features.results.refs.scoped", lambda ref, context: ref.zfill(32)),
     "offline serving": (9, "sidecar.link.link.Link._update", _refuse_when_offline),
 }

@@ -67,7 +67,7 @@ class Fetch:
         call.notes["fetched"] = plan.name
 
         tokens = max(call.request.max_tokens or plan.capability.result.max_tokens, MIN_TOKENS)
-        room = (
+        budget = (
             _UNLIMITED
             if call.request.full or call.parent
             else token_budget(tokens, kept.source, "", (), truncated=True)
@@ -75,7 +75,7 @@ class Fetch:
         path, offset = call.params.get("path", "").strip(), int(call.params.get("offset", 0))
         await room_to_read(_PACKING * len(kept.compressed), buffered=len(kept.compressed))
         await room_to_decode(data_json := await offload(kept.data_json), unasked=True)
-        gated, data = await offload(lambda: _read(data_json, path, offset, room))
+        gated, data = await offload(lambda: _read(data_json, path, offset, budget))
         return Result(
             data,
             summary=gated.summary,

@@ -84,8 +84,8 @@ class Gating:
             steps = steps and steps_that_fit(tokens, result.source, steps)
             if steps or result.next_steps:
                 result = replace(result, next_steps=steps)
-            room = token_budget(tokens, result.source, result.summary, steps, truncated=False)
-            if gate.limits_only_size and room > SMALLEST_BUDGET and fits(encoded, room):
+            budget = token_budget(tokens, result.source, result.summary, steps, truncated=False)
+            if gate.limits_only_size and budget > SMALLEST_BUDGET and fits(encoded, budget):
                 return result
             return await self._fit_result(shown, call, gate, result, tokens)
 
@@ -93,13 +93,13 @@ class Gating:
 
     async def _fit_result(self, plan: Plan, call: Call, gate: Gate, result: Result, tokens: int) -> Result:
         said = shorten(result.summary, tokens // 4)
-        room = token_budget(tokens, result.source, said, tuple(result.next_steps), truncated=True)
+        budget = token_budget(tokens, result.source, said, tuple(result.next_steps), truncated=True)
         encoded = result.encoded()
 
         def fit() -> tuple[Gated, bytes]:
             arranged = gate.arrange(result.data)
             whole = encoded if arranged is result.data else encode(arranged)
-            return gate.fit(arranged, room, whole), whole
+            return gate.fit(arranged, budget, whole), whole
 
         gated, whole = await offload_if_large(len(encoded), fit)
         ref = await self._refs.keep(plan, call, result.source, whole) if gated.truncated else ""
@@ -117,19 +117,19 @@ class Gating:
         details = b"" if failure.data is None else encode(failure.data)
         suggestion = shorten(failure.suggestion, max(tokens // 4, 40))
         advice = f"{failure.code} {suggestion} Retry after 9999 s."
-        room = token_budget(tokens, source, advice, (), truncated=bool(details))
+        budget = token_budget(tokens, source, advice, (), truncated=bool(details))
         if details:  # such as an approval's id, without which the caller cannot go on
-            room = max(room, tokens // 2)
+            budget = max(budget, tokens // 2)
         whole = failure.message.encode() + details
-        if suggestion == failure.suggestion and fits(whole, room):
-            if fits(whole + "".join(f"\n{AFTER_SUCCESS}: {step}" for step in spec.next_steps).encode(), room):
+        if suggestion == failure.suggestion and fits(whole, budget):
+            if fits(whole + "".join(f"\n{AFTER_SUCCESS}: {step}" for step in spec.next_steps).encode(), budget):
                 call.next_steps = spec.next_steps
             return failure
-        message = shorten(failure.message, room // 2 if details else room)
+        message = shorten(failure.message, budget // 2 if details else budget)
         fitted = replace(failure, message=message, suggestion=suggestion)
         if details:
-            room -= estimate(message.encode()) + 1
-            gated = await offload_if_large(len(details), lambda: _SIZE_ONLY.fit(failure.data, room, details))
+            budget -= estimate(message.encode()) + 1
+            gated = await offload_if_large(len(details), lambda: _SIZE_ONLY.fit(failure.data, budget, details))
             if gated.truncated:
                 fitted.message, fitted.data = f"{message} {gated.summary}", loads(gated.data_json)
                 fitted.ref = await self._refs.keep(plan, call, source, details)
