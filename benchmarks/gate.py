@@ -16,7 +16,7 @@ from aiohttp import web
 from agent_reach.catalog.paths import spell
 from agent_reach.catalog.results import ResultSpec
 from agent_reach.common import exact_json
-from agent_reach.core.params.cleaning import Cleaning
+from agent_reach.common.params.cleaning import Cleaning
 from agent_reach.core.results.gate import Gate
 from agent_reach.core.results.records import find_records
 from agent_reach.core.results.tokens import fits

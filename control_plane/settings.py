@@ -7,7 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 from msgspec import Meta
 
 from agent_reach.catalog.scalars import Duration
-from agent_reach.common.wire import CONTROL_PLANE_ADDRESS
+from agent_reach.common.defaults import CONTROL_PLANE_ADDRESS
 from agent_reach.runtime.embedding.loading import DEFAULT_MODEL, MODEL_HELP, URL_HELP
 from agent_reach.runtime.logs import LogFormat
 from agent_reach.runtime.tls import PLAINTEXT_HELP, Certificate, is_local

@@ -19,7 +19,7 @@ from agent_reach.common.built_ins import FETCH
 from agent_reach.common.discovery import Listing, Resolution
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Code, Failure, invalid_params
-from agent_reach.common.params import decode, fingerprint
+from agent_reach.common.params.reading import decode, fingerprint
 from agent_reach.common.render import render
 from agent_reach.common.wire import failed
 from agent_reach.sdk.arguments import params_text

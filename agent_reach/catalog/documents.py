@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from agent_reach.catalog.problems import CatalogError, Place, Problem
 from agent_reach.common.exact_json import Json, JsonObject, deeper_than, encode
+from agent_reach.common.problems import CatalogError, Place, Problem
 
 MAX_BYTES = 64 * 2**20
 MAX_DEPTH = 100

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, TypeVar, Union, dataclass_transform,
 
 import msgspec
 
-from agent_reach.catalog.problems import CatalogError, Place, Problem, suggest
 from agent_reach.catalog.scalars import Scalar, decode_scalar
 from agent_reach.common.exact_json import Json, preview
+from agent_reach.common.problems import CatalogError, Place, Problem, suggest
 
 T = TypeVar("T")
 Positive = Annotated[int, msgspec.Meta(ge=1)]

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agent_reach.catalog.documents import Document
-from agent_reach.catalog.problems import CatalogError, Place, Problem
 from agent_reach.common.exact_json import Json, as_text
+from agent_reach.common.problems import CatalogError, Place, Problem
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?(\}|\Z)")  # an open one runs to the end, once
 _PROSE_AND_SCHEMAS = {"description", "input", "output"}

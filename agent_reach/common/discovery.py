@@ -8,6 +8,8 @@ from agent_reach.v1 import sidecar_pb2 as pb
 
 MAX_WAIT = 30.0  # seconds for which a request waits for a change
 
+DEFAULT_TOP_K, MAX_TOP_K = 5, 50
+
 
 @dataclass(frozen=True, slots=True)
 class Candidate:

@@ -6,9 +6,6 @@ from typing import Any
 from agent_reach.common.failure import Failure
 from agent_reach.v1 import sidecar_pb2 as pb
 
-SIDECAR_ADDRESS = "127.0.0.1:7400"
-CONTROL_PLANE_ADDRESS = "127.0.0.1:7410"
-
 MAX_MESSAGE_BYTES = 64 * 2**20  # far past every other limit, so that those give a clear outcome before gRPC gives up
 DEFAULT_MESSAGE_BYTES = 4 * 2**20  # what a client takes unless it says otherwise
 ANSWER_MARGIN = 1.0  # seconds past a call's own timeout for which a client waits for its answer

@@ -1,11 +1,11 @@
 """The connector that stands for an agent's processes. The sidecar sends in its place, through the control plane."""
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.problems import CatalogError, problems_of
 from agent_reach.catalog.spec import Spec
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.params.schemas import Schema
+from agent_reach.common.problems import CatalogError, problems_of
 from agent_reach.connectors.base import Attempt, Connector, Send
-from agent_reach.core.params.schemas import Schema
 from agent_reach.core.providers import CONNECTOR_PREFIX
 from agent_reach.replies.reply import Reply
 

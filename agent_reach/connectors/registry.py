@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from agent_reach.catalog.model import Capability, ConnectorSpec
-from agent_reach.catalog.problems import CatalogError, problems_of
 from agent_reach.catalog.spec import parse
 from agent_reach.common.failure import Failure
+from agent_reach.common.problems import CatalogError, problems_of
 from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.core.params.mapping import Outbound
 from agent_reach.replies.classifier import ResponseClassifier

@@ -10,8 +10,8 @@ from functools import lru_cache
 from agent_reach.adapters.tools import MAX_TOOLS
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.params.schemas import Schema
 from agent_reach.connectors.mcp.numbers import from_sdk
-from agent_reach.core.params.schemas import Schema
 from agent_reach.sdk.outcome import Outcome
 
 _NOTE = {"type": "string", "description": "The result's source and caveats or, with no `result`, the whole answer."}

@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Self, TypedDict, Unpack
 
 from agent_reach.common.built_ins import DRY_RUN, FETCH
+from agent_reach.common.defaults import SIDECAR_ADDRESS
 from agent_reach.common.discovery import Listing, Resolution
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Failure
-from agent_reach.common.wire import SIDECAR_ADDRESS, error_of, failed
+from agent_reach.common.wire import error_of, failed
 from agent_reach.sdk import discovery
 from agent_reach.sdk.arguments import check_count, milliseconds, params_text
 from agent_reach.sdk.caller import serving

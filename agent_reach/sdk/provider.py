@@ -8,8 +8,8 @@ import signal
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from agent_reach.common.defaults import SIDECAR_ADDRESS
 from agent_reach.common.exact_json import Json, JsonObject
-from agent_reach.common.wire import SIDECAR_ADDRESS
 from agent_reach.sdk.execution import Provided
 from agent_reach.sdk.instance import Instance
 from agent_reach.sdk.signatures import Signature

@@ -4,11 +4,10 @@ import uuid
 from collections.abc import Mapping
 from typing import NoReturn, Unpack
 
-from agent_reach.common.discovery import Listing, Resolution
+from agent_reach.common.discovery import DEFAULT_TOP_K, Listing, Resolution
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import no_capability
 from agent_reach.common.wire import error_of
-from agent_reach.core.search.answers import DEFAULT_TOP_K
 from agent_reach.sdk.client import AsyncClient, CallOptions, SubscribeOptions
 from agent_reach.sdk.connection import Connection
 from agent_reach.sdk.events import Event, Subscription

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from agent_reach.common.defaults import usual_catalog
 from agent_reach.common.exact_json import Json
 from agent_reach.testing.stack import Reach, running
-from agent_reach.validation.files import usual_catalog
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,9 @@ from agent_reach.common.built_ins import DRY_RUN
 from agent_reach.common.discovery import Candidate, Listed, Listing, Resolution
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure, no_capability
+from agent_reach.common.params.reading import parse_params
+from agent_reach.common.params.validation import Parameters
 from agent_reach.common.wire import failed
-from agent_reach.core.params.validation import Parameters, parse_params
 from agent_reach.sdk.outcome import Error
 from agent_reach.v1 import sidecar_pb2 as pb
 

@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from agent_reach import Client
-from agent_reach.catalog.problems import suggest
 from agent_reach.cli.dev.stack import DevStack
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
+from agent_reach.common.problems import suggest
 from agent_reach.validation.files import CatalogFiles
 
 COMMAND_SECONDS = 60

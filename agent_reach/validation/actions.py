@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from agent_reach.catalog.actions import ApprovalSpec, VerifySpec
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.catalog.problems import Place, Problem, suggest
+from agent_reach.common.problems import Place, Problem, suggest
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.references import check_call, check_condition, check_placeholders

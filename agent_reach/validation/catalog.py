@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.catalog.problems import CatalogError, Place, Problem, problems_of, suggest
 from agent_reach.common.built_ins import BUILT_IN_PREFIX
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.params.validation import Parameters
+from agent_reach.common.problems import CatalogError, Place, Problem, problems_of, suggest
 from agent_reach.connectors.base import Connector
 from agent_reach.connectors.registry import create_connector, prepare_request
-from agent_reach.core.params.validation import Parameters
 from agent_reach.core.params.variants import forms_of
 from agent_reach.core.results.output_filter import check_outputs
 from agent_reach.validation.actions import check_actions, check_guards

@@ -8,9 +8,9 @@ import msgspec
 
 from agent_reach.catalog.credentials import CredentialSpec
 from agent_reach.catalog.model import Agent, Capability, Catalog, ConnectorSpec
-from agent_reach.catalog.problems import CatalogError, Problem, mistake, problems_of, suggest
 from agent_reach.catalog.spec import parse
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.problems import CatalogError, Problem, mistake, problems_of, suggest
 from agent_reach.connectors.registry import connector_kinds, connector_type
 
 NAME = re.compile(r"[A-Za-z0-9_-]+(\.[A-Za-z0-9_-]+)*")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from agent_reach.catalog.events import Changes, EventsSpec
 from agent_reach.catalog.model import Capability, Catalog, ConnectorSpec
-from agent_reach.catalog.problems import Place, Problem, problems_of, suggest
 from agent_reach.catalog.spec import parse
 from agent_reach.common.failure import Failure
+from agent_reach.common.problems import Place, Problem, problems_of, suggest
 from agent_reach.connectors.events.requests import REQUESTS, ServerSentEvents
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url
 from agent_reach.core.params.intake import Intake

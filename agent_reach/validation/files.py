@@ -8,13 +8,11 @@ from pathlib import Path
 
 from agent_reach.catalog.documents import Document
 from agent_reach.catalog.model import SECTIONS, Catalog
-from agent_reach.catalog.problems import CatalogError, Problem, suggest
 from agent_reach.catalog.variables import read_variables, substitute
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.problems import CatalogError, Problem, suggest
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-
-USUAL_NAMES = [Path(name) for name in ("catalog.yaml", "catalog.yml", "catalog.json", "catalog")]
 
 
 class CatalogFiles:
@@ -90,8 +88,3 @@ def files_at(path: Path) -> list[Path]:
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         files += [Path(folder, name) for name in names if not name.startswith(".")]
     return sorted(file for file in files if file.suffix.lower() in _SUFFIXES and file.is_file())
-
-
-def usual_catalog(folder: Path = Path()) -> Path:
-    paths = [folder / name for name in USUAL_NAMES]
-    return next(filter(Path.exists, paths), paths[0])

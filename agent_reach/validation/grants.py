@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from agent_reach.catalog.model import Catalog, Grant
-from agent_reach.catalog.problems import Place, Problem, problems_of, suggest
-from agent_reach.core.params.schemas import Schema
+from agent_reach.common.params.schemas import Schema
+from agent_reach.common.problems import Place, Problem, problems_of, suggest
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.core.policy.values import KEYWORDS
 from agent_reach.core.providers import may_be_provided

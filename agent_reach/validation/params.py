@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.catalog.problems import Problem, mistake, problems_of, suggest
 from agent_reach.common.failure import Failure
+from agent_reach.common.params.validation import Parameters
+from agent_reach.common.problems import Problem, mistake, problems_of, suggest
 from agent_reach.core.params.intake import Intake
 from agent_reach.core.params.mapping import Inbound, entries_of
-from agent_reach.core.params.validation import Parameters
 from agent_reach.core.params.variants import forms_of
 from agent_reach.templates import placeholders_in
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from agent_reach.catalog.model import SECTIONS
-from agent_reach.catalog.problems import CatalogError, Problem, mistake, suggest
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.problems import CatalogError, Problem, mistake, suggest
 from agent_reach.common.providers import TERMS, terms_schema
 from agent_reach.core.providers import CONNECTOR_PREFIX, covered
 from agent_reach.validation.catalog import validate

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from agent_reach.catalog.model import Capability, Catalog, ConnectorSpec
-from agent_reach.catalog.problems import Place, Problem
 from agent_reach.catalog.recovery import Fallback
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Failure
-from agent_reach.core.params.validation import Parameters
+from agent_reach.common.params.validation import Parameters
+from agent_reach.common.problems import Place, Problem
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.references import check_call, check_placeholders, mentions, reachable

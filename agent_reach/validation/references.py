@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 
 from agent_reach.catalog.expressions import Condition, Expression, paths_in
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.catalog.problems import Place, Problem, suggest
 from agent_reach.common.exact_json import Json, dumps
+from agent_reach.common.problems import Place, Problem, suggest
 from agent_reach.core.providers import may_be_provided
 from agent_reach.templates import placeholders_in
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from agent_reach.catalog.expressions import Condition
 from agent_reach.catalog.model import Capability, Catalog
 from agent_reach.catalog.multistep import BatchSpec, JobSpec, PagingSpec
-from agent_reach.catalog.problems import Place, Problem
 from agent_reach.catalog.results import ResponseSpec
 from agent_reach.catalog.spec import Spec
+from agent_reach.common.problems import Place, Problem
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.references import check_call, check_parameter, check_placeholders, check_roots
 

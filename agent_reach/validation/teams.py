@@ -10,9 +10,9 @@ import msgspec
 
 from agent_reach.catalog.credentials import SecretSource
 from agent_reach.catalog.model import SECTIONS, Catalog
-from agent_reach.catalog.problems import CatalogError, Place, Problem
 from agent_reach.common.built_ins import BUILT_IN_PREFIX
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.problems import CatalogError, Place, Problem
 from agent_reach.connectors.registry import create_connector
 from agent_reach.runtime.tokens import Team
 from agent_reach.validation.catalog import validate

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from agent_reach.catalog.model import Capability, Catalog
 from agent_reach.catalog.parameters import Variant
-from agent_reach.catalog.problems import Place, Problem
+from agent_reach.common.problems import Place, Problem
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.validation.references import check_call, check_parameter, check_placeholders, mentions, reachable
 

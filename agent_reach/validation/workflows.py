@@ -6,9 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 from agent_reach.catalog.expressions import Condition, paths_in
 from agent_reach.catalog.model import Capability, Catalog
 from agent_reach.catalog.multistep import MAX_STEPS, Step, UndoSpec
-from agent_reach.catalog.problems import Place, Problem, suggest
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Code
+from agent_reach.common.problems import Place, Problem, suggest
 from agent_reach.core.workflows.steps import ancestors_of, step_read_by
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.references import check_call, check_condition, check_placeholders

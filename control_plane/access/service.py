@@ -1,6 +1,6 @@
 """The `Tokens` service."""
 
-from agent_reach.catalog.problems import suggest
+from agent_reach.common.problems import suggest
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import tokens_pb2 as pb
 from control_plane.access.guard import Guard

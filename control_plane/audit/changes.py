@@ -9,8 +9,8 @@ from google.protobuf.message import Message
 
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.core.audit.record import CHANGE, Record
-from agent_reach.core.params.secrets import MASK, SecretParams
 from agent_reach.runtime.tokens import Identity
 from control_plane.access.rpc import Refusal
 

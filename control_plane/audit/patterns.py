@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from agent_reach.common.params.secrets import MASK
 from agent_reach.core.audit.record import CUT
-from agent_reach.core.params.secrets import MASK
 from agent_reach.v1 import audit_pb2 as pb
 from control_plane.audit.readable import parsed
 

@@ -9,7 +9,7 @@ from agent_reach.common import exact_json
 from agent_reach.common.built_ins import mailbox_of
 from agent_reach.common.clock import rfc3339
 from agent_reach.common.failure import Failure
-from agent_reach.core.params.secrets import SecretParams
+from agent_reach.common.params.secrets import SecretParams
 from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.runtime.tokens import APPROVERS, READERS, Identity
 from agent_reach.v1 import events_pb2 as pb

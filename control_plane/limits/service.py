@@ -4,9 +4,9 @@ from itertools import chain
 
 import grpc
 
-from agent_reach.catalog.problems import suggest
 from agent_reach.common.clock import rfc3339
 from agent_reach.common.failure import Failure
+from agent_reach.common.problems import suggest
 from agent_reach.core.limits.account import MAX_STRETCHED_LIFE
 from agent_reach.core.limits.quotas import quotas_of
 from agent_reach.core.limits.rules import Limit, budgets_of, limits_of

@@ -6,9 +6,9 @@ A registration adds or replaces its own entries, and drops those that no live in
 import asyncio
 
 from agent_reach.catalog.documents import MAX_DEPTH
-from agent_reach.catalog.problems import mistake
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.problems import mistake
 from agent_reach.validation.providers import PART_PREFIX, entries_of, part_of
 from control_plane.providers.directory import Directory
 from control_plane.providers.sessions import Session

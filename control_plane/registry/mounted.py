@@ -11,7 +11,7 @@ from pathlib import Path
 
 from redis.exceptions import RedisError
 
-from agent_reach.catalog.problems import CatalogError, Problem
+from agent_reach.common.problems import CatalogError, Problem
 from agent_reach.validation.entries import NAME
 from agent_reach.validation.files import CatalogFiles
 from control_plane.core import Core

@@ -3,7 +3,7 @@
 import grpc
 import msgspec
 
-from agent_reach.catalog.problems import suggest
+from agent_reach.common.problems import suggest
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import registry_pb2 as pb

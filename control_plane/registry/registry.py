@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from redis.asyncio import Redis
 
 from agent_reach.catalog.differences import Difference, differences
-from agent_reach.catalog.problems import CatalogError, Problem, mistake
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.problems import CatalogError, Problem, mistake
 from agent_reach.runtime.offload import in_background
 from agent_reach.validation.catalog import validate
 from control_plane.registry.staleness import check_base, check_capability_versions

@@ -5,10 +5,10 @@ from collections.abc import Awaitable
 import grpc
 
 from agent_reach.catalog.documents import MAX_DEPTH
-from agent_reach.catalog.problems import CatalogError
 from agent_reach.common import exact_json
 from agent_reach.common.clock import rfc3339
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.problems import CatalogError
 from agent_reach.core.policy.grants import Snapshot
 from agent_reach.runtime.offload import in_background
 from agent_reach.runtime.tokens import READERS, Identity, Role

@@ -1,7 +1,7 @@
 """Refuses an apply that would undo a change which its author has not seen."""
 
-from agent_reach.catalog.problems import CatalogError, Problem, mistake
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.problems import CatalogError, Problem, mistake
 from control_plane.registry.store import Manifest
 
 

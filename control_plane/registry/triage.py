@@ -7,8 +7,8 @@ that is refused stays as it is running.
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from agent_reach.catalog.problems import Problem
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.problems import Problem
 
 Parts: TypeAlias = Mapping[str, JsonObject]  # by name
 Check: TypeAlias = Callable[[Parts], list[Problem]]  # of the running catalog, with these parts replaced

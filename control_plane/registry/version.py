@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection
 from functools import cache, cached_property, partial
 
 from agent_reach.catalog.model import SECTIONS, Catalog, Grant
-from agent_reach.catalog.problems import CatalogError, Problem, suggest
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.problems import CatalogError, Problem, suggest
 from agent_reach.core.audit.secrets import CatalogSecrets
 from agent_reach.core.policy.grants import GrantIndex, slice_for
 from agent_reach.core.providers import senders_to

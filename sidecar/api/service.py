@@ -10,6 +10,7 @@ import grpc
 
 from agent_reach.common.background import Background
 from agent_reach.common.failure import Failure
+from agent_reach.common.params.reading import parse_params
 from agent_reach.common.wire import (
     DEFAULT_MESSAGE_BYTES,
     DRAINED_TRAILER,
@@ -18,7 +19,6 @@ from agent_reach.common.wire import (
     failed,
 )
 from agent_reach.core.limits.memory import UNCOUNTED_BYTES, held
-from agent_reach.core.params.validation import parse_params
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarServicer
 from sidecar.api.listings import Listings

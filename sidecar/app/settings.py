@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from agent_reach.catalog.scalars import Duration
-from agent_reach.common.wire import SIDECAR_ADDRESS
+from agent_reach.common.defaults import SIDECAR_ADDRESS
 from agent_reach.runtime.logs import LogFormat
 from agent_reach.runtime.tls import is_local
 from sidecar.link.channel import LinkSettings

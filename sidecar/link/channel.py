@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import grpc
 
 from agent_reach.catalog.scalars import Duration
-from agent_reach.common.wire import CLIENT_OPTIONS, CONTROL_PLANE_ADDRESS
+from agent_reach.common.defaults import CONTROL_PLANE_ADDRESS
+from agent_reach.common.wire import CLIENT_OPTIONS
 from agent_reach.runtime.tls import CA_HELP, PLAINTEXT_HELP, channel_credentials
 
 

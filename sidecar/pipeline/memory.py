@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Effect, Failure
+from agent_reach.common.params.reading import MAX_PARAMS_BYTES, parse_params
 from agent_reach.core.limits import footprint
 from agent_reach.core.limits.memory import LARGEST_SHARE, Budget, Hold, held
-from agent_reach.core.params.validation import MAX_PARAMS_BYTES, parse_params
 from sidecar.pipeline.call import Call
 from sidecar.pipeline.exchange import LATE_REPLY_GRACE
 

@@ -10,18 +10,18 @@ import pytest
 from agent_reach.catalog import scalars
 from agent_reach.catalog.documents import Document
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.problems import CatalogError
 from agent_reach.catalog.spec import parse
 from agent_reach.catalog.variables import substitute
 from agent_reach.cli.importers.openapi.importer import import_openapi
 from agent_reach.cli.importers.printing import catalog_text
 from agent_reach.common import exact_json
 from agent_reach.common.failure import Failure
+from agent_reach.common.params.reading import parse_params
+from agent_reach.common.problems import CatalogError
 from agent_reach.connectors.events.sse import EventStream
 from agent_reach.connectors.http import xml_values
 from agent_reach.connectors.sql.statement import Statement
 from agent_reach.core.params.intake import Intake
-from agent_reach.core.params.validation import parse_params
 from agent_reach.core.results.pagination import next_link
 from agent_reach.runtime.tokens import MasterKey, Role
 from agent_reach.templates import compile_value, scope_of

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from agent_reach import Client
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.catalog.problems import CatalogError, mistake, suggest
 from agent_reach.cli.check.excerpt import AGENT, excerpt
 from agent_reach.cli.check.stand_in import StandIn
 from agent_reach.cli.check.trials import Finding, Trials
 from agent_reach.cli.dev.stack import DevStack
+from agent_reach.common.problems import CatalogError, mistake, suggest
 from agent_reach.validation.files import CatalogFiles
 
 

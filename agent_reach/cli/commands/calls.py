@@ -12,8 +12,8 @@ from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.cli.commands.pairs import Context, pairs
 from agent_reach.cli.dev.session import sidecar_address
 from agent_reach.common import exact_json
+from agent_reach.common.defaults import SIDECAR_ADDRESS
 from agent_reach.common.failure import Code
-from agent_reach.common.wire import SIDECAR_ADDRESS
 from agent_reach.core.audit.display import plain
 
 app = typer.Typer()

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from agent_reach.catalog.problems import CatalogError, problems_in
 from agent_reach.cli.commands.control import ControlPlane, control
 from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.common import exact_json
+from agent_reach.common.problems import CatalogError, problems_in
 from agent_reach.core.audit.display import plain
 from agent_reach.v1 import registry_pb2 as pb
 from agent_reach.v1.registry_pb2_grpc import RegistryStub

@@ -8,8 +8,9 @@ import typer
 from agent_reach.cli.commands.catalog import CatalogPath, Variables
 from agent_reach.cli.commands.completion import CapabilityName
 from agent_reach.cli.commands.output import AsJson, show
+from agent_reach.common.defaults import usual_catalog
 from agent_reach.core.audit.display import plain
-from agent_reach.validation.files import CatalogFiles, usual_catalog
+from agent_reach.validation.files import CatalogFiles
 
 app = typer.Typer()
 

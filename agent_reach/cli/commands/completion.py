@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from agent_reach.validation.files import usual_catalog
+from agent_reach.common.defaults import usual_catalog
 
 
 def _capabilities(incomplete: str) -> list[str]:

@@ -12,7 +12,8 @@ import grpc
 import typer
 
 from agent_reach.cli.dev.session import running_session
-from agent_reach.common.wire import CLIENT_OPTIONS, CONTROL_PLANE_ADDRESS, bearer
+from agent_reach.common.defaults import CONTROL_PLANE_ADDRESS
+from agent_reach.common.wire import CLIENT_OPTIONS, bearer
 from agent_reach.runtime.tls import CA_HELP, PLAINTEXT_HELP, channel_credentials
 
 StubT = TypeVar("StubT")

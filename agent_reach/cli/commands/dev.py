@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import grpc
 import typer
 
-from agent_reach.catalog.problems import CatalogError
 from agent_reach.cli.commands.catalog import Variables
 from agent_reach.cli.dev.saves import Saves
 from agent_reach.cli.dev.session import Session, announcing
+from agent_reach.common.defaults import usual_catalog
+from agent_reach.common.problems import CatalogError
 from agent_reach.core.audit.display import plain
-from agent_reach.validation.files import CatalogFiles, usual_catalog
+from agent_reach.validation.files import CatalogFiles
 
 if TYPE_CHECKING:
     from agent_reach.cli.dev.stack import DevStack

@@ -11,7 +11,7 @@ from agent_reach.cli.commands.control import ControlPlane, control, has_access
 from agent_reach.cli.commands.output import AsJson, show
 from agent_reach.cli.doctor.findings import Finding
 from agent_reach.cli.doctor.running import check_control_plane, check_sidecar
-from agent_reach.validation.files import usual_catalog
+from agent_reach.common.defaults import usual_catalog
 
 app = typer.Typer()
 
@@ -43,8 +43,8 @@ def doctor(
 
 
 def _check_files(path: Path, variables: Path | None, live: bool) -> Iterator[Finding]:
-    from agent_reach.catalog.problems import CatalogError
     from agent_reach.cli.doctor import local
+    from agent_reach.common.problems import CatalogError
     from agent_reach.validation.files import CatalogFiles
 
     try:

@@ -8,12 +8,13 @@ import msgspec
 import typer
 
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.catalog.problems import suggest
 from agent_reach.cli.commands.catalog import Variables
 from agent_reach.cli.commands.output import AsJson, show
 from agent_reach.cli.commands.resolve import MinConfidence
+from agent_reach.common.discovery import DEFAULT_TOP_K
+from agent_reach.common.problems import suggest
 from agent_reach.core.audit.display import plain
-from agent_reach.core.search.answers import DEFAULT_TOP_K, choose
+from agent_reach.core.search.answers import choose
 from agent_reach.core.search.evaluation import LabelledQuery, read_queries, score
 from agent_reach.core.search.passages import texts_by_key
 from agent_reach.core.search.text import normalise

@@ -11,11 +11,11 @@ from agent_reach.cli.commands.completion import CapabilityName
 from agent_reach.cli.commands.control import ControlPlane, control, has_access
 from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.cli.commands.pairs import Context, pairs
+from agent_reach.common.defaults import usual_catalog
 from agent_reach.common.failure import Code
 from agent_reach.core.audit.display import plain
 from agent_reach.v1.explain_pb2 import ExplainRequest, Explanation
 from agent_reach.v1.explain_pb2_grpc import ExplainerStub
-from agent_reach.validation.files import usual_catalog
 
 app = typer.Typer()
 

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from agent_reach.cli.commands.imports import BaseUrl, Name
+from agent_reach.common.defaults import usual_catalog
 from agent_reach.core.audit.display import plain
-from agent_reach.validation.files import usual_catalog
 
 app = typer.Typer()
 

@@ -10,10 +10,11 @@ from agent_reach.cli.commands.catalog import Variables
 from agent_reach.cli.commands.control import ControlPlane, control
 from agent_reach.cli.commands.output import AsJson, show
 from agent_reach.common import exact_json
+from agent_reach.common.defaults import usual_catalog
 from agent_reach.core.audit.display import microseconds, plain
 from agent_reach.v1.audit_pb2 import AuditQuery
 from agent_reach.v1.audit_pb2_grpc import AuditStub
-from agent_reach.validation.files import CatalogFiles, usual_catalog
+from agent_reach.validation.files import CatalogFiles
 
 if TYPE_CHECKING:
     from agent_reach.cli.replay.verdict import Verdict

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 import typer
 
-from agent_reach.catalog.problems import suggest
 from agent_reach.cli.dev.children import START_SECONDS
 from agent_reach.cli.dev.private import is_held, open_exclusively, private_folder
+from agent_reach.common.problems import suggest
 
 SESSION_FILE = Path(".reach/dev.json")
 

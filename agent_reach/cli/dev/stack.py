@@ -11,12 +11,12 @@ from typing import Self
 
 import grpc
 
-from agent_reach.catalog.problems import mistake, problems_in, suggest
 from agent_reach.cli.dev.children import Children
 from agent_reach.cli.dev.ports import free_address, is_serving
 from agent_reach.cli.dev.private import open_exclusively, private_folder
 from agent_reach.cli.dev.store import find_server, start_store
 from agent_reach.common import exact_json
+from agent_reach.common.problems import mistake, problems_in, suggest
 from agent_reach.common.wire import CLIENT_OPTIONS, bearer
 from agent_reach.runtime.tokens import MasterKey, Role
 from agent_reach.v1 import fleet_pb2, registry_pb2

@@ -7,13 +7,13 @@ import shutil
 from agent_reach.cli.importers.draft import Draft, entry_name
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure
+from agent_reach.common.params.validation import Parameters
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError, reason_of
 from agent_reach.connectors.keeping import OPEN_TIMEOUT
 from agent_reach.connectors.mcp.connector import open_server
 from agent_reach.connectors.mcp.pins import pin_of
 from agent_reach.connectors.mcp.spec import McpSettings
-from agent_reach.core.params.validation import Parameters
 from agent_reach.validation.entries import parse_connector
 
 _HEADING = (

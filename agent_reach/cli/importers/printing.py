@@ -8,10 +8,10 @@ from typing import Any
 
 import yaml
 
-from agent_reach.catalog.problems import Place, Problem
 from agent_reach.catalog.variables import substitute
 from agent_reach.cli.importers.draft import Draft
 from agent_reach.common.exact_json import Json
+from agent_reach.common.problems import Place, Problem
 
 _WIDTH = 116
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from agent_reach.common.defaults import SIDECAR_ADDRESS
 from agent_reach.common.exact_json import JsonObject
-from agent_reach.common.wire import SIDECAR_ADDRESS
 
 _IDENTITY = "/var/run/agent-reach"
 _USER = 10001

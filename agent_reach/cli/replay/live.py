@@ -7,13 +7,13 @@ from collections.abc import Iterable
 
 from agent_reach import Client
 from agent_reach.catalog.model import SECTIONS, Catalog
-from agent_reach.catalog.problems import CatalogError
 from agent_reach.cli.check.excerpt import AGENT, excerpt
 from agent_reach.cli.check.run import refuse_refresh_tokens, throwaway_client
 from agent_reach.cli.replay.offline import is_gated
 from agent_reach.cli.replay.verdict import Verdict
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code
+from agent_reach.common.problems import CatalogError
 from agent_reach.core.audit.capture import Capture
 from agent_reach.validation.files import CatalogFiles
 

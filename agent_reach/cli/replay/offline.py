@@ -8,10 +8,10 @@ from agent_reach.cli.replay.verdict import Verdict, is_whole
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.common.params.secrets import A_SECRET, MASK
 from agent_reach.core.audit.capture import REQUEST_PART, RESULT_PART, Capture
 from agent_reach.core.audit.record import CUT
 from agent_reach.core.params.mapping import Inbound
-from agent_reach.core.params.secrets import A_SECRET, MASK
 from agent_reach.core.preflight.entitlements import CatalogEntitlements, Entitlement, Entitlements
 from agent_reach.core.preflight.preflight import Preflight
 from agent_reach.core.results.gate import Gate

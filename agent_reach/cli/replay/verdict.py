@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from agent_reach.catalog.differences import differences
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.params.secrets import MASK
 from agent_reach.core.audit.capture import Capture
 from agent_reach.core.audit.record import CUT
-from agent_reach.core.params.secrets import MASK
 from agent_reach.templates import ABSENT
 
 MAX_CHANGES = 20

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import TypeAlias
 
-from agent_reach.catalog.problems import mistake
 from agent_reach.common.exact_json import Json, as_text, preview
 from agent_reach.common.failure import invalid_params
+from agent_reach.common.problems import mistake
 from agent_reach.templates import ABSENT, Scope, Text
 
 Word: TypeAlias = str | int

@@ -4,10 +4,10 @@ import codecs
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from agent_reach.catalog.problems import mistake
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Failure, invalid_params
+from agent_reach.common.problems import mistake
 from agent_reach.connectors.http import soap, styles, xml_values
 from agent_reach.connectors.http.decoding import media_type
 from agent_reach.connectors.http.fields import Fields, check_header

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from agent_reach.catalog.problems import mistake, suggest
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import invalid_params
+from agent_reach.common.problems import mistake, suggest
 from agent_reach.connectors.http import styles
 from agent_reach.connectors.http.spec import HttpRequest, Style
 from agent_reach.templates import ABSENT, Scope, compile_value

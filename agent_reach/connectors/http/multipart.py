@@ -5,10 +5,10 @@ import secrets
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from agent_reach.catalog.problems import mistake, suggest
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import invalid_params
+from agent_reach.common.problems import mistake, suggest
 from agent_reach.connectors.http import styles
 from agent_reach.connectors.http.fields import check_styles, fields_of, header_value
 from agent_reach.connectors.http.spec import HttpRequest, Part

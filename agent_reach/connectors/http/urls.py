@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 from pyreqwest.http import Url
 
-from agent_reach.catalog.problems import mistake
 from agent_reach.common.exact_json import Json, as_text, preview
 from agent_reach.common.failure import Code, Failure, invalid_params
+from agent_reach.common.problems import mistake
 from agent_reach.connectors.http import styles
 from agent_reach.connectors.http.fields import PLAIN, Fields, check_styles
 from agent_reach.connectors.http.spec import HttpRequest

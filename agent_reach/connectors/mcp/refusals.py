@@ -8,7 +8,7 @@ open the text and name this tool. Other wording counts if the arguments also bre
 import re
 
 from agent_reach.common.exact_json import JsonObject
-from agent_reach.core.params.schemas import Schema
+from agent_reach.common.params.schemas import Schema
 
 # As the official SDKs for TypeScript and Python, and FastMCP, put it before they call the tool.
 _NAMING_TOOL = (

@@ -4,10 +4,10 @@ import re
 from typing import TYPE_CHECKING
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.problems import mistake
 from agent_reach.catalog.spec import Spec
 from agent_reach.common.exact_json import Json, JsonObject, as_text, preview
 from agent_reach.common.failure import Effect, invalid_params
+from agent_reach.common.problems import mistake
 from agent_reach.connectors.addresses import server_url
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange, reported

@@ -9,9 +9,9 @@ from functools import partial
 from typing import Any
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.problems import mistake
 from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.common.failure import Cause, Code, Effect, Failure
+from agent_reach.common.problems import mistake
 from agent_reach.connectors.addresses import server_url
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange, reported

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, TypeAlias
 
-from agent_reach.catalog.problems import suggest
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import invalid_params
+from agent_reach.common.problems import suggest
 from agent_reach.templates import ABSENT, Placeholder, Scope
 
 Dialect: TypeAlias = Literal["sqlite", "postgresql", "mysql"]

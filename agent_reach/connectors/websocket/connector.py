@@ -8,9 +8,9 @@ from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.problems import mistake
 from agent_reach.catalog.scalars import Condition, Expression
 from agent_reach.catalog.spec import Positive, Spec
+from agent_reach.common.problems import mistake
 from agent_reach.connectors.addresses import server_url
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from agent_reach.common.exact_json import JsonObject, digest
-from agent_reach.common.params import fingerprint
+from agent_reach.common.params.reading import fingerprint
 from agent_reach.templates import Text, scope_of
 
 

@@ -5,8 +5,8 @@ import re
 from agent_reach.catalog.model import Capability, Grant
 from agent_reach.catalog.results import MAX_KEPT_BYTES, AuditSpec
 from agent_reach.common.exact_json import digest
+from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.core.audit.masking import Echoes
-from agent_reach.core.params.secrets import MASK, SecretParams
 
 BRIEF_BYTES, SHOWN_BYTES = 256, 4096  # the second holds a result that fits the default `max_tokens`
 REQUEST_PART, RESULT_PART = slice(0, 4), slice(4, 8)

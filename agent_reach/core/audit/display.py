@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from agent_reach import Status
-from agent_reach.catalog.problems import suggest
 from agent_reach.catalog.scalars import Duration
 from agent_reach.common.exact_json import Json, JsonObject, as_text
+from agent_reach.common.problems import suggest
 
 COLUMNS = (
     *("time", "agent", "run_id", "capability", "status", "code", "cost", "latency_ms"),

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from agent_reach.common.exact_json import Json, as_text, dumps
-from agent_reach.core.params.secrets import MASK
+from agent_reach.common.params.secrets import MASK
 
 SHORTEST = 3  # a shorter value would match all over
 MOST = 100  # with more, looking for each would take too long, and so all text is hidden

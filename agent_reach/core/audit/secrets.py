@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.params.secrets import SecretParams
 from agent_reach.core.audit.masking import Echoes
 from agent_reach.core.audit.record import CUT, Record
-from agent_reach.core.params.secrets import SecretParams, params_in_credentials, placeholders_in_credentials
+from agent_reach.core.params.intake import params_in_credentials, placeholders_in_credentials
 
 _READS_CONTEXT = re.compile(r"\{context\.([\w-]+)\}|^context\.(.+)$")  # a placeholder, or a grant's `bind`
 

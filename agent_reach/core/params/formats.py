@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from agent_reach.catalog.parameters import MappingSpec
 from agent_reach.common.exact_json import Json, JsonObject, as_text, canonical, preview
-from agent_reach.common.params import decode
+from agent_reach.common.params.reading import decode
+from agent_reach.common.params.shapes import is_whole
 from agent_reach.core.params.rules import EXACT, UnreadableError, amount_of, check_date_pattern
-from agent_reach.core.params.shapes import is_whole
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _TICKS = {"unix": timedelta(seconds=1), "unix_ms": timedelta(milliseconds=1)}

@@ -1,22 +1,23 @@
 """A capability's parameters, with all that the rest of its entry says about them."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.paths import Path, parse_path, spell
-from agent_reach.catalog.problems import CatalogError, mistake, problems_of, suggest
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure, invalid_params
-from agent_reach.core.params import schemas
-from agent_reach.core.params.cleaning import Cleaning, Rule
+from agent_reach.common.params.cleaning import Cleaning, Rule
+from agent_reach.common.params.secrets import SecretParams, is_named_like_a_secret
+from agent_reach.common.params.shapes import Shape
+from agent_reach.common.params.validation import Parameters
+from agent_reach.common.problems import CatalogError, mistake, problems_of, suggest
 from agent_reach.core.params.mapping import Outbound
 from agent_reach.core.params.rules import Rules, UnreadableError
-from agent_reach.core.params.secrets import SecretParams, params_in_credentials
-from agent_reach.core.params.shapes import Shape
-from agent_reach.core.params.validation import Parameters
 from agent_reach.core.params.variants import applies, forms_of, is_given
-from agent_reach.templates import placeholders_in
+from agent_reach.templates import Placeholder, placeholders_in
+
+_OTHER_CREDENTIAL_HEADER = re.compile(r"(auth|jwt|session([-_]?id)?)$", re.IGNORECASE)
 
 
 class Intake(Parameters):
@@ -52,7 +53,7 @@ class Intake(Parameters):
         failure = invalid_params(message)
         for name, hint in self._capability.hints.items():
             if name in names and name not in self._hidden:
-                failure.suggestion += f" {schemas.sentence(name, hint)}"
+                failure.suggestion += f" {sentence(name, hint)}"
         return failure
 
     def _rule(self, name: str) -> tuple[Path, Rule]:
@@ -78,3 +79,31 @@ def _path_values(capability: Capability) -> Iterator[Path]:
     for _, form in forms_of(capability):
         if isinstance(path := form.request.get("path"), str):
             yield from (tuple(each.name.split(".")) for each in placeholders_in(path.partition("?")[0]))
+
+
+def hinted_parameters(capability: Capability) -> JsonObject:
+    """The schema of each parameter, with its hint at the end of its description."""
+    parameters = dict(capability.parameters)
+    for name, hint in capability.hints.items():
+        if isinstance(schema := parameters.get(name), dict):
+            description = f"{schema.get('description', '')} {sentence('It', hint)}".lstrip()
+            parameters[name] = {**schema, "description": description}
+    return parameters
+
+
+def sentence(subject: str, hint: str) -> str:
+    return f"{subject} usually comes from {hint.strip().rstrip('.')}."
+
+
+def placeholders_in_credentials(request: JsonObject) -> Iterator[Placeholder]:
+    """Those that fill a cookie, or a header such as Authorization, whatever they are called themselves."""
+    yield from placeholders_in(request.get("cookies"))
+    headers = request.get("headers")
+    for name, template in headers.items() if isinstance(headers, dict) else ():
+        if is_named_like_a_secret(name) or _OTHER_CREDENTIAL_HEADER.search(name):
+            yield from placeholders_in(template)
+
+
+def params_in_credentials(requests: Iterable[JsonObject]) -> set[str]:
+    found = (each for request in requests for each in placeholders_in_credentials(request))
+    return {each.name.rpartition(".")[2] for each in found if not each.reads_context}

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.parameters import MappingSpec
 from agent_reach.catalog.paths import ANY_KEY, Path, parse_path, spell
-from agent_reach.catalog.problems import CatalogError, mistake, problems_of, suggest
 from agent_reach.common.exact_json import Json, JsonObject, preview
 from agent_reach.common.failure import invalid_params
+from agent_reach.common.params.secrets import SecretParams
+from agent_reach.common.params.shapes import Shape
+from agent_reach.common.problems import CatalogError, mistake, problems_of, suggest
 from agent_reach.core.params.composites import Period, Split
 from agent_reach.core.params.formats import formats_of
 from agent_reach.core.params.rules import UnreadableError
-from agent_reach.core.params.secrets import SecretParams
-from agent_reach.core.params.shapes import Shape
 
 
 class Entry:

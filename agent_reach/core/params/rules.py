@@ -7,8 +7,8 @@ from decimal import Context, Decimal
 
 from agent_reach.catalog.parameters import CleanSpec, Texts
 from agent_reach.common.exact_json import Json, as_text
-from agent_reach.common.params import MAX_DIGITS
-from agent_reach.core.params.cleaning import trimmed
+from agent_reach.common.params.cleaning import trimmed
+from agent_reach.common.params.reading import MAX_DIGITS
 
 EXACT = Context(prec=4 * MAX_DIGITS)
 

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.parameters import Variant
-from agent_reach.catalog.problems import Place
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.problems import Place
 from agent_reach.replies.reply import Reply
 
 _GONE = (404, 410)

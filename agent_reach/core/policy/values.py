@@ -7,8 +7,9 @@ from agent_reach.catalog.model import Capability, Grant
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Code, Failure
-from agent_reach.core.params.schemas import Schema, describe, hinted_parameters
-from agent_reach.core.params.secrets import SecretParams
+from agent_reach.common.params.schemas import Schema, describe
+from agent_reach.common.params.secrets import SecretParams
+from agent_reach.core.params.intake import hinted_parameters
 
 _KEYWORDS_BY_TYPE = {
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from agent_reach.catalog.model import Capability, Catalog, Grant
-from agent_reach.catalog.problems import suggest
 from agent_reach.catalog.scalars import money
 from agent_reach.common import exact_json
 from agent_reach.common.built_ins import BUILT_IN_PREFIX
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Failure
-from agent_reach.core.params.validation import parse_params
+from agent_reach.common.params.reading import parse_params
+from agent_reach.common.problems import suggest
 from agent_reach.core.policy import approvals
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.core.policy.pauses import Pause

@@ -12,7 +12,7 @@ from functools import cached_property, reduce
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.paths import ANY_KEY, Path
 from agent_reach.common.exact_json import Json, JsonObject
-from agent_reach.core.params.shapes import branches, target_of
+from agent_reach.common.params.shapes import branches, target_of
 from agent_reach.templates import ABSENT
 
 

@@ -4,8 +4,8 @@ import jsonschema_rs
 
 from agent_reach.catalog.paths import spell
 from agent_reach.common.exact_json import Json, JsonObject, preview
-from agent_reach.core.params.schemas import Schema
-from agent_reach.core.params.shapes import resolve
+from agent_reach.common.params.schemas import Schema
+from agent_reach.common.params.shapes import resolve
 
 _CLOSING = ("additionalProperties", "unevaluatedProperties")
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")

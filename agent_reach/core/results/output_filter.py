@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.catalog.problems import Problem, problems_of
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.common.problems import Problem, problems_of
 from agent_reach.core.params.mapping import renamed_fields
 from agent_reach.core.results.allowlist import Allowlist, Declared, Fields
 from agent_reach.core.results.drift import OutputSchema

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from agent_reach.common.discovery import DEFAULT_TOP_K, MAX_TOP_K
 from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.core.search.text import normalise
 from agent_reach.v1.sidecar_pb2 import ResolveRequest
@@ -13,7 +14,6 @@ from agent_reach.v1.sidecar_pb2 import ResolveRequest
 if TYPE_CHECKING:
     from agent_reach.core.search.confidence import Evidence
 
-DEFAULT_TOP_K, MAX_TOP_K = 5, 50
 MAX_INTENT = 8_000  # characters
 DEFAULT_THRESHOLD = 0.48  # under this chance that anything fits, the default answer is empty
 SURE, LEAD = 0.6, 4  # a match is clearly ahead with this confidence, and this many times the next one's,

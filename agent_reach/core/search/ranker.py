@@ -12,8 +12,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from agent_reach.common.discovery import MAX_TOP_K
 from agent_reach.core.search import confidence
-from agent_reach.core.search.answers import MAX_TOP_K, Match, Ranking
+from agent_reach.core.search.answers import Match, Ranking
 from agent_reach.core.search.bm25 import Query, WordIndex
 from agent_reach.core.search.entries import Entry, Lesson
 from agent_reach.core.search.examples import Examples, Phrase, Phrases

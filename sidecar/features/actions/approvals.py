@@ -10,7 +10,7 @@ from agent_reach.catalog.model import Capability
 from agent_reach.common.built_ins import WAIT_FOR_APPROVAL
 from agent_reach.common.exact_json import digest, loads
 from agent_reach.common.failure import Code, Effect, Failure, unavailable
-from agent_reach.common.params import fingerprint
+from agent_reach.common.params.reading import fingerprint
 from agent_reach.core.limits.rules import RunBudgetExceeded
 from agent_reach.core.policy.approvals import applies, reason_of, rules_of
 from agent_reach.core.policy.end_users import is_anothers, owned, who_is

@@ -11,10 +11,10 @@ from agent_reach.catalog.results import MAX_KEPT_BYTES, ResultSpec
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure
+from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.core.audit.capture import Capture
 from agent_reach.core.audit.masking import Echoes
 from agent_reach.core.audit.record import CUT, SEQUEL, Record
-from agent_reach.core.params.secrets import MASK, SecretParams
 from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.replies.reply import Reply
 from sidecar.pipeline.call import Call, Handler, Result

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from agent_reach.common import exact_json
 from agent_reach.common.background import wait_for_event
 from agent_reach.common.failure import Failure
-from agent_reach.core.params.secrets import SecretParams
+from agent_reach.common.params.secrets import SecretParams
 from agent_reach.v1 import events_pb2 as pb
 from agent_reach.v1.events_pb2_grpc import EventsStub
 from sidecar.features.events.filters import EventFilter

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from agent_reach.common.background import Background
 from agent_reach.common.failure import Code, Failure, invalid_params, shutting_down
+from agent_reach.common.params.reading import parse_params
 from agent_reach.common.wire import ERROR_TRAILER, SUBSCRIBED_HEADER, failed
-from agent_reach.core.params.validation import parse_params
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.features.audit.recorder import Recorder
 from sidecar.features.events.feed import DEFAULT_CONSUMER, Feed, Feeds

@@ -15,11 +15,11 @@ from agent_reach.common import exact_json
 from agent_reach.common.built_ins import CANCEL, WAIT
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Code, Effect, Failure, invalid_params, outcome_unknown
-from agent_reach.common.params import fingerprint
+from agent_reach.common.params.reading import fingerprint
+from agent_reach.common.params.schemas import Schema
+from agent_reach.common.params.secrets import SecretParams
 from agent_reach.common.providers import DEFAULT_DEADLINE, TERMS, Terms, data_of, result_of
 from agent_reach.connectors.base import Attempt
-from agent_reach.core.params.schemas import Schema
-from agent_reach.core.params.secrets import SecretParams
 from agent_reach.replies.reply import Reply
 from agent_reach.v1 import relay_pb2 as pb
 from agent_reach.v1.provide_pb2 import Answer

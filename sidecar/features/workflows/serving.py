@@ -13,7 +13,7 @@ from agent_reach.catalog.model import Capability
 from agent_reach.common.background import Background
 from agent_reach.common.built_ins import ROLLBACK
 from agent_reach.common.failure import Code, Effect, Failure, invalid_params, outcome_unknown, unavailable
-from agent_reach.common.params import fingerprint
+from agent_reach.common.params.reading import fingerprint
 from agent_reach.core.actions.duplicates import Phase, Step, next_step, relation_of
 from agent_reach.core.actions.keys import Keys
 from agent_reach.core.actions.states import Move

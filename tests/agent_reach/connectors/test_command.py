@@ -3,8 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from agent_reach.catalog.problems import CatalogError
 from agent_reach.common.failure import Code, Effect
+from agent_reach.common.problems import CatalogError
 from agent_reach.connectors.base import Credential
 from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven, is_running, until

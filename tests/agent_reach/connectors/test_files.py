@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from agent_reach.catalog.problems import CatalogError
 from agent_reach.common.failure import Code
+from agent_reach.common.problems import CatalogError
 from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven
 

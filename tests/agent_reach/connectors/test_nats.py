@@ -6,8 +6,8 @@ from decimal import Decimal
 import nats
 import pytest
 
-from agent_reach.catalog.problems import CatalogError
 from agent_reach.common.failure import Cause, Code, Effect
+from agent_reach.common.problems import CatalogError
 from agent_reach.connectors.base import Credential
 from tests.support.balancer import Balancer
 from tests.support.budgets import needs_memory

@@ -7,9 +7,9 @@ import msgspec
 import pytest
 
 from agent_reach import Caller, Provider
-from agent_reach.catalog.problems import CatalogError
+from agent_reach.common.params.schemas import Schema
+from agent_reach.common.problems import CatalogError
 from agent_reach.common.providers import vetted
-from agent_reach.core.params.schemas import Schema
 from agent_reach.runtime.tokens import Team
 from agent_reach.sdk.signatures import Signature
 from agent_reach.v1.provide_pb2 import Answer

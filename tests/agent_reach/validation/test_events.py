@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from agent_reach.catalog.problems import CatalogError
+from agent_reach.common.problems import CatalogError
 from agent_reach.validation.catalog import validate
 from tests.support.events import HOOKS
 

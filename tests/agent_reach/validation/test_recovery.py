@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_reach.catalog.problems import CatalogError
+from agent_reach.common.problems import CatalogError
 from agent_reach.validation.catalog import validate
 
 QUERY = {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent_reach.catalog.problems import CatalogError
+from agent_reach.common.problems import CatalogError
 from agent_reach.runtime.tokens import Team
 from agent_reach.validation.teams import confine
 

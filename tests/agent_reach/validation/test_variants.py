@@ -1,6 +1,6 @@
 import pytest
 
-from agent_reach.catalog.problems import CatalogError
+from agent_reach.common.problems import CatalogError
 from agent_reach.validation.catalog import validate
 
 BY_NO = {"when_given": ["no"], "request": {"path": "/{no}"}}

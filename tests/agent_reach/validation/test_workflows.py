@@ -1,7 +1,7 @@
 import pytest
 
 from agent_reach.catalog.model import SECTIONS
-from agent_reach.catalog.problems import CatalogError
+from agent_reach.common.problems import CatalogError
 from agent_reach.core.policy.grants import slice_for
 from agent_reach.runtime.tokens import Team
 from agent_reach.validation.catalog import validate

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.problems import suggest
 from agent_reach.catalog.spec import parse
 from agent_reach.cli.importers.draft import Draft, entry_name, prose, sentences, unique
 from agent_reach.cli.importers.openapi.bodies import add_body
@@ -19,6 +18,7 @@ from agent_reach.cli.importers.openapi.security import Security
 from agent_reach.cli.importers.openapi.servers import Servers
 from agent_reach.cli.importers.openapi.source import Source, members, text
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.problems import suggest
 from agent_reach.connectors.registry import create_connector, prepare_request
 from agent_reach.validation.entries import parse_connector
 

@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from agent_reach.catalog.problems import suggest
 from agent_reach.cli.importers.draft import Draft, entry_name, prose, sentences
 from agent_reach.cli.importers.openapi.operations import Operation
 from agent_reach.cli.importers.openapi.schemas import Note
 from agent_reach.cli.importers.openapi.source import Source, members, text
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.problems import suggest
 
 _TOKEN_TYPES = ("oauth2", "openidconnect")
 

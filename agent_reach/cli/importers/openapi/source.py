@@ -14,7 +14,7 @@ from urllib.request import url2pathname
 
 from agent_reach.catalog.documents import MAX_BYTES, Document
 from agent_reach.common.exact_json import Json, JsonObject, as_text
-from agent_reach.core.params.shapes import follow_pointer
+from agent_reach.common.params.shapes import follow_pointer
 
 FETCH_TIMEOUT = 30
 MAX_FILES = 2000

@@ -2,7 +2,7 @@ import pytest
 
 from agent_reach.common.exact_json import dumps, loads
 from agent_reach.common.failure import Failure
-from agent_reach.core.params.validation import Parameters
+from agent_reach.common.params.validation import Parameters
 
 INTEGER, TEXT, CODE = {"type": "integer"}, {"type": "string"}, {"type": "string", "pattern": "^[A-Z]+$"}
 POINT = {"type": "object", "properties": {"n": INTEGER, "note": TEXT}}

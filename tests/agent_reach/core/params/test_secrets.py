@@ -1,7 +1,7 @@
 import pytest
 
+from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.core.audit.secrets import CatalogSecrets
-from agent_reach.core.params.secrets import MASK, SecretParams
 
 MARKED = {"type": "string", "writeOnly": True}
 

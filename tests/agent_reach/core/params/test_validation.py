@@ -1,8 +1,9 @@
 import pytest
 
 from agent_reach.common.failure import Failure
-from agent_reach.core.params.secrets import SecretParams
-from agent_reach.core.params.validation import Parameters, parse_params
+from agent_reach.common.params.reading import parse_params
+from agent_reach.common.params.secrets import SecretParams
+from agent_reach.common.params.validation import Parameters
 
 LINE = {"type": "object", "properties": {"sku": {"type": "string"}, "count": {"minimum": 1, "default": 1}}}
 ORDER = Parameters(

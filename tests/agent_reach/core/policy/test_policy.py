@@ -1,7 +1,7 @@
 import pytest
 
 from agent_reach.common.failure import Failure
-from agent_reach.core.params.secrets import SecretParams
+from agent_reach.common.params.secrets import SecretParams
 from agent_reach.core.policy.grants import GrantIndex, is_direct
 from agent_reach.core.policy.values import ValuePolicy
 from agent_reach.validation.entries import parse_entries

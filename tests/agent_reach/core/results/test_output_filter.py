@@ -4,10 +4,10 @@ from decimal import Decimal
 import pytest
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.problems import CatalogError
 from agent_reach.catalog.results import ResultSpec
 from agent_reach.catalog.spec import parse
 from agent_reach.common.failure import Effect, Failure
+from agent_reach.common.problems import CatalogError
 from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.replies.reply import Reply
 

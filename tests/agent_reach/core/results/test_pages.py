@@ -1,9 +1,9 @@
 import pytest
 
 from agent_reach.catalog.multistep import PagingSpec
-from agent_reach.catalog.problems import CatalogError
 from agent_reach.catalog.spec import parse
 from agent_reach.common.failure import Failure
+from agent_reach.common.problems import CatalogError
 from agent_reach.core.results.pagination import Pages, next_link
 from agent_reach.replies.reply import Reply
 from agent_reach.validation.catalog import validate

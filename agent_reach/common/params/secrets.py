@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from agent_reach.common.exact_json import Json, JsonObject, as_text, encode, preview
-from agent_reach.core.params.shapes import branches
-from agent_reach.templates import Placeholder, placeholders_in
+from agent_reach.common.params.shapes import branches
 
 MASK = "[masked]"
 A_SECRET = "a secret value"
@@ -16,7 +15,6 @@ _SECRET_NAME = re.compile(
     r"|(api|access|private|secret)[-_ ]?key|card[-_ ]?number)$",
     re.IGNORECASE,
 )
-_OTHER_CREDENTIAL_HEADER = re.compile(r"(auth|jwt|session([-_]?id)?)$", re.IGNORECASE)
 
 
 class SecretParams:
@@ -77,18 +75,8 @@ class _Unchecked(SecretParams):
         return name not in self._declared or super()._is_secret(name)
 
 
-def placeholders_in_credentials(request: JsonObject) -> Iterator[Placeholder]:
-    """Those that fill a cookie, or a header such as Authorization, whatever they are called themselves."""
-    yield from placeholders_in(request.get("cookies"))
-    headers = request.get("headers")
-    for name, template in headers.items() if isinstance(headers, dict) else ():
-        if _ends_like_a_secret(name[-16:]) or _OTHER_CREDENTIAL_HEADER.search(name):
-            yield from placeholders_in(template)
-
-
-def params_in_credentials(requests: Iterable[JsonObject]) -> set[str]:
-    found = (each for request in requests for each in placeholders_in_credentials(request))
-    return {each.name.rpartition(".")[2] for each in found if not each.reads_context}
+def is_named_like_a_secret(name: str) -> bool:
+    return _ends_like_a_secret(name[-16:])
 
 
 @functools.lru_cache(maxsize=1024)

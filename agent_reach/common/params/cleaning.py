@@ -9,11 +9,11 @@ from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from typing import TypeAlias
 
-from agent_reach.catalog.paths import Path
 from agent_reach.common.exact_json import Json, JsonObject, deeper_than
-from agent_reach.common.params import MAX_PARAMS_DEPTH, decode
-from agent_reach.core.params.shapes import Shape, is_whole, kind_of
+from agent_reach.common.params.reading import MAX_PARAMS_DEPTH, decode
+from agent_reach.common.params.shapes import Shape, is_whole, kind_of
 
+Path: TypeAlias = tuple[str, ...]  # the names that lead to a field
 Rule: TypeAlias = Callable[[Json], Json]  # takes a string or a number
 
 _INVISIBLE = "\u200b\u2060\ufeff"

@@ -3,32 +3,12 @@
 import copy
 from collections.abc import Collection
 
-from agent_reach.catalog.problems import mistake, suggest
-from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
-from agent_reach.common.failure import Code, Failure, invalid_params
-from agent_reach.common.params import MAX_PARAMS_DEPTH, decode
-from agent_reach.core.params.cleaning import Cleaning
-from agent_reach.core.params.schemas import MAX_COMPLAINTS, Schema
-from agent_reach.core.params.secrets import SecretParams
-
-MAX_PARAMS_BYTES = 2**20
-
-
-def parse_params(text: str) -> JsonObject:
-    data = text.encode()
-    if len(data) > MAX_PARAMS_BYTES:
-        message = f"The parameters are {len(data):,} bytes, and the limit is {MAX_PARAMS_BYTES:,}."
-        raise Failure(Code.TOO_LARGE, message, "Send less in one call. Nothing was sent.")
-    try:
-        params = decode(data) if data.strip() else {}
-    except ValueError as error:
-        raise invalid_params(f"params_json is not valid JSON: {error}.") from None
-    if not isinstance(params, dict):
-        raise invalid_params('params_json must be a JSON object, such as {"name": "value"}.')
-    if len(data) > 2 * MAX_PARAMS_DEPTH and exact_json.deeper_than(params, MAX_PARAMS_DEPTH):
-        raise invalid_params(f"The parameters are nested more than {MAX_PARAMS_DEPTH} deep.")
-    return params
+from agent_reach.common.failure import Failure, invalid_params
+from agent_reach.common.params.cleaning import Cleaning
+from agent_reach.common.params.schemas import MAX_COMPLAINTS, Schema
+from agent_reach.common.params.secrets import SecretParams
+from agent_reach.common.problems import mistake, suggest
 
 
 class Parameters:

@@ -6,10 +6,9 @@ from itertools import islice
 
 import jsonschema_rs
 
-from agent_reach.catalog.model import Capability
-from agent_reach.catalog.problems import mistake
 from agent_reach.common.exact_json import Json, JsonObject, preview
-from agent_reach.core.params.secrets import SecretParams
+from agent_reach.common.params.secrets import SecretParams
+from agent_reach.common.problems import mistake
 
 MAX_COMPLAINTS = 12
 
@@ -109,17 +108,3 @@ def _expectation(keyword: str, rule: JsonObject) -> str:
 def _field(path: list[str | int]) -> str:
     text = "".join(f"[{key}]" if isinstance(key, int) else f".{key[:60]}" for key in path)
     return text.removeprefix(".") or "the parameters"
-
-
-def hinted_parameters(capability: Capability) -> JsonObject:
-    """The schema of each parameter, with its hint at the end of its description."""
-    parameters = dict(capability.parameters)
-    for name, hint in capability.hints.items():
-        if isinstance(schema := parameters.get(name), dict):
-            description = f"{schema.get('description', '')} {sentence('It', hint)}".lstrip()
-            parameters[name] = {**schema, "description": description}
-    return parameters
-
-
-def sentence(subject: str, hint: str) -> str:
-    return f"{subject} usually comes from {hint.strip().rstrip('.')}."
