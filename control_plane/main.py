@@ -1,8 +1,8 @@
 """`reach-control-plane`."""
 
 from agent_reach.runtime.process import host
-from control_plane.assembly import serving
-from control_plane.settings import Settings
+from control_plane.app.assembly import serving
+from control_plane.app.settings import Settings
 
 
 def main() -> None:

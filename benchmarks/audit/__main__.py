@@ -19,8 +19,8 @@ from agent_reach.validation.catalog import validate
 from benchmarks.audit.history import AGENTS, CAPABILITIES, CATALOG, fill
 from benchmarks.audit.pages import PAGES
 from benchmarks.audit.questions import QUESTIONS
-from control_plane.audit.database import open_database
-from control_plane.audit.store import AuditStore
+from control_plane.features.audit.database import open_database
+from control_plane.features.audit.store import AuditStore
 from tests.support.console import ConsoleStack
 from tests.support.servers import PASSWORD, USER, running_postgresql
 

@@ -9,8 +9,8 @@ import msgspec
 from agent_reach.core.audit.record import Record
 from agent_reach.core.policy.grants import Snapshot
 from benchmarks.audit.history import AGENTS, CAPABILITIES, CATALOG, TICKET
-from control_plane.audit.database import open_database
-from control_plane.audit.store import AuditStore
+from control_plane.features.audit.database import open_database
+from control_plane.features.audit.store import AuditStore
 from sidecar.features.audit.records import record_of
 from sidecar.pipeline.call import AttemptNote, Call, Request, Result
 from sidecar.pipeline.drafts import Drafts

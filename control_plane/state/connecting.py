@@ -23,7 +23,7 @@ from redis.exceptions import TimeoutError as RedisTimeoutError
 from control_plane.state.redis import SOCKET_TIMEOUT, EvenIfFull, primaries
 
 STARTUP_PATIENCE = 30.0
-FORMAT = 2  # of everything in Redis. `control_plane.migration` brings an earlier one up to it.
+FORMAT = 2  # of everything in Redis. `control_plane.features.migration` brings an earlier one up to it.
 FORMAT_KEY = "reach:{meta}:format"
 _NO_KEY = "reach:{meta}:nothing"
 _SENTINEL_TIMEOUT = 1.0

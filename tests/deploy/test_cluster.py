@@ -21,8 +21,8 @@ from agent_reach.cli.manifests.manifests import inject
 from agent_reach.cli.manifests.sidecar import Sidecar
 from agent_reach.common.wire import bearer
 from agent_reach.v1.fleet_pb2_grpc import FleetStub
-from control_plane.access.service_accounts import ServiceAccounts
-from control_plane.settings import Settings
+from control_plane.app.settings import Settings
+from control_plane.features.access.service_accounts import ServiceAccounts
 from tests.support.certificates import Authority
 from tests.support.kubelet import Pod
 from tests.support.kubernetes import CHART, Kubernetes, example_chart

@@ -12,7 +12,7 @@ import typer
 
 from agent_reach.cli.commands.control import add_tls_options
 from agent_reach.cli.main import app
-from control_plane.settings import Settings as ControlPlaneSettings
+from control_plane.app.settings import Settings as ControlPlaneSettings
 from sidecar.app.settings import Settings as SidecarSettings
 from tests.docs.pages import ROOT, each_block, each_page
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from agent_reach.core.audit.record import Record
 from agent_reach.runtime.tokens import Role
-from control_plane.audit.search import READ_FOR_TEXT
+from control_plane.features.audit.search import READ_FOR_TEXT
 from tests.support import helpdesk
 from tests.support.console import ConsoleStack, chromium, sign_in
 from tests.support.dev import Dev

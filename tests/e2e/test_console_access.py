@@ -10,7 +10,7 @@ import pytest
 from agent_reach.runtime.tokens import MasterKey, Role, Team
 from agent_reach.v1.tokens_pb2 import RevokeRequest
 from agent_reach.v1.tokens_pb2_grpc import TokensStub
-from control_plane.console.app import PAGES
+from control_plane.features.console.app import PAGES
 from tests.support.certificates import Authority
 from tests.support.console import ConsoleStack
 from tests.support.processes import PATIENCE, Process, eventually, free_port

@@ -8,7 +8,7 @@ from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import fleet_pb2, inbox_pb2
 from agent_reach.v1.fleet_pb2_grpc import FleetStub
 from agent_reach.v1.inbox_pb2_grpc import InboxStub
-from control_plane.inbox.inbox import MAX_OPEN_FOR_AGENT
+from control_plane.features.inbox.inbox import MAX_OPEN_FOR_AGENT
 from tests.support.processes import eventually
 
 

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from agent_reach.core.audit.record import Record
 from agent_reach.v1.actions_pb2 import Verdict
-from control_plane.actions import keyspace
-from control_plane.actions.claims import UNTOLD_FOR, Claims, Sender, Terms, Write
-from control_plane.actions.entries import Entry
-from control_plane.actions.seal import Seal
+from control_plane.features.actions import keyspace
+from control_plane.features.actions.claims import UNTOLD_FOR, Claims, Sender, Terms, Write
+from control_plane.features.actions.entries import Entry
+from control_plane.state.seal import Seal
 from tests.properties.clocked import on_empty_redis
 from tests.properties.effort import trying
 

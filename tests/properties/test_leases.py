@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_reach.core.limits.rules import Limit
-from control_plane.limits.counters import Counters, Refused, Want
+from control_plane.features.limits.counters import Counters, Refused, Want
 from tests.properties.clocked import on_empty_redis
 from tests.properties.effort import trying
 

@@ -11,12 +11,12 @@ from agent_reach.common.clock import Clock
 from agent_reach.common.failure import Effect, Failure
 from agent_reach.core.policy.grants import Snapshot
 from agent_reach.runtime.tokens import Role
-from control_plane.actions import claims as stored_claims
-from control_plane.actions import keyspace
-from control_plane.actions.charges import Charges
-from control_plane.actions.seal import Seal
-from control_plane.actions.service import ActionsService
-from control_plane.memory.memory import Memory
+from control_plane.features.actions import claims as stored_claims
+from control_plane.features.actions import keyspace
+from control_plane.features.actions.charges import Charges
+from control_plane.features.actions.service import ActionsService
+from control_plane.features.memory.memory import Memory
+from control_plane.state.seal import Seal
 from sidecar.features.actions.claims import Claims
 from sidecar.features.actions.duplicates import mark_replays
 from sidecar.pipeline.call import Call, Request, Result

@@ -1,1 +1,0 @@
-"""Tells operators why a call would be allowed or denied."""

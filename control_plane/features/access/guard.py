@@ -1,0 +1,61 @@
+"""Decides whether a token is good, both when it is shown and for as long as its stream stays open."""
+
+import time
+from functools import lru_cache
+
+import jwt
+from redis.asyncio import Redis
+
+from agent_reach.runtime.tokens import Identity, MasterKey, Role
+from control_plane.features.access.service_accounts import ServiceAccounts
+from control_plane.state.bus import Bus
+from control_plane.state.mirror import Mirror
+
+
+class Guard:
+    """Its checks raise `ValueError` with the reason."""
+
+    def __init__(self, master_key: MasterKey, redis: Redis, bus: Bus) -> None:
+        self.accounts: ServiceAccounts | None = None
+        self._verify = lru_cache(maxsize=4096)(master_key.verify)
+        # "token:<id>" holds that token's expiry, and "<role>:<name>" the time up to which its tokens are void.
+        self.revocations = Mirror(redis, bus, "reach:{access}:revocations", float)
+
+    async def identify(self, token: str) -> Identity:
+        if self.accounts and _is_foreign(token):
+            identity = await self.accounts.identify(token)
+        else:
+            identity = self._verify(token)
+        self.check(identity)
+        return identity
+
+    def check(self, identity: Identity) -> None:
+        if identity.expires <= time.time():
+            raise ValueError("The token has expired. Make a new one with `reach token`.")
+        revoked = self.revocations.values
+        if f"token:{identity.token_id}" in revoked or identity.issued <= revoked.get(identity.holder, 0):
+            advice = " Replace the pod, since its later tokens are refused too." if identity.account else ""
+            raise ValueError(f"The token has been revoked.{advice}")
+        if self.accounts and identity.account:
+            self.accounts.check(identity)
+
+    async def revoke_token(self, token: str) -> Identity:
+        identity = self._verify(token)
+        await self.revocations.put(f"token:{identity.token_id}", identity.expires)
+        day_ago = time.time() - 86400
+        values = self.revocations.values
+        if lapsed := [field for field in values if field.startswith("token:") and values[field] < day_ago]:
+            await self.revocations.remove(*lapsed)
+        return identity
+
+    async def revoke_all(self, role: Role, name: str) -> None:
+        await self.revocations.put(f"{role}:{name}", time.time())
+
+
+@lru_cache(maxsize=4096)
+def _is_foreign(token: str) -> bool:
+    """Kubernetes signs with a key pair, and we do not."""
+    try:
+        return bool(jwt.get_unverified_header(token).get("alg") != "HS256")
+    except jwt.InvalidTokenError:
+        return False

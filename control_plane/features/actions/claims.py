@@ -1,0 +1,162 @@
+"""Claims in Redis. The rules are in write.lua."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import msgspec
+from redis.asyncio import Redis
+
+from control_plane.features.actions import keyspace
+from control_plane.state.redis import Replicas, load_script, server_time
+
+RETENTION = 24 * 3600
+UNTOLD_FOR = 3600  # how long an action that took effect, with its caller none the wiser, answers for an identical one
+LAPSE_GRACE = 2.0  # past its due time, for a settlement that is on its way
+PAGE = 1000
+TWINS_SEARCHED = 100  # the latest ones
+
+Effect: TypeAlias = Literal["applied", "none", "unknown"]
+Timing: TypeAlias = Literal["prompt", "late", "concluded"]
+
+
+class Terms(msgspec.Struct, array_like=True):
+    """What a claim was taken with. write.lua reads `keyless`, which must stay first."""
+
+    keyless: bool
+    agent: str
+    fingerprint: str
+    approvals: Sequence[str]
+    sealed_key: bytes
+    run: str = ""  # a keyed digest; empty for a call with no run
+
+
+class Write(NamedTuple):
+    kind: Literal["probe", "claim", "settle", "told"]
+    number: int  # zero for a write that is harmless to repeat
+    id: str
+    token: str
+    fingerprint: str
+    approvals: Sequence[str] = ()
+    arguments: tuple[str | int | bytes, ...] = ("", "", "", "")
+
+
+class Sender(NamedTuple):
+    name: str = ""
+    answered: int = 0
+    position: int = 0
+    agent: str = ""
+
+
+class Written(NamedTuple):
+    position: int
+    writes_lost: bool
+    verdicts: list[tuple[int, str]]
+
+
+@dataclass(frozen=True)
+class Held:
+    id: str
+    state: Literal["running", "unknown", "done"]
+    age: float  # seconds in that state
+    token: str
+    terms: Terms
+    sealed_entry: bytes  # until it is done
+    sealed_outcome: bytes
+
+    def settlement(self, effect: Effect, entry: bytes = b"", sealed_outcome: bytes = b"") -> Write:
+        """By someone other than its holder. The token makes it harmless to repeat."""
+        arguments = (effect, "concluded", entry, sealed_outcome)
+        return Write("settle", 0, self.id, self.token, self.terms.fingerprint, self.terms.approvals, arguments)
+
+
+_NOBODY = Sender()
+
+
+class Claims:
+    def __init__(self, redis: Redis, replicas: Replicas | None = None) -> None:
+        self.seen = 0  # the highest position that Redis has acknowledged to this replica
+        self.replica = ""  # tells this replica's `seen` from the others'
+        self._redis = redis
+        self._write = load_script(redis, __file__, "write.lua", replicas)
+        self._forgive = load_script(redis, __file__, "forgive.lua")
+        self._mark = load_script(redis, __file__, "mark.lua")
+
+    async def write(self, writes: Sequence[Write], sender: Sender = _NOBODY) -> Written:
+        """With no writes, it only checks that Redis has lost none."""
+        keys = [keyspace.BOOKS, keyspace.sender(sender.name), keyspace.RUNNING, keyspace.UNKNOWN, keyspace.JOURNAL]
+        keys += (keyspace.REPORTERS, keyspace.CHECKS)
+        arguments: list[Any] = [self.seen, sender.answered, sender.position, RETENTION * 1000, UNTOLD_FOR * 1000]
+        arguments += (sender.agent, self.replica)
+        for kind, number, action_id, token, fingerprint, approvals, own in writes:
+            keys += (keyspace.claim(action_id), keyspace.twins(fingerprint), *map(keyspace.approval, approvals))
+            arguments += (kind, number, action_id, token, len(approvals), *own)
+        while not (reply := await self._write(keys, arguments)):  # Redis is new, and some replica has yet to check it
+            await asyncio.sleep(0.05)
+        position, lost, *rest = reply
+        self.seen = max(self.seen, position)
+        return Written(position, bool(lost), list(zip(rest[::2], map(bytes.decode, rest[1::2]), strict=True)))
+
+    async def reporters(self) -> set[str]:
+        """The agents whose actions are refused because one of their sidecars says that Redis lost writes."""
+        agents: Any = await self._redis.smembers(keyspace.REPORTERS)
+        return set(map(bytes.decode, agents))
+
+    async def forgive_loss(self) -> bool:
+        await self.write([])
+        return bool(await self._forgive([keyspace.BOOKS, keyspace.REPORTERS], []))
+
+    async def read(self, *ids: str) -> list[Held]:
+        """Those of the claims that exist."""
+        now = await server_time(self._redis)
+        async with self._redis.pipeline(transaction=False) as pipeline:
+            for action_id in ids:
+                pipeline.hgetall(keyspace.claim(action_id))
+            found = await pipeline.execute()
+        return [_held(action_id, fields, now) for action_id, fields in zip(ids, found, strict=True) if fields]
+
+    async def twins(self, fingerprint: str) -> list[Held]:
+        return await self.read(*await twins_in(self._redis, keyspace.twins(fingerprint)))
+
+    async def mark(self, name: str, value: str, replacing: str) -> str:
+        """The value that stood in the way, or nothing if the mark was set."""
+        standing: bytes = await self._mark([keyspace.mark(name)], [value, replacing, RETENTION])
+        return standing.decode()
+
+    async def unsettled(self) -> list[Held]:
+        """The oldest unknown claims, then the running ones."""
+        unknown: Any = await self._redis.zrange(keyspace.UNKNOWN, 0, PAGE - 1)
+        running: Any = await self._redis.zrange(keyspace.RUNNING, 0, PAGE - 1)
+        claims = await self.read(*dict.fromkeys(map(bytes.decode, unknown + running)))
+        return [held for held in claims if held.state != "done"]
+
+    async def lapse_overdue(self) -> None:
+        """Records as unknown the claims whose holders have said nothing."""
+        before = int((await server_time(self._redis) - LAPSE_GRACE) * 1000)
+        overdue: Any = await self._redis.zrangebyscore(keyspace.RUNNING, "-inf", before, 0, PAGE)
+        if overdue:
+            claims = await self.read(*map(bytes.decode, overdue))
+            await self.write([held.settlement("unknown") for held in claims if held.state == "unknown"])
+
+
+async def twins_in(redis: Redis, key: str) -> list[str]:
+    """The ids that stand in the way of an identical call: the open ones, then the untold ones from the latest."""
+    ids: Any = await redis.zrevrangebyscore(key, "+inf", await server_time(redis) * 1000, 0, TWINS_SEARCHED)
+    return [each.decode() for each in ids]
+
+
+def _held(action_id: str, fields: dict[bytes, bytes], now: float) -> Held:
+    state: Any = fields[b"state"].decode()
+    since, due = int(fields[b"since"]) / 1000, int(fields[b"due"]) / 1000
+    if state == "running" and now > due:
+        state, since = "unknown", due
+    return Held(
+        action_id,
+        state,
+        max(0.0, now - since),
+        fields[b"token"].decode(),
+        msgspec.json.decode(fields[b"terms"], type=Terms),
+        fields[b"entry"],
+        fields.get(b"outcome", b""),
+    )

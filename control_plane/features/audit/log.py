@@ -1,0 +1,71 @@
+"""The audit database, for the event loop. Writes and reads have threads of their own, and so hold up nothing else."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from typing import Any, TypeVar
+
+from agent_reach.core.audit.record import Record
+from control_plane.app.settings import Settings
+from control_plane.features.audit.database import open_database, reachable
+from control_plane.features.audit.store import AuditStore
+from control_plane.state.rpc import Refusal
+
+T = TypeVar("T")
+
+STUCK_AFTER = 10.0  # with batches waiting, and none stored
+FAILURE_LASTS = 30.0  # unless a batch is stored. Its sender tries again, but perhaps on another replica.
+
+
+class AuditLog:
+    """Its methods raise `Refusal` while the database is away."""
+
+    def __init__(self, settings: Settings, cleanup: AsyncExitStack) -> None:
+        self.store = AuditStore(open_database(settings.audit_url, settings.state_dir))
+        self.listeners: list[Callable[[str, Sequence[Record]], None]] = []  # told of each agent's stored batch
+        cleanup.callback(self.store.engine.dispose)
+        self._writer = cleanup.enter_context(ThreadPoolExecutor(1, "audit"))  # SQLite takes one writer at a time
+        self._readers = cleanup.enter_context(ThreadPoolExecutor(2, "audit-reader"))
+        self._waiting, self._progress, self._failing_until = 0, 0.0, 0.0
+
+    @property
+    def is_failing(self) -> bool:
+        """Whether records cannot be stored just now."""
+        now = time.monotonic()
+        return now < self._failing_until or (self._waiting > 0 and now - self._progress > STUCK_AFTER)
+
+    async def append(self, agent: str, batch_id: str, records: Sequence[Record]) -> None:
+        """Stores a batch, unless it is stored already."""
+        if not self._waiting:
+            self._progress = time.monotonic()
+        self._waiting += 1
+        try:
+            await _on(self._writer, self.store.append, agent, batch_id, records)
+        except Refusal:
+            self._failing_until = time.monotonic() + FAILURE_LASTS
+            raise
+        finally:
+            self._waiting -= 1
+        self._progress, self._failing_until = time.monotonic(), 0.0
+        for listener in self.listeners:
+            listener(agent, records)
+
+    async def fold(self) -> None:
+        """Brings the tallies up to date."""
+        while await _on(self._writer, self.store.fold):
+            pass
+
+    async def prune(self, before_us: int) -> None:
+        """Deletes what is older, a little at a time, so that batches are stored in between."""
+        while await _on(self._writer, self.store.prune, before_us):
+            pass
+
+    async def read(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await _on(self._readers, work, *arguments)
+
+
+async def _on(threads: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> T:
+    with reachable():
+        return await asyncio.wrap_future(threads.submit(work, *arguments))

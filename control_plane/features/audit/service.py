@@ -1,0 +1,168 @@
+"""The `Audit` and `Reports` services."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import grpc
+import msgspec
+import sqlalchemy as sa
+from google.protobuf.message import Message
+from redis.exceptions import RedisError
+
+from agent_reach.common import exact_json
+from agent_reach.core.audit.record import Record, gap_notice, is_gap
+from agent_reach.runtime.process import StartupError
+from agent_reach.runtime.tokens import READERS, Identity, Role
+from agent_reach.v1 import audit_pb2 as pb
+from control_plane.app.core import Core
+from control_plane.features.actions.entries import Entry
+from control_plane.features.actions.journal import journal_change
+from control_plane.features.audit import search
+from control_plane.features.audit.advice import advise
+from control_plane.features.audit.changes import change_record
+from control_plane.features.audit.log import AuditLog
+from control_plane.features.audit.readable import parsed, readable
+from control_plane.features.audit.report import report
+from control_plane.features.audit.tally import DAY
+from control_plane.features.audit.tree import tree_of
+from control_plane.features.inbox.alarms import Alarm
+from control_plane.state.rpc import Refusal, allow
+
+UPKEEP_INTERVAL = 5.0
+CHANGE_TIMEOUT = 2.0
+
+_UNWRITABLE = Alarm(
+    "audit_store",
+    "the audit database",
+    "The audit database cannot be written: it is away, or its disk is full. The control plane's log has the cause. "
+    "Records wait in the sidecars' spools and in Redis, and calls are refused once they have no room there.",
+)
+
+_batch_decoder = msgspec.json.Decoder(list[Record])
+
+
+async def install(core: Core) -> None:
+    retention = core.settings.audit_retention
+    if retention and not retention.seconds:
+        raise StartupError("An --audit-retention of zero would delete every record. Leave it out to keep them all.")
+    store = core.audit.store
+    await asyncio.to_thread(store.database.migrate)
+    store.is_known = lambda name: name in core.registry.current.catalog.capabilities
+    store.secrets = lambda: core.registry.current.secrets
+    service = AuditService(core)
+    core.services.add(pb, "Audit", service)
+    core.services.add(pb, "Reports", ReportsService(core))
+    core.services.on_change.append(service.record_change)
+    core.alarms.watch(_UNWRITABLE.kind, lambda: [_UNWRITABLE] if core.audit.is_failing else [])
+    core.background.repeat(partial(_keep_up, core.audit, int(retention.seconds * 1e6) if retention else 0))
+
+
+async def _keep_up(audit: AuditLog, retention_us: int) -> None:
+    """Every replica does this, since each may have a SQLite file of its own."""
+    with suppress(Refusal):
+        await audit.fold()
+        await audit.prune(audit.store.now_us - retention_us if retention_us else 0)
+    await asyncio.sleep(UPKEEP_INTERVAL)
+
+
+class AuditService:
+    def __init__(self, core: Core) -> None:
+        self._log, self._registry, self._background = core.audit, core.registry, core.background
+        self._engine, self._inbox = core.audit.store.engine, core.inbox
+        self._redis, self._vault = core.redis, core.vault
+
+    @allow(Role.AGENT)
+    async def append(self, request: pb.AuditBatch, caller: Identity) -> pb.AuditReceipt:
+        try:
+            records = _batch_decoder.decode(request.records)
+        except ValueError as error:
+            raise Refusal(f"The records are malformed: {error}") from None
+        if records:
+            await self._log.append(caller.name, request.id, records)
+        if gaps := list(filter(is_gap, records)):
+            subject, message = gap_notice(parsed(gaps[-1].details))
+            with suppress(RedisError):  # the record stands, and a Redis that is away must not hold up the audit
+                await self._inbox.post_for_sidecar("audit", subject, message, caller.name)
+        return pb.AuditReceipt()
+
+    async def record_change(self, caller: Identity, method: str, request: Message, outcome: Any) -> None:
+        """The change has been made, so its operator is not kept waiting for a database that is away."""
+        record = change_record(caller, method, request, outcome)
+        storing = self._background.spawn(self._store_change(caller.holder, record))
+        await asyncio.wait([storing], timeout=CHANGE_TIMEOUT)
+        if not storing.done():
+            with suppress(RedisError):  # this replica then goes on trying by itself
+                await journal_change(self._redis, await self._vault.seal("actions"), Entry(caller.holder, record))
+                storing.cancel()
+
+    @allow(*READERS)
+    async def search(self, request: pb.AuditQuery, caller: Identity) -> AsyncIterator[pb.AuditPage]:
+        pages = (pb.AuditPage(records_json=_texts(rows)) for rows in search.export(self._engine, request))
+        while (page := await self._log.read(next, pages, None)) is not None:
+            yield page
+
+    @allow(*READERS)
+    async def browse(self, request: pb.AuditQuery, caller: Identity) -> pb.AuditPage:
+        return await self._log.read(_page, self._engine, request)
+
+    @allow(*READERS)
+    async def get_record(self, request: pb.AuditRecordId, caller: Identity) -> pb.AuditRecord:
+        for text in _texts(await self._log.read(search.by_id, self._engine, request.id)):
+            return pb.AuditRecord(record_json=text)
+        raise Refusal(f"There is no audit record {request.id}.", grpc.StatusCode.NOT_FOUND)
+
+    @allow(*READERS)
+    async def trace(self, request: pb.TraceRequest, caller: Identity) -> pb.CallTree:
+        own, others = await self._log.read(search.related, self._engine, request.id) if request.id else ((), ())
+        if not own:
+            message = f"No recorded call has the run id or trace id {exact_json.preview(request.id)}."
+            raise Refusal(message, grpc.StatusCode.NOT_FOUND)
+        return await self._log.read(tree_of, own, others)
+
+    async def _store_change(self, operator: str, record: Record) -> None:
+        while True:
+            with suppress(Refusal):
+                return await self._log.append(operator, record.trace_id, [record])
+            await asyncio.sleep(1)
+
+
+class ReportsService:
+    def __init__(self, core: Core) -> None:
+        self._log, self._store = core.audit, core.audit.store
+        self._registry, self._coverage = core.registry, core.resolver.coverage
+
+    @allow(*READERS)
+    async def report(self, request: pb.ReportRequest, caller: Identity) -> pb.CallReport:
+        await self._log.fold()
+        now = self._store.now_us
+        made = await self._log.read(report, self._store.engine, request, now)
+        for agent in self._registry.current.catalog.agents:
+            if request.agent in ("", agent):
+                coverage = await self._coverage.of(agent, now // DAY - made.since_us // DAY + 1)
+                made.coverage.extend([coverage] if coverage.asked else [])
+        return made
+
+    @allow(*READERS)
+    async def advise(self, request: pb.ReportRequest, caller: Identity) -> pb.Advice:
+        await self._log.fold()
+        catalog = self._registry.current.catalog
+        return await self._log.read(advise, self._store.engine, request, self._store.now_us, catalog)
+
+
+def _page(engine: sa.Engine, query: pb.AuditQuery) -> pb.AuditPage:
+    cursor = re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", query.cursor)
+    if query.cursor and not cursor:
+        raise Refusal("The cursor is not one that a page gave.")
+    rows, place = search.browse(engine, query, (int(cursor[1]), int(cursor[2])) if cursor else None)
+    page = pb.AuditPage(records_json=_texts(rows))
+    if place:
+        page.next_cursor, page.searched_to_us = f"{place[0]}-{place[1]}", place[0]
+    return page
+
+
+def _texts(rows: search.Rows) -> Iterator[str]:
+    return (exact_json.dumps(readable(row)) for row in rows)

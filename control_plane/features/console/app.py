@@ -1,0 +1,89 @@
+"""The console's addresses, the headers on every answer, and its error pages."""
+
+import grpc
+from redis.exceptions import RedisError
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from control_plane.app.core import Core
+from control_plane.features.console.gate import Gate, Page
+from control_plane.features.console.pages import calls, catalog, inbox, overview, resolve
+from control_plane.features.console.sessions import Sessions
+from control_plane.features.console.view.rendering import compile_templates, render
+from control_plane.state.rpc import Refusal
+
+PAGES: dict[str, Page] = {
+    "/": overview.overview,
+    "/inbox": inbox.inbox,
+    "/calls": calls.history,
+    "/calls.csv": calls.export,
+    "/call": calls.call,
+    "/run": calls.run,
+    "/capabilities": catalog.capabilities,
+    "/capability": catalog.capability,
+    "/agents": catalog.agents,
+    "/agent": catalog.agent,
+    "/resolve": resolve.resolve,
+}
+
+# No page has a script, or a style of its own.
+HEADERS = {
+    "content-security-policy": "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
+    "frame-ancestors 'none'; base-uri 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+_STATUSES = {
+    grpc.StatusCode.PERMISSION_DENIED: 403,
+    grpc.StatusCode.NOT_FOUND: 404,
+    grpc.StatusCode.FAILED_PRECONDITION: 409,
+    grpc.StatusCode.UNAVAILABLE: 503,
+}
+
+
+def console_app(core: Core, sessions: Sessions) -> ASGIApp:
+    compile_templates()
+    gate = Gate(core, sessions)
+    routes = [
+        *(Route(path, gate.before(page)) for path, page in PAGES.items()),
+        Route("/inbox/decide", gate.before(inbox.decide), methods=["POST"]),
+        Route("/pause", gate.before(catalog.pause), methods=["POST"]),
+        Route("/sign-out", gate.before(gate.sign_out), methods=["POST"]),
+        Route("/sign-in", gate.sign_in, methods=["GET", "POST"]),
+        Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+    ]
+    problems = dict.fromkeys((Refusal, RedisError, HTTPException, Exception), _problem)
+    return _with_headers(Starlette(routes=routes, exception_handlers=problems))
+
+
+def _problem(request: Request, error: Exception) -> Response:
+    status, message = 500, "The control plane's log has the cause."
+    if isinstance(error, Refusal):
+        status, message = _STATUSES.get(error.code, 400), str(error)
+    elif isinstance(error, RedisError):
+        status, message = 503, "The control plane cannot use Redis just now. Try again shortly."
+    elif isinstance(error, HTTPException):
+        status, message = error.status_code, "There is no such page."
+    visit = getattr(request.state, "visit", None)
+    return render("problem.html", {"visit": visit, "waiting": 0, "status": status, "message": message}, status)
+
+
+def _with_headers(app: ASGIApp) -> ASGIApp:
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(HEADERS)
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return serve

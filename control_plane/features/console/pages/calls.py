@@ -1,0 +1,77 @@
+"""The audit log: searching and exporting it, one call's story, and a run's call graph."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from itertools import islice
+
+from starlette.responses import Response, StreamingResponse
+
+from agent_reach.common import exact_json
+from agent_reach.core.audit.display import csv_lines, microseconds
+from agent_reach.v1.audit_pb2 import AuditQuery, AuditRecordId, TraceRequest
+from control_plane.features.console.view.charts import indents
+from control_plane.features.console.view.visit import Visit
+from control_plane.state.rpc import Refusal
+
+TIMELINE_ROWS = 100
+
+
+async def history(visit: Visit) -> Response:
+    query = _query(visit)
+    query.cursor = visit.query("cursor")
+    found = await visit.call("Audit.Browse", query)
+    page = await visit.show("calls.html", found=found, agents=sorted(visit.core.registry.current.catalog.agents))
+    if found.next_cursor and not found.records_json:  # one request searches only so far, so the browser asks again
+        page.headers["refresh"] = f"0; url={visit.here(cursor=found.next_cursor)}"
+    return page
+
+
+async def export(visit: Visit) -> Response:
+    pages = visit.core.services.stream("Audit.Search", _query(visit), visit.operator)
+    first = await anext(pages, None)  # while a refusal can still be shown as a page
+
+    async def chunks() -> AsyncIterator[bytes]:
+        async with aclosing(pages):
+            yield await asyncio.to_thread(_csv, first.records_json if first else (), skipped=0)
+            async for page in pages:
+                visit.core.guard.check(visit.operator)
+                yield await asyncio.to_thread(_csv, page.records_json, skipped=1)
+
+    headers = {"content-disposition": 'attachment; filename="calls.csv"'}
+    return StreamingResponse(chunks(), headers=headers, media_type="text/csv")
+
+
+async def call(visit: Visit) -> Response:
+    found = await visit.call("Audit.GetRecord", AuditRecordId(id=visit.number("id", 0)))
+    return await visit.show("call.html", call=exact_json.loads(found.record_json))
+
+
+async def run(visit: Visit) -> Response:
+    tree = await visit.call("Audit.Trace", TraceRequest(id=visit.query("id")))
+    rows = list(zip(tree.nodes, indents([node.depth for node in tree.nodes]), strict=True))
+    return await visit.show("run.html", tree=tree, rows=visit.page_of(rows, TIMELINE_ROWS))
+
+
+def _query(visit: Visit) -> AuditQuery:
+    result = visit.query("result")  # "ok", "failed", or an error code
+    try:
+        since, until = microseconds(visit.query("since")), microseconds(visit.query("until"))
+    except ValueError as error:
+        raise Refusal(str(error)) from None
+    return AuditQuery(
+        agent=visit.query("agent"),
+        capability=visit.query("capability"),
+        run_id=visit.query("run"),
+        text=visit.query("text"),
+        status="STATUS_OK" if result == "ok" else "",
+        failed=result == "failed",
+        code="" if result in ("ok", "failed") else result,
+        since_us=since,
+        until_us=until,
+    )
+
+
+def _csv(records: Sequence[str], *, skipped: int) -> bytes:
+    """The first line is the header."""
+    return b"".join(islice(csv_lines(map(exact_json.loads, records)), skipped, None))

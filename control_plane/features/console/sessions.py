@@ -1,0 +1,73 @@
+"""Who is signed in. A browser holds a random secret, never a token, and Redis holds whom the secret stands for.
+
+An entry is named by a keyed hash of its secret, so reading Redis signs nobody in, and retiring a master key signs
+everybody out. The token behind a session is judged again at every request.
+"""
+
+import hmac
+import secrets
+from typing import Any, Literal
+
+import msgspec
+from redis.asyncio import Redis
+
+from agent_reach.runtime.tokens import READERS, Identity, MasterKey
+from control_plane.features.access.guard import Guard
+
+Kind = Literal["link", "session"]
+
+LIFETIMES: dict[Kind, int] = {"link": 15 * 60, "session": 12 * 3600}
+
+
+class SignedOut(Exception):
+    """Says why, to a person."""
+
+
+class Sessions:
+    def __init__(self, redis: Redis, master_key: MasterKey, guard: Guard) -> None:
+        self._redis, self._guard = redis, guard
+        self._keys = master_key.derive_all("console")
+
+    async def offer(self, operator: Identity) -> str:
+        """The code for a link."""
+        return await self._store("link", operator)
+
+    async def open_by_code(self, code: str) -> str:
+        for name in self._names("link", code):
+            if stored := await self._redis.getdel(name):
+                return await self._store("session", self._judged(stored))
+        raise SignedOut("This link has been used, or is too old. `reach console` prints a new one.")
+
+    async def open_by_token(self, token: str) -> str:
+        try:
+            operator = await self._guard.identify(token)
+        except ValueError as error:
+            raise SignedOut(error) from None
+        if operator.role not in READERS:
+            raise SignedOut(f"This token has the role {operator.role}. The console is for: {', '.join(READERS)}.")
+        return await self._store("session", operator)
+
+    async def operator(self, secret: str) -> Identity:
+        for name in self._names("session", secret):
+            if stored := await self._redis.get(name):
+                return self._judged(stored)
+        raise SignedOut("Your sign-in has ended." if secret else "")
+
+    async def close(self, secret: str) -> None:
+        await self._redis.delete(*self._names("session", secret))
+
+    async def _store(self, kind: Kind, operator: Identity) -> str:
+        secret = secrets.token_urlsafe(24)
+        await self._redis.set(self._names(kind, secret)[0], msgspec.json.encode(operator), ex=LIFETIMES[kind])
+        return secret
+
+    def _judged(self, stored: Any) -> Identity:
+        operator = msgspec.json.decode(stored, type=Identity)
+        try:
+            self._guard.check(operator)
+        except ValueError as error:
+            raise SignedOut(error) from None
+        return operator
+
+    def _names(self, kind: Kind, secret: str) -> list[str]:
+        return [f"reach:{{console}}:{kind}:{hmac.digest(key, secret.encode(), 'sha256').hex()}" for key in self._keys]

@@ -1,0 +1,1 @@
+"""What pages are made from: the request, templates, words, figures and charts."""

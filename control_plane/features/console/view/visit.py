@@ -1,0 +1,90 @@
+"""One request by a signed-in operator, and what a page can do with it."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import grpc
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from agent_reach.runtime.tokens import APPROVERS, Identity, Role
+from control_plane.app.core import Core
+from control_plane.features.console.view.formats import link
+from control_plane.features.console.view.rendering import render
+from control_plane.features.inbox.inbox import NOTICES
+from control_plane.state.rpc import Refusal
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Portion(Generic[T]):
+    """One page of a list."""
+
+    items: Sequence[T]
+    number: int
+    total: int
+    has_more: bool
+
+
+@dataclass(frozen=True)
+class Visit:
+    core: Core
+    request: Request
+    operator: Identity
+    form: Mapping[str, str]
+    form_key: str  # which every form must send back
+
+    @property
+    def may_decide(self) -> bool:
+        """Only hides buttons. The RPC behind each one checks the role."""
+        return self.operator.role in APPROVERS
+
+    @property
+    def is_admin(self) -> bool:
+        return self.operator.role is Role.ADMIN
+
+    def query(self, name: str, default: str = "") -> str:
+        return self.request.query_params.get(name, "").strip() or default
+
+    def number(self, name: str, default: int) -> int:
+        text = self.query(name, str(default))
+        if not (text.isdecimal() and len(text) < 19):
+            raise Refusal(f"The address should have a whole number for {name!r}.")
+        return int(text)
+
+    def page_of(self, items: Sequence[T], size: int) -> Portion[T]:
+        number = max(self.number("page", 1), 1)
+        return Portion(items[(number - 1) * size : number * size], number, len(items), len(items) > number * size)
+
+    def here(self, path: str = "", **changes: object) -> str:
+        """This page's address, or `path`, with this page's query and `changes` to it."""
+        return link(path, **{**self.request.query_params, "done": "", **changes})
+
+    async def call(self, method: str, request: Any) -> Any:
+        return await self.core.services.call(method, request, self.operator)
+
+    async def first(self, count: int, method: str, request: Any) -> list[Any]:
+        """The start of a stream."""
+        found = []
+        async with aclosing(self.core.services.stream(method, request, self.operator)) as replies:
+            async for reply in replies:
+                found.append(reply)
+                if len(found) == count:
+                    break
+        return found
+
+    async def show(self, template: str, **values: Any) -> Response:
+        values |= {"visit": self, "waiting": await self.core.redis.hlen(NOTICES)}
+        return await asyncio.to_thread(render, template, values)  # the event loop also grants leases
+
+
+def redirect(path: str, **query: str) -> Response:
+    return RedirectResponse(link(path, **query) if query else path, 303)
+
+
+def not_found(message: str) -> Refusal:
+    return Refusal(message, grpc.StatusCode.NOT_FOUND)

@@ -1,0 +1,145 @@
+"""The product's codes, in words for someone who is no engineer."""
+
+import re
+from typing import Literal, NamedTuple
+
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.failure import Code
+from agent_reach.core.audit.record import CHANGE, SEQUEL, UNRECORDED
+from control_plane.features.actions.desk import NOT_APPLIED
+
+Tone = Literal["good", "warn", "bad", "quiet"]
+
+
+class Verdict(NamedTuple):
+    label: str
+    tone: Tone
+    meaning: str = ""
+
+
+CAUSES: dict[str, Verdict] = {
+    Code.NOT_ALLOWED: Verdict("Not allowed", "warn", "The agent may not do this, or not with these values."),
+    Code.RATE_LIMITED: Verdict("Too many calls", "warn", "A limit on how often this may be called was reached."),
+    Code.BUDGET_EXCEEDED: Verdict("Over budget", "warn", "It would have spent more than is allowed."),
+    Code.PRECONDITION_FAILED: Verdict("A check said no", "warn", "Something that must be true first was not."),
+    Code.APPROVAL_REQUIRED: Verdict("Needed approval", "warn", "It was held back until a person decides."),
+    Code.LOOP_DETECTED: Verdict("Going in circles", "warn", "The agent kept making the same call, and was stopped."),
+    Code.DEADLINE_EXCEEDED: Verdict("Took too long", "bad", "No answer came in time."),
+    Code.INVALID_PARAMS: Verdict("Wrong input", "bad", "The agent gave a value that is missing or does not fit."),
+    Code.UPSTREAM_ERROR: Verdict("System error", "bad", "The other system answered with an error, or not at all."),
+    Code.OUTCOME_UNKNOWN: Verdict("Outcome unknown", "bad", "It was sent, and may or may not have happened."),
+    Code.IN_PROGRESS: Verdict("Already running", "bad", "The same action was under way, so it was not sent twice."),
+    Code.KEY_REUSED: Verdict("Reference reused", "bad", "Its reference already belongs to a different action."),
+    Code.DUPLICATE_ACTION: Verdict(
+        "Possible duplicate", "warn", "The same action had just happened, so it was not sent."
+    ),
+    Code.CALLER_GONE: Verdict("Withdrawn", "quiet", "The agent stopped waiting before it was sent, so it was not."),
+    Code.SCHEMA_UNSAFE: Verdict("Unexpected answer", "bad", "The system's answer has changed shape, and was withheld."),
+    Code.UNAVAILABLE: Verdict("Unavailable", "bad", "Something that it needs was down."),
+    Code.OVERLOADED: Verdict("Too busy", "bad", "Too many calls were running at once."),
+    Code.TOO_LARGE: Verdict("Too large", "bad", "The request or its answer was over the size limit."),
+    NOT_APPLIED: Verdict(
+        "Did not happen", "quiet", "Its outcome was unknown, and it turned out to have had no effect."
+    ),
+}
+
+PERIODS = {"1h": "Last hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days"}
+KINDS = {"query": "Looks up", "action": "Makes changes", "subscription": "Listens"}
+ROLES = {"admin": "Administrator", "approver": "Approver", "read-only": "Can only look"}
+
+NOTICES = {
+    "audit": "Some history was lost",
+    "audit_store": "History cannot be saved",
+    "breaker": "Calls to a failing system",
+    "connector": "A connected system",
+    "credential": "A password or key needs attention",
+    "drift": "A system's answers have changed",
+    "event-dropped": "An event was dropped",
+    "health": "A system's health changed",
+    "late_effect": "An action happened after all",
+    "memory": "Storage is running out",
+    "probe": "A health check tells nothing",
+    "redis": "Stored data was lost",
+    "source": "Events are not arriving",
+    "writes_lost": "Actions are stopped",
+}
+
+# Shown after a change. The address names one of these, so that no link can put words of its own on a page.
+DONE = {
+    "approve": "Approved. The agent may now make exactly this call, once.",
+    "deny": "Denied. The agent will see your note.",
+    "applied": "Recorded as done. It will not run again.",
+    "not-applied": "Recorded as not done. The agent may try it again.",
+    "retry-undo": "The undo will be tried again.",
+    "close-workflow": "Closed. Nothing more will be run or undone.",
+    "redeliver": "The event will be delivered again.",
+    "discard": "The event was discarded.",
+    "dismiss": "Dismissed.",
+    "acknowledge-loss": "Actions run again.",
+    "pause": "Paused. Calls are refused until it is resumed.",
+    "resume": "Resumed.",
+}
+
+
+# An operator's change is recorded under the name of its RPC.
+CHANGES = {
+    "admin.Actions.AcknowledgeLoss": "Let actions run again",
+    "admin.Actions.Conclude": "Settled an unknown outcome",
+    "admin.Approvals.Decide": "Decided on an approval",
+    "admin.DeadLetters.Decide": "Decided on an undelivered event",
+    "admin.Inbox.Dismiss": "Dismissed a notice",
+    "admin.Console.SignIn": "Signed in",
+    "admin.Pauses.Pause": "Paused calls",
+    "admin.Pauses.Resume": "Resumed calls",
+    "admin.Registry.Apply": "Changed the catalog",
+    "admin.Registry.Rollback": "Went back to an earlier catalog",
+    "admin.Tokens.Revoke": "Revoked a token",
+    "admin.Workflows.Close": "Closed a workflow",
+    "admin.Workflows.Retry": "Retried an undo",
+}
+
+# What a member of a record's details says about its call. Any other is shown among the technical details.
+_CIRCUMSTANCES = {
+    "step": "The step “{}” of a workflow.",
+    "undo": "Undoes {}.",
+    "approval": "Subject to a person's approval.",
+    "cache": "Answered from a recent, identical call.",
+    "fallback": "Answered by a backup: {}.",
+    "replayed": "Done before, so the earlier outcome was given again.",
+    "settled_by": "Its outcome was settled by {}.",
+    "note": "Note: {}",
+}
+
+
+def humanized(name: str) -> str:
+    return name.replace("_", " ").replace("-", " ").capitalize()
+
+
+def cause(code: str) -> Verdict:
+    """A capability may define codes of its own."""
+    return CAUSES.get(code) or Verdict(humanized(code), "bad")
+
+
+def without_codes(sentence: str) -> str:
+    return re.sub(rf"\b({'|'.join(CAUSES)})\b", lambda code: f"“{CAUSES[code[0]].label}”", sentence)
+
+
+def outcome(record: JsonObject) -> Verdict:
+    if record["code"]:
+        return cause(record["code"])
+    if record["status"] == "STATUS_DEGRADED":
+        return Verdict("Worked, in part", "good", "The answer came from a backup, or was not fresh or whole.")
+    return Verdict("Worked", "good")
+
+
+def title(record: JsonObject) -> str:
+    name: str = record["capability"]
+    if record["kind"] == SEQUEL:
+        return "Calls that were only counted" if name == UNRECORDED else f"What became of {name}"
+    return CHANGES.get(name, name) if record["kind"] == CHANGE else name or "A request in words"
+
+
+def circumstances(record: JsonObject) -> list[str]:
+    details, attempts = record["details"], len(record["attempts"])
+    sentences = [sentence.format(details[key]) for key, sentence in _CIRCUMSTANCES.items() if details.get(key)]
+    return [*sentences, f"Tried {attempts} times."] if attempts > 1 else sentences

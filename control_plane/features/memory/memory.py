@@ -1,0 +1,165 @@
+"""`core.memory`: admits writes to Redis by their account's share, and charges them to it.
+
+- A write is judged by the shares of the last `update`, and by what this replica has admitted since. That costs no round
+  trip. A burst brings the next update forward, so the shares are never far behind.
+- Work that is under way is admitted past the share, within an overdraft, so that what was begun can end.
+"""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager
+
+from redis.asyncio import Redis
+
+from control_plane.features.memory.ledger import ENTRY_BYTES, Charge, Ledger
+from control_plane.features.memory.shares import EVICTABLE, Account, Demand, Kind, Overdrafts, Shares
+from control_plane.state.connecting import memory_of
+from control_plane.state.redis import NoRoomError
+
+ASSUMED_SIZE = 512 * 2**20  # of a Redis that does not say
+MEMBER_BYTES = 128  # what Redis takes for a member of a hash or a sorted set, beside its content
+BURST = 0.005  # of Redis's memory
+ACCOUNTS_AT_A_TIME = 32
+EVICT_ABOVE = 0.75  # of a share, which leaves room for what arrives before the next eviction
+
+_ADVICE = "`reach inbox` tells the operator more."
+
+
+class Memory:
+    def __init__(self, redis: Redis, size: int = 0) -> None:
+        self.shares = Shares(size or ASSUMED_SIZE, 0, {}, Demand())
+        self.burst = asyncio.Event()
+        # For each kind but records: given the account and the bytes to free, it evicts and charges what it changed.
+        self.evictors: dict[Kind, Callable[[Account, int], Awaitable[None]]] = {}
+        self.ledger = Ledger(redis)
+        self._redis, self._size = redis, size
+        self._demand, self._updating = Demand(), asyncio.Lock()
+        self._overdrafts = Overdrafts()
+        self._overdrafts.update(self.shares)
+        self._admitted = Counter[Account]()  # bytes that the shares do not show yet
+        self._since_update = 0
+        self._written: dict[Account, set[str]] = defaultdict(set)
+        self._estimates: dict[Account, dict[str, Charge]] = defaultdict(dict)
+        self._backlog = Counter[Account]()
+
+    @asynccontextmanager
+    async def keeping(
+        self, agent: str, size: int, key: str, *more_keys: str, under_way: bool = False
+    ) -> AsyncIterator[None]:
+        """Around a write of about `size` bytes to the agent's records. If `key` exists, the work is under way.
+
+        Raises `NoRoomError` before the write.
+        """
+        await self.admit_to(agent, size, () if under_way else (key,))
+        try:
+            yield
+        finally:
+            self.charge(Account("records", agent), key, *more_keys)
+
+    @asynccontextmanager
+    async def keeping_evictable(self, account: Account, size: int, *keys: str) -> AsyncIterator[None]:
+        """Like `keeping`, for an account in which older data makes room."""
+        if not await self.make_room(account, size):
+            raise self.refusal()
+        try:
+            yield
+        finally:
+            self.charge(account, *keys)
+
+    async def make_room(self, account: Account, size: int) -> bool:
+        """Like `take`, for an evictable account. It waits for an eviction, unless `size` would hardly fit even then."""
+        if self.take(account, size):
+            return True
+        if self.shares.is_full or size > self.shares.of(account) * EVICT_ABOVE:
+            return False
+        async with self._updating:
+            await self._refresh()
+            if (surplus := size - self.shares.left(account)) > 0:
+                await self.evictors[account.kind](account, surplus)
+                await self._refresh()
+            return self.take(account, size)
+
+    async def admit_to(self, agent: str, size: int, keys: Collection[str]) -> None:
+        """Like `admit`. The work is under way if all of `keys` exist, which is only asked when there is no room."""
+        size += ENTRY_BYTES
+        if not self.take(Account("records", agent), size):
+            self.admit(agent, size, under_way=not keys or await self._redis.exists(*keys) == len(keys))
+
+    def admit(self, agent: str, size: int, *, under_way: bool = False) -> None:
+        """Raises `NoRoomError` unless the agent's records may grow by `size`."""
+        account = Account("records", agent)
+        if not self.take(account, size, self._overdrafts.left(agent) if under_way else 0):
+            raise self.refusal()
+
+    def take(self, account: Account, size: int, overdraft: int = 0) -> bool:
+        """Whether the account has room for `size` more, which then counts against it."""
+        if self._admitted[account] + size > max(0, self.shares.left(account)) + overdraft:
+            return False
+        self.expect(account, size)
+        return True
+
+    def expect(self, account: Account, size: int) -> None:
+        self._admitted[account] += size
+        self._since_update += size
+        if self._since_update > self.shares.size * BURST:
+            self.burst.set()
+
+    def refusal(self) -> NoRoomError:
+        if self.shares.is_full:
+            return NoRoomError(f"The control plane's Redis is full. {_ADVICE}")
+        return NoRoomError(f"This agent has used up its share of the control plane's Redis. {_ADVICE}")
+
+    def charge(self, account: Account, *keys: str) -> None:
+        """Call after writing or deleting keys that hold only this account's data."""
+        self._written[account].update(keys)
+
+    def estimate(self, agent: str, name: str, size: int, seconds: float = 0) -> None:
+        """Charges the agent's records for its member of a key that others share. A size of zero ends the charge."""
+        self._estimates[Account("records", agent)][f"reach:{{memory}}:member:{name}"] = Charge(
+            size, int(seconds * 1000)
+        )
+
+    def add_backlog(self, agent: str, size: int) -> None:
+        """Charges the agent's records for audit records that wait in Redis, until the ledger's backlog is cleared."""
+        self._backlog[Account("records", agent)] += size
+
+    async def update(self, demand: Demand) -> None:
+        """Brings the ledger and the shares up to date, and evicts what has no room."""
+        self._demand = demand
+        async with self._updating:
+            await self._refresh()
+            for account, held in self.shares.held.items():
+                allowed = self.shares.of(account) * (EVICT_ABOVE if account.kind in EVICTABLE else 1)
+                if account.kind in self.evictors and held > allowed:
+                    await self.evictors[account.kind](account, held - int(allowed))
+                    if account.kind in EVICTABLE:
+                        self.burst.set()  # an eviction frees a page at most
+
+    async def flush(self) -> None:
+        """Enters what has been written in the ledger."""
+        accounts = list({*self._written, *self._estimates, *self._backlog})
+        for start in range(0, len(accounts), ACCOUNTS_AT_A_TIME):
+            await asyncio.gather(*map(self._flush, accounts[start : start + ACCOUNTS_AT_A_TIME]))
+
+    async def _flush(self, account: Account) -> None:
+        keys = self._written.pop(account, set())
+        try:
+            await self.ledger.measure(account, keys)
+        except BaseException:
+            self._written[account] |= keys
+            raise
+        await self.ledger.enter(account, self._estimates.pop(account, {}))
+        if backlog := self._backlog.pop(account, 0):
+            await self.ledger.add_backlog(account.owner, backlog)
+
+    async def _refresh(self) -> None:
+        for account, keys in (await self.ledger.due()).items():
+            self.charge(account, *keys)
+        admitted, self._since_update = self._admitted.copy(), 0
+        await self.flush()
+        held = await self.ledger.totals()
+        size, in_use = await memory_of(self._redis, self._size)
+        self.shares = Shares(size or ASSUMED_SIZE, in_use or held.total(), held, self._demand)
+        self._overdrafts.update(self.shares)
+        self._admitted -= admitted

@@ -1,0 +1,187 @@
+"""The current catalog, and the only ways to change it.
+
+A change is validated as a whole, on top of the stored head, and committed only if that is still the head. Nothing that
+goes wrong with Redis replaces the current version with an earlier or empty one: a replica writes back what it holds.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from redis.asyncio import Redis
+
+from agent_reach.catalog.differences import Difference, differences
+from agent_reach.common import exact_json
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.problems import CatalogError, Problem, mistake
+from agent_reach.runtime.offload import in_background
+from agent_reach.validation.catalog import validate
+from control_plane.features.registry.staleness import check_base, check_capability_versions
+from control_plane.features.registry.store import VERSIONS_KEPT, CatalogStore, Manifest
+from control_plane.features.registry.triage import Parts, refused_parts
+from control_plane.features.registry.version import Version
+from control_plane.state.bus import Bus
+from control_plane.state.mirror import Mirror
+
+DEFAULT_PART = "default"
+_TOPIC = "catalog"
+
+
+@dataclass(frozen=True)
+class Change:
+    number: int  # of the version that is current afterwards
+    differences: list[Difference]
+    proposed: Version
+
+
+class Registry:
+    """A change that raises `CatalogError` has stored nothing."""
+
+    def __init__(self, redis: Redis, bus: Bus) -> None:
+        self.current = Version(Manifest(), {})
+        self.follows_files = False  # whether mounted parts are kept up to date, and so closed to other changes
+        self.listeners: list[Callable[[], None]] = []  # called once `current` has changed
+        self.advisers: list[Callable[[Version], list[str]]] = []  # features' warnings about a proposed version
+        self.on_restored: list[Callable[[int], Awaitable[None]]] = []  # given the version that Redis had lost
+        self.store = CatalogStore(redis)
+        self.refusals = Mirror(redis, bus, "reach:{catalog}:refused", str)  # why, for each mounted part
+        self._bus = bus
+        self._refreshing = asyncio.Lock()
+        bus.follow(_TOPIC, self.refresh)
+
+    @property
+    def refused_parts(self) -> dict[str, str]:
+        """Why each mounted part is not running as its files say."""
+        return self.refusals.values if self.follows_files else {}
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            manifest, base = await self.store.head()
+            if manifest.number < self.current.number:
+                if await self._commit(base, self.current, self.current.parts):
+                    for tell in self.on_restored:
+                        await tell(self.current.number)
+            elif manifest != self.current.manifest:
+                version = await self._load(manifest)
+                await in_background(version.prepare, self.current.sliced_for)
+                self.current = version
+                for listener in self.listeners:
+                    listener()
+
+    async def apply(
+        self, part: str, document: JsonObject, author: str, *, based_on: int = 0, dry_run: bool = False
+    ) -> Change:
+        """Replaces one part, unless it has changed since the version `based_on`. An empty document removes it."""
+
+        async def next_version(before: Version) -> Version:
+            if self.follows_files and part in before.manifest.mounted:
+                raise mistake(f"The part {part} comes from the control plane's files. Change those, or use --part.")
+            if based_on:
+                check_base(part, based_on, await self.store.history())
+            check_capability_versions(before.document, document)
+            mounted = set(before.manifest.mounted) - {part}
+            return before.with_parts({part: document}, mounted, author, f"applied {part}")
+
+        return await self._change(next_version, dry_run)
+
+    async def apply_mounted(self, parts: Parts, keep: Collection[str]) -> dict[str, Sequence[Problem]]:
+        """Replaces all mounted parts but those to `keep`, and those that it refuses, whose problems it returns.
+
+        Files may go back to an earlier state, as they do in a Helm rollback.
+        """
+        refused: dict[str, Sequence[Problem]] = {}
+
+        def changes_to(before: Version) -> Parts:
+            removed: Parts = {name: {} for name in before.manifest.mounted if name not in keep}
+            return {**removed, **parts}
+
+        async def with_all(before: Version) -> Version:
+            return _with_mounted(before, changes_to(before))
+
+        async def with_sound(before: Version) -> Version:
+            changes = changes_to(before)
+            refused.clear()
+            refused.update(await in_background(_refused, before, changes))
+            return _with_mounted(before, {name: part for name, part in changes.items() if name not in refused})
+
+        with suppress(CatalogError):  # usually all are sound, and one validation shows it
+            await self._change(with_all, dry_run=False)
+            return {}
+        await self._change(with_sound, dry_run=False)
+        return refused
+
+    async def rollback(self, number: int, author: str, *, dry_run: bool = False) -> Change:
+        """Restores a version. Zero is the one before the current, so rolling back again goes further back."""
+
+        async def next_version(before: Version) -> Version:
+            head = before.manifest
+            wanted = number or head.parent
+            target = next((kept for kept in await self.store.history() if kept.number == wanted), None)
+            if target is None:
+                raise mistake(
+                    f"There is no version {wanted}. The last {VERSIONS_KEPT} are kept: see `reach versions`."
+                    if wanted
+                    else "There is no earlier version to go back to."
+                )
+            parts, mounted = target.parts, head.mounted if self.follows_files else ()
+            if self.follows_files:
+                applied = {name: digest for name, digest in parts.items() if name not in target.mounted}
+                parts = applied | {name: head.parts[name] for name in mounted}
+            change = f"restored {wanted}"
+            return await self._load(
+                Manifest(head.number + 1, parts, target.parent, time.time(), author, change, mounted)
+            )
+
+        return await self._change(next_version, dry_run)
+
+    async def _change(self, next_version: Callable[[Version], Awaitable[Version]], dry_run: bool) -> Change:
+        while True:
+            await self.refresh()  # so that nothing is built on a head that Redis has fallen back to
+            head, base = await self.store.head()
+            before = await self._load(head)
+            after = await next_version(before)
+            if (after.manifest.parts, after.manifest.mounted) == (head.parts, head.mounted):
+                return Change(before.number, [], after)
+            changes = await in_background(_validated_differences, before, after)
+            if dry_run:
+                return Change(before.number, changes, after)
+            new = [name for name, digest in after.manifest.parts.items() if digest != head.parts.get(name)]
+            if await self._commit(base, after, new):
+                await self._bus.signal(_TOPIC)
+                return Change(after.number, changes, after)
+
+    async def _commit(self, base: bytes, version: Version, new_parts: Collection[str]) -> bool:
+        documents = {version.manifest.parts[name]: exact_json.encode(version.parts[name]) for name in new_parts}
+        return await self.store.commit(base, version.manifest, documents)
+
+    async def _load(self, manifest: Manifest) -> Version:
+        held = {digest: self.current.parts[name] for name, digest in self.current.manifest.parts.items()}
+        parts = {name: held.get(digest) or await self.store.part(digest) for name, digest in manifest.parts.items()}
+        return Version(manifest, parts)
+
+
+def _with_mounted(before: Version, changes: Parts) -> Version:
+    mounted = {*before.manifest.mounted, *changes} - {name for name, part in changes.items() if not part}
+    return before.with_parts(dict(changes), mounted, "--parts", "followed the mounted files")
+
+
+def _refused(before: Version, files: Parts) -> dict[str, list[Problem]]:
+    def check(changes: Parts) -> list[Problem]:
+        try:
+            validate(_with_mounted(before, changes).document)
+        except CatalogError as error:
+            return list(error.problems)
+        return []
+
+    def is_running(name: str) -> bool:
+        same = exact_json.encode(files[name]) == exact_json.encode(before.parts.get(name))
+        return same and name in before.manifest.mounted
+
+    return refused_parts({name: part for name, part in files.items() if not is_running(name)}, before.parts, check)
+
+
+def _validated_differences(before: Version, after: Version) -> list[Difference]:
+    after.catalog = validate(after.document)  # which saves reading it again
+    return list(differences(before.document, after.document))

@@ -1,0 +1,58 @@
+"""Which capabilities have gone without a successful call. A new one is counted from the day that it was applied."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from redis.exceptions import RedisError
+
+from agent_reach.core.audit.record import Record
+
+if TYPE_CHECKING:
+    from control_plane.app.core import Core
+
+LAST_USED = "reach:{resolve}:last-used"
+INTERVAL = 1.0
+
+
+class Usage:
+    def __init__(self, core: "Core") -> None:
+        self.hidden: frozenset[str] = frozenset()
+        self.listeners: list[Callable[[], None]] = []  # called when `hidden` changes
+        self._redis, self._registry, self._settings = core.redis, core.registry, core.settings
+        self._succeeded: set[str] = set()
+        self._enrolled = 0  # the catalog version
+
+    def note(self, agent: str, records: Sequence[Record]) -> None:
+        self._succeeded.update(record.capability for record in records if not record.code)
+
+    async def unused(self) -> list[str]:
+        before = time.time() - self._settings.unused_after.seconds
+        names: Any = await self._redis.zrangebyscore(LAST_USED, "-inf", before)
+        return sorted(name.decode() for name in names)
+
+    async def keep_up(self) -> None:
+        await asyncio.sleep(INTERVAL)
+        with contextlib.suppress(RedisError):  # the bus reports that, and nothing here is lost by it
+            await self._enrol()
+            if succeeded := set(self._succeeded):
+                await self._redis.zadd(LAST_USED, dict.fromkeys(succeeded, time.time()), xx=True)
+                self._succeeded -= succeeded
+            if self._settings.hide_unused and (hidden := frozenset(await self.unused())) != self.hidden:
+                self.hidden = hidden
+                for listener in self.listeners:
+                    listener()
+
+    async def _enrol(self) -> None:
+        version = self._registry.current
+        if version.number == self._enrolled:
+            return
+        names = {name for name, each in version.catalog.capabilities.items() if each.kind != "subscription"}
+        known: Any = await self._redis.zrange(LAST_USED, 0, -1)
+        if gone := {name.decode() for name in known} - names:
+            await self._redis.zrem(LAST_USED, *gone)
+        if names:
+            await self._redis.zadd(LAST_USED, dict.fromkeys(names, time.time()), nx=True)
+        self._enrolled = version.number

@@ -1,0 +1,101 @@
+"""POST /hooks/<connector>. The answer is 200 only once it is stored for every subscription that wants it."""
+
+import time
+from urllib.parse import parse_qsl
+
+from redis.exceptions import RedisError
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from agent_reach.common.exact_json import Json, as_text
+from agent_reach.connectors.events.signatures import verify
+from agent_reach.connectors.webhook import Signature
+from agent_reach.replies.values import json_value, unlabelled_value
+from agent_reach.runtime.web import bounded_body
+from control_plane.app.core import Core
+from control_plane.features.sources.inlet import MAX_EVENT_BYTES, Inlet, Received
+from control_plane.features.vault.problems import SecretError
+
+_ID_HEADERS = (
+    "webhook-id",
+    "svix-id",
+    "x-github-delivery",
+    "x-gitea-delivery",
+    "x-shopify-webhook-id",
+    "idempotency-key",
+    "x-delivery-id",
+)
+
+
+class _Refused(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Webhooks:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._inlets: dict[str, list[Inlet]] = {}  # by connector
+        core.registry.listeners.append(self._inlets.clear)
+        self.app = Starlette(
+            routes=[Route(f"/hooks/{{name}}{end}", self._handle, methods=["POST"]) for end in ("", "/")]
+        )
+
+    async def _handle(self, request: Request) -> Response:
+        try:
+            return JSONResponse({"stored": await self._receive(request.path_params["name"], request)})
+        except _Refused as refused:
+            return JSONResponse({"error": str(refused)}, refused.status)
+        except (RedisError, SecretError, ClientDisconnect):
+            return JSONResponse({"error": "It could not be stored. Send it again."}, 503, {"retry-after": "5"})
+
+    async def _receive(self, name: str, request: Request) -> int:
+        body = await bounded_body(request, MAX_EVENT_BYTES)
+        if body is None:
+            raise _Refused(413, f"A webhook is at most {MAX_EVENT_BYTES:,} bytes.")
+        inlets = self._inlets_of(name)
+        signature: Signature = inlets[0].catalog.connectors[name].settings.signature
+        headers, secret = dict(request.headers), await self._core.vault.secret(signature.secret)
+        try:
+            verify(signature, secret, headers, body, time.time())
+        except ValueError as error:
+            raise _Refused(401, str(error)) from None
+        value = _value(headers.get("content-type", "").lower(), body)
+        own_id = next(filter(None, map(headers.get, _ID_HEADERS)), "")
+        if signature.scheme == "stripe" and isinstance(value, dict):
+            own_id = as_text(value.get("id", ""))
+        results = [await inlet.store([Received(headers, value, own_id)]) for inlet in inlets]
+        if dropped := next((each.dropped for each in results if each.dropped), ""):
+            raise _Refused(422, dropped)
+        return sum(each.new for each in results)
+
+    def _inlets_of(self, name: str) -> list[Inlet]:
+        version = self._core.registry.current
+        connector = version.catalog.connectors.get(name)
+        if name not in self._inlets and connector and connector.kind == "webhook":
+            using = (each for each, capability in version.catalog.capabilities.items() if capability.connector == name)
+            self._inlets[name] = [Inlet(self._core, version, each) for each in using]
+        if not self._inlets.get(name):
+            raise _Refused(404, "No subscription uses a webhook connector of this name.")
+        return self._inlets[name]
+
+
+def _value(content_type: str, body: bytes) -> Json:
+    if "json" in content_type:
+        try:
+            return json_value(body)
+        except ValueError as error:
+            raise _Refused(400, f"The body is not JSON: {error}.") from None
+    value = unlabelled_value(body)  # JSON too, which curl labels as a form unless it is told otherwise
+    if "x-www-form-urlencoded" not in content_type or not isinstance(value, str):
+        return value
+    pairs = parse_qsl(value, keep_blank_values=True)
+    if [name for name, _ in pairs] == ["payload"]:  # how GitHub and Gitea put JSON in a form
+        return unlabelled_value(pairs[0][1].encode())
+    fields: dict[str, list[str]] = {}
+    for name, text in pairs:
+        fields.setdefault(name, []).append(text)
+    return {name: texts if len(texts) > 1 else texts[0] for name, texts in fields.items()}

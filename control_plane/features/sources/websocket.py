@@ -1,0 +1,25 @@
+"""Every message on a WebSocket."""
+
+from websockets.exceptions import ConnectionClosed
+
+from agent_reach.catalog.spec import parse
+from agent_reach.common.exact_json import as_text
+from agent_reach.connectors.events.requests import WebSocketSubscription
+from agent_reach.connectors.websocket.connection import open_websocket
+from control_plane.features.sources.inlet import Received
+from control_plane.features.sources.source import Source
+
+
+async def listen(source: Source) -> None:
+    request = parse(WebSocketSubscription, source.inlet.capability.request)
+    socket = await open_websocket(source.settings, source.credential)
+    try:
+        for message in request.send:
+            await socket.send(as_text(message))
+        await source.opened_without_resuming()
+        while True:
+            await source.store([Received.of_bytes({}, await socket.recv(decode=False))], "")
+    except ConnectionClosed:
+        raise ConnectionError("the connection was closed") from None
+    finally:
+        await socket.close()

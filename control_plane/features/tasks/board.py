@@ -1,0 +1,187 @@
+"""The record of each task, in Redis.
+
+- A task is recorded before any instance is told to run it, and an id is recorded once.
+- A running task has a lease, which is renewed while its instance's stream holds it. So each one either ends, or lapses
+  and is dealt with as a stray.
+- A task is charged to its sender, with its answer, so that no sender can use up a receiver's share of Redis.
+- What the two agents said to each other is encrypted.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection, Mapping
+from itertools import chain
+from typing import Any, Literal
+
+import msgspec
+from redis.asyncio import Redis
+
+from agent_reach.common.background import Background, wait_for_event
+from agent_reach.common.exact_json import digest
+from agent_reach.core.policy.end_users import scoped
+from agent_reach.v1.provide_pb2 import Answer, Invocation
+from control_plane.features.memory.memory import Memory
+from control_plane.features.memory.shares import Account
+from control_plane.features.queues.wakeups import Wakeups
+from control_plane.state.redis import NoRoomError, Replicas, load_script
+from control_plane.state.seal import Seal
+
+LEASE = 10.0  # long enough for a sidecar or a replica to restart
+OVERTIME = 30.0  # past its deadline, for a task to stop and say how it ended
+LIFETIME = 86_400
+SHORT_LIFETIME = 120
+MARGIN = 5  # by which a sender that is still waiting will have heard
+LEASES = "reach:{tasks}:leases"
+_SEALED = ("invocation", "terms", "answer")
+
+
+class Record(msgspec.Struct):
+    holder: bytes  # its sender, scoped by the context: who alone may use the handle
+    state: bytes  # running, ended or unknown
+    answer: bytes = b""
+    invocation: bytes = b""  # while it may have to be sent again
+    capability: bytes = b""
+    terms: bytes = b""
+    instance: bytes = b""
+    parent: bytes = b""  # the key of the task for which it was handed on
+    twins: bytes = b""  # the key of the set of identical tasks that have not ended
+    replaced: int = 0
+    cancel: int = 0
+    deliveries: int = 1
+    started: float = 0.0  # by the server's clock
+    allowed: float = 0.0  # seconds from its start until its deadline
+    awaited: float = 0.0  # and until its sender is given a handle
+    took: float = 0.0
+
+
+def run_key(owner: str, run_id: str, context: Mapping[str, str], part: str) -> str:
+    return f"reach:{{tasks}}:run:{digest([owner, run_id, dict(context)])}:{part}"
+
+
+async def takes_part(redis: Redis, agent: str, owner: str, run_id: str, context: Mapping[str, str]) -> bool:
+    """Whether an agent began a run, or has been handed one of its tasks."""
+    return agent == owner or bool(await redis.sismember(run_key(owner, run_id, context, "participants"), agent))
+
+
+class Board:
+    def __init__(
+        self, redis: Redis, replicas: Replicas | None, background: Background, seal: Seal, memory: Memory
+    ) -> None:
+        self.abandoned = asyncio.Event()
+        self._redis, self._seal, self._memory = redis, seal, memory
+        self._wakeups = Wakeups(redis, background)
+        self._open, self._update = (
+            load_script(redis, __file__, f"{name}.lua", replicas) for name in ("open", "update")
+        )
+        self._renew, self._lapse = (load_script(redis, __file__, f"{name}.lua") for name in ("renew", "lapse"))
+
+    async def open(
+        self, invocation: Invocation, receiver: str, instance: str, awaited: float, fingerprint: str
+    ) -> bool:
+        """False if its sender has given up on it. The task takes the place of its parent in its lineage."""
+        lineage = invocation.lineage
+        parent, lineage.task = lineage.task, invocation.id
+        sender, allowed = lineage.hops[-1].agent, lineage.time_left_ms / 1000
+        fields = {
+            "holder": scoped(sender, invocation.context),
+            "state": "running",
+            "invocation": invocation.SerializeToString(),
+            "capability": invocation.capability,
+            "terms": invocation.terms_json.encode(),
+            "instance": instance,
+            "parent": parent and _key(parent),
+            "twins": fingerprint and self._twins_key(sender, fingerprint),
+            "replaced": int(invocation.replaced),
+            "allowed": allowed,
+            "awaited": awaited,
+        }
+        keys = [
+            _key(invocation.id),
+            LEASES,
+            run_key(lineage.owner, invocation.run_id, invocation.context, "participants"),
+        ]
+        terms = [invocation.id, LEASE, int(allowed) + LIFETIME, receiver]
+        try:
+            return bool(await self._open(keys, [*terms, *self._stored(fields)]))
+        finally:
+            self._memory.charge(Account("records", sender), keys[0], keys[2], self._twins_key(sender, fingerprint))
+
+    async def twins(self, sender: str, fingerprint: str) -> dict[str, Record]:
+        """The identical tasks that are running or unknown."""
+        members: Any = await self._redis.smembers(self._twins_key(sender, fingerprint))
+        return {task: record for task in map(bytes.decode, members) if (record := await self.read(task))}
+
+    async def forestall(self, task: str, sender: str, holder: str, answer: Answer) -> None:
+        """Ends a task that has not been recorded, so that it never will be."""
+        fields = self._stored({"holder": holder, "state": "ended", "answer": answer.SerializeToString()})
+        async with self._memory.keeping(sender, len(holder), _key(task), under_way=True):
+            await self._open([_key(task), LEASES, LEASES], [task, 0, LIFETIME, "", *fields])
+
+    async def update(
+        self, task: str, held_by: str, state: Literal["running", "ended", "unknown"], **fields: str | bytes | int
+    ) -> bool:
+        arguments = [task, held_by, state, MARGIN, SHORT_LIFETIME, *self._stored(fields)]
+        changed = bool(await self._update([_key(task), LEASES], arguments))
+        if changed and state != "running":
+            await self._wakeups.signal(_key(task))
+        return changed
+
+    async def report(self, instance: str, answer: Answer) -> None:
+        running, task = answer.kind == Answer.KIND_RUNNING, answer.id
+        sender = await self._sender_of(task) or instance.partition("/")[0]
+        try:
+            self._memory.admit(sender, answer.ByteSize(), under_way=True)
+        except NoRoomError:
+            if running:
+                return
+            answer = Answer(id=task, kind=Answer.KIND_FAILED, message="Redis had no room for its answer")
+        if await self.update(task, instance, "running" if running else "ended", answer=answer.SerializeToString()):
+            self._memory.charge(Account("records", sender), _key(task))
+
+    async def renew(self, instance: str, tasks: Collection[str], lease: float = LEASE) -> list[str]:
+        """Returns the tasks that the instance should stop."""
+        stop = await self._renew([LEASES, *map(_key, tasks)], [instance, lease, OVERTIME, *tasks])
+        return [task.decode() for task in stop]
+
+    async def abandon(self, instance: str, tasks: Collection[str]) -> None:
+        if tasks:
+            await self.renew(instance, tasks, lease=0)
+            self.abandoned.set()
+
+    async def lapsed(self, turn: float) -> list[str]:
+        return [task.decode() for task in await self._lapse([LEASES], [turn])]
+
+    async def forget(self, task: str) -> None:
+        await self._redis.zrem(LEASES, task)
+
+    async def read(self, task: str) -> Record | None:
+        stored: Any = await self._redis.hgetall(_key(task))
+        kinds = Record.__annotations__
+        fields = {name.decode(): kinds[name.decode()](value) for name, value in stored.items()}
+        fields |= {name: self._seal.open(fields[name]) for name in _SEALED if name in fields}
+        return Record(**fields) if fields else None
+
+    async def ended(self, task: str, wait: float) -> Record | None:
+        """The record, once the task is no longer running or the time is up."""
+        give_up = time.monotonic() + wait
+        with self._wakeups.watching(_key(task)) as woken:
+            while (record := await self.read(task)) and record.state == b"running" and time.monotonic() < give_up:
+                await wait_for_event(woken, min(give_up - time.monotonic(), 1.0))
+        return record
+
+    async def _sender_of(self, task: str) -> str:
+        """Empty once the task is no longer running."""
+        sealed: Any = await self._redis.hget(_key(task), "invocation")
+        hops = Invocation.FromString(self._seal.open(sealed)).lineage.hops
+        return hops[-1].agent if hops else ""
+
+    def _stored(self, fields: Mapping[str, Any]) -> list[Any]:
+        sealed = {name: self._seal.close(fields[name]) for name in _SEALED if name in fields}
+        return list(chain(*{**fields, **sealed}.items()))
+
+    def _twins_key(self, sender: str, fingerprint: str) -> str:
+        return f"reach:{{tasks}}:twins:{self._seal.name(sender, fingerprint)}"
+
+
+def _key(task: str) -> str:
+    return f"reach:{{tasks}}:task:{task}"

@@ -1,0 +1,118 @@
+"""Reads secrets from where the catalog says that they are. They are held in memory only."""
+
+import logging
+import os
+import time
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from agent_reach.catalog.credentials import SecretSource, VaultSecret
+from agent_reach.common.background import Background
+from agent_reach.connectors.credentials import MAX_SECRET_LENGTH
+from agent_reach.runtime.singleflight import SingleFlight
+from control_plane.app.settings import Settings
+from control_plane.features.vault.problems import SecretError
+from control_plane.features.vault.web import TIMEOUT, Web
+
+VAULT_INTERVAL = 30.0
+SHORTEST_VAULT_INTERVAL = 1.0  # after a failure, or when the upstream has turned the secret away
+
+log = logging.getLogger(__name__)
+
+
+class _Reading(NamedTuple):
+    secret: str = ""
+    error: SecretError | None = SecretError("Vault has not answered yet", transient=True)
+    time: float = float("-inf")
+
+
+_UNREAD = _Reading()
+
+
+class Sources:
+    """Its reads raise `SecretError`."""
+
+    def __init__(self, settings: Settings, web: Web, background: Background) -> None:
+        self._settings, self._web = settings, web
+        self._readings: dict[VaultSecret, _Reading] = {}
+        self._flights = SingleFlight[None](background)
+
+    def peek(self, source: SecretSource) -> str:
+        """Never waits: a secret in Vault is as it was last read, and is read again in the background when due."""
+        if source.file is not None:
+            return _read_file(Path(source.file))
+        if source.vault is None:
+            return checked(os.environ.get(source.env or "", ""), f"{describe(source)} in the control plane")
+        reading = self._readings.get(source.vault, _UNREAD)
+        if time.monotonic() - reading.time >= (SHORTEST_VAULT_INTERVAL if reading.error else VAULT_INTERVAL):
+            self._flights.start(source, partial(self._refresh, source.vault))
+        if reading.error and not reading.secret:
+            raise reading.error.with_traceback(None)
+        return reading.secret
+
+    async def catch_up(self, source: SecretSource, *, doubted: bool = False) -> None:
+        """Waits for Vault if the secret is unread, has not been asked for lately, or is `doubted`."""
+        if source.vault:
+            reading = self._readings.get(source.vault, _UNREAD)
+            good_for = SHORTEST_VAULT_INTERVAL if doubted or not reading.secret else VAULT_INTERVAL + TIMEOUT
+            if time.monotonic() - reading.time >= good_for:
+                await self._flights.join(source, partial(self._refresh, source.vault))
+
+    async def _refresh(self, place: VaultSecret) -> None:
+        try:
+            self._readings[place] = _Reading(await self._fetch(place), None, time.monotonic())
+        except SecretError as error:
+            # An outage keeps the last secret in use. Deleting it, or the right to read it, withdraws it.
+            last = self._readings.get(place, _UNREAD)
+            kept = last.secret if error.delivery.transient else ""
+            if kept and not last.error:
+                log.warning("The last reading of %s stays in use, since %s", place, error)
+            self._readings[place] = _Reading(kept, error, time.monotonic())
+
+    async def _fetch(self, place: VaultSecret) -> str:
+        address, token_file = self._settings.vault_url, self._settings.vault_token_file
+        if not (address and token_file):
+            raise SecretError("the control plane was started without --vault-url and --vault-token-file")
+        path = ("/data/" if place.kv_version == 2 else "/").join((place.mount.strip("/"), place.path.strip("/")))
+        try:
+            headers = {"x-vault-token": _read_file(token_file)}
+        except SecretError as error:  # as while Vault Agent rewrites the file
+            raise SecretError(str(error), transient=True) from None
+        status, body = await self._web.request(
+            "Vault", "GET", f"{address.rstrip('/')}/v1/{quote(path)}", headers=headers
+        )
+        # Only Vault's own word on the secret withdraws it. A node that lags (412), a standby that redirects and a
+        # proxy's own page say nothing about the secret.
+        is_verdict = status in (200, 403, 404) and not body.keys().isdisjoint({"data", "errors"})
+        if status != 200 or not is_verdict:
+            content = "" if body else ", with no JSON,"
+            raise SecretError(f"Vault answered {status}{content} for {path}", transient=not is_verdict)
+        secret = body
+        for key in ("data",) * place.kv_version + (place.key,):
+            secret = secret.get(key, {}) if isinstance(secret, dict) else {}
+        return checked(secret if isinstance(secret, str) else "", describe(SecretSource(vault=place)))
+
+
+def describe(source: SecretSource) -> str:
+    if place := source.vault:
+        return f"the key {place.key} of {place} in Vault"
+    return f"the variable {source.env}" if source.file is None else f"the file {source.file}"
+
+
+def checked(secret: str, where: str) -> str:
+    if len(secret) > MAX_SECRET_LENGTH:
+        raise SecretError(f"{where} is longer than {MAX_SECRET_LENGTH:,} characters")
+    if not secret.strip():
+        raise SecretError(f"{where} is unset or empty")
+    return secret.strip()
+
+
+def _read_file(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            secret = file.read(MAX_SECRET_LENGTH + 1)
+    except (OSError, ValueError) as error:
+        raise SecretError(f"the control plane cannot read the file {path} ({type(error).__name__})") from None
+    return checked(secret, f"the file {path}")

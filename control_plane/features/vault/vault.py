@@ -1,0 +1,142 @@
+"""`core.vault`: how every feature gets a credential, reads a secret, or encrypts what it stores."""
+
+import msgspec
+from redis.asyncio import Redis
+
+from agent_reach.catalog.credentials import CredentialSpec, SecretSource
+from agent_reach.common.background import Background
+from agent_reach.connectors.base import Credential
+from agent_reach.connectors.credentials import Delivery, fingerprint
+from agent_reach.runtime.tokens import MasterKey
+from control_plane.app.settings import Settings
+from control_plane.features.inbox.inbox import Inbox
+from control_plane.features.registry.registry import Registry
+from control_plane.features.vault.cipher import Cipher
+from control_plane.features.vault.keyring import Keyring, Replacement, Slot
+from control_plane.features.vault.oauth import request_token
+from control_plane.features.vault.problems import SecretError
+from control_plane.features.vault.renewal import Renewals, Token, terms_of
+from control_plane.features.vault.sealed import Sealed
+from control_plane.features.vault.sources import Sources, checked
+from control_plane.features.vault.web import Web
+from control_plane.state.bus import Bus
+from control_plane.state.connecting import FORMAT
+from control_plane.state.redis import Replicas
+from control_plane.state.seal import Seal
+
+LONGEST_EXCHANGE = 300.0  # so that a user who has lost access upstream soon loses it here
+
+
+class Vault:
+    """Its methods raise `SecretError`, a `ValueError` whose text holds no secret."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        master_key: MasterKey,
+        redis: Redis,
+        bus: Bus,
+        registry: Registry,
+        inbox: Inbox,
+        replicas: Replicas | None = None,
+    ) -> None:
+        self._registry, self._master_key = registry, master_key
+        self._web, self._reads = Web(), Background()
+        self._sources = Sources(settings, self._web, self._reads)
+        self.cipher = Cipher(master_key, redis)
+        replacements = Sealed(redis, bus, self.cipher, "reach:{vault}:secrets", Replacement)
+        tokens = Sealed(redis, bus, self.cipher, "reach:{vault}:tokens", Token)
+        self._data_keys = Sealed(redis, bus, self.cipher, "reach:{vault}:keys", bytes)
+        self.format = FORMAT  # the one to write, which is an earlier one while a replica reads no other
+        self._seals: dict[str, Seal] = {}
+        self.stores = (replacements, tokens)
+        self.keyring = Keyring(self._sources, replacements)
+        self.renewals = Renewals(redis, tokens, self.keyring, self._web, inbox, replicas or Replicas(redis))
+
+    async def secret(self, source: SecretSource) -> str:
+        """Cheap enough to call at each use, which is how a changed secret is noticed."""
+        await self._sources.catch_up(source)
+        return self.peek_secret(source)
+
+    def peek_secret(self, source: SecretSource) -> str:
+        return self._sources.peek(source)
+
+    async def data_key(self, purpose: str) -> bytes:
+        """A key that outlives rotations of the master key, for digests that must stay comparable. Cheap to call."""
+        while (key := self._data_keys.get(purpose)) is None:
+            await self._data_keys.store_instead_of(purpose, None, self._master_key.derive(purpose))
+        return key
+
+    async def seal(self, purpose: str) -> Seal:
+        """Encrypts under the purpose's data key. Cheap to call."""
+        if purpose not in self._seals:
+            self._seals[purpose] = Seal(await self.data_key(purpose), lambda: self.format == 1)
+        return self._seals[purpose]
+
+    async def credential(self, name: str, rejected: str = "") -> Credential:
+        """The catalog's credential of that name. `rejected` is the `fingerprint` of a secret that was turned away."""
+        spec = self.spec(name)
+        if spec.per_user:
+            raise SecretError(f"the credential {name} exists only for a call that has an end user's token")
+        if spec.oauth2:
+            return Credential("bearer", (await self.renewals.obtain(name, spec, rejected)).secret)
+        await self.keyring.catch_up(spec)
+        if rejected and rejected == fingerprint(self._static(name, spec).secret):
+            await self.keyring.catch_up(spec, doubted=True)
+        return self._static(name, spec)
+
+    async def exchange(self, name: str, user_token: str) -> Delivery:
+        """A credential for one end user. Neither token is kept here."""
+        spec = self.spec(name)
+        assert spec.oauth2 is not None
+        await self.keyring.catch_up(spec)
+        issued = await request_token(self._web, spec.oauth2, {**self._secrets(name, spec), "subject_token": user_token})
+        return Delivery(Credential("bearer", issued.access_token), min(issued.lifetime / 2, LONGEST_EXCHANGE))
+
+    def peek(self, name: str, spec: CredentialSpec) -> Delivery:
+        """What a sidecar can be told without waiting for any server."""
+        try:
+            if spec.per_user:
+                self._secrets(name, spec)
+                delivery = Delivery()
+            elif spec.oauth2:
+                delivery = Delivery(Credential("bearer", self.renewals.peek(name, spec).secret))
+            else:
+                delivery = Delivery(self._static(name, spec))
+        except SecretError as error:
+            delivery = error.delivery
+        return msgspec.structs.replace(delivery, per_user=spec.per_user, terms=terms_of(spec), expiring=spec.renewed)
+
+    async def replace(self, name: str, field: str, secret: str) -> None:
+        spec = self.spec(name)
+        fields = list(spec.sources)
+        slot = Slot(name, spec, field or next(iter(fields), "secret"))
+        if slot.field not in fields:
+            raise SecretError(f"{name} has no {slot.field} (it has: {', '.join(fields) or 'no secret'})")
+        secret = checked(secret, "the secret")
+        if spec.renewed and slot.field == fields[0]:
+            await self.renewals.replace(slot, secret)
+        else:
+            await self.keyring.catch_up(spec, doubted=True)
+            await self.keyring.replace(slot, secret)
+
+    def spec(self, name: str) -> CredentialSpec:
+        if spec := self._registry.current.catalog.credentials.get(name):
+            return spec
+        raise SecretError(f"the catalog has no credential named {name!r}")
+
+    async def close(self) -> None:
+        await self.renewals.close()
+        await self._reads.close()
+        await self._web.close()
+
+    def _secrets(self, name: str, spec: CredentialSpec) -> dict[str, str]:
+        return {field: self.keyring.choose(Slot(name, spec, field)).secret for field in spec.sources}
+
+    def _static(self, name: str, spec: CredentialSpec) -> Credential:
+        secret = self._secrets(name, spec)["secret"]
+        if spec.basic:
+            return Credential("basic", secret, spec.basic.username)
+        if named := spec.header or spec.query:
+            return Credential("header" if spec.header else "query", secret, named.name, named.prefix)
+        return Credential("bearer", secret)

@@ -1,1 +1,0 @@
-"""Metrics for the fleet."""
