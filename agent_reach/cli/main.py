@@ -17,6 +17,7 @@ from agent_reach.cli.commands import (
     evaluate,
     events,
     explain,
+    fixture,
     fleet,
     imports,
     inbox,
@@ -40,6 +41,7 @@ app = typer.Typer(
 )
 app.add_typer(init.app)
 app.add_typer(dev.app)
+app.add_typer(fixture.app)
 app.add_typer(doctor.app)
 app.add_typer(calls.app)
 app.add_typer(explain.app)

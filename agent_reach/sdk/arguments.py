@@ -1,9 +1,13 @@
-"""What a caller passes, as the contract's fields. A value that would change on the way is refused."""
+"""What a caller passes: a call's options, and its values as the contract's fields.
+
+A value that would change on the way is refused.
+"""
 
 import math
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
+from typing import TypedDict
 
 import msgspec
 
@@ -45,3 +49,35 @@ def milliseconds(timeout: float) -> int:
 def check_count(option: str, count: int | None) -> None:
     if count and not 0 <= count <= MAX_UINT32:
         raise ValueError(f"`{option}` is a count, up to {MAX_UINT32:,}, or 0 for the default. Got {count}.")
+
+
+class CallOptions(TypedDict, total=False):
+    """Each means what it does in `Call`, in sidecar.proto."""
+
+    timeout: float  # seconds
+    idempotency_key: str
+    derived_key: bool
+    repeat: bool
+    run_id: str
+    context: Mapping[str, str]
+    traceparent: str
+    max_tokens: int
+    full: bool
+    user_token: str
+    intent: str
+
+
+class SubscribeOptions(TypedDict, total=False):
+    """Each means what it does in `SubscribeRequest`, in sidecar.proto."""
+
+    consumer: str
+    from_now: bool
+    context: Mapping[str, str]
+    max_tokens: int
+
+
+def merge_options(bound: CallOptions, options: CallOptions) -> CallOptions:
+    merged = bound | options
+    if "context" in bound and "context" in options:
+        merged["context"] = {**bound["context"], **options["context"]}
+    return merged

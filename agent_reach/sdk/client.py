@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import AsyncGenerator, Iterable, Mapping
-from typing import Self, TypedDict, Unpack
+from typing import Self, Unpack
 
 from agent_reach.common.built_ins import DRY_RUN, FETCH
 from agent_reach.common.defaults import SIDECAR_ADDRESS
@@ -12,38 +12,20 @@ from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Failure
 from agent_reach.common.wire import error_of, failed
 from agent_reach.sdk import discovery
-from agent_reach.sdk.arguments import check_count, milliseconds, params_text
+from agent_reach.sdk.arguments import (
+    CallOptions,
+    SubscribeOptions,
+    check_count,
+    merge_options,
+    milliseconds,
+    params_text,
+)
 from agent_reach.sdk.caller import serving
 from agent_reach.sdk.connection import Connection
 from agent_reach.sdk.events import Event, Subscription
 from agent_reach.sdk.outcome import Error, Outcome, ReachError
 from agent_reach.sdk.peers import Peers, State
 from agent_reach.v1 import sidecar_pb2 as pb
-
-
-class CallOptions(TypedDict, total=False):
-    """Each means what it does in `Call`, in sidecar.proto."""
-
-    timeout: float  # seconds
-    idempotency_key: str
-    derived_key: bool
-    repeat: bool
-    run_id: str
-    context: Mapping[str, str]
-    traceparent: str
-    max_tokens: int
-    full: bool
-    user_token: str
-    intent: str
-
-
-class SubscribeOptions(TypedDict, total=False):
-    """Each means what it does in `SubscribeRequest`, in sidecar.proto."""
-
-    consumer: str
-    from_now: bool
-    context: Mapping[str, str]
-    max_tokens: int
 
 
 class AsyncClient:
@@ -60,7 +42,7 @@ class AsyncClient:
     def run(self, run_id: str, /, **options: Unpack[CallOptions]) -> Self:
         """A client for one conversation, on the same stream. Its options, such as `context`, go with every call."""
         run = copy.copy(self)
-        run.bound = {**_merged(self.bound, options), "run_id": run_id}
+        run.bound = {**merge_options(self.bound, options), "run_id": run_id}
         run._owns_connection = False
         return run
 
@@ -76,7 +58,7 @@ class AsyncClient:
         self, capability: str, params: Mapping[str, Json] | str | None = None, **options: Unpack[CallOptions]
     ) -> Outcome:
         """Makes one call. `params` is a mapping, or JSON text as a model wrote it. A failure is an outcome."""
-        fields: dict[str, Json] = {**(_merged(self.bound, options) if self.bound else options)}
+        fields: dict[str, Json] = {**(merge_options(self.bound, options) if self.bound else options)}
         if caller := serving.get():
             fields = caller.inherited_by(fields)
         if timeout := fields.pop("timeout", None):
@@ -100,7 +82,7 @@ class AsyncClient:
         self, intent: str, /, *, top_k: int = 0, min_confidence: float | None = None, **options: Unpack[CallOptions]
     ) -> Resolution:
         """The capabilities that fit an intent. It uses `run_id`, `context` and `timeout`. Raises `ReachError`."""
-        options = _merged(self.bound, options)
+        options = merge_options(self.bound, options)
         run_id, context = options.get("run_id", ""), options.get("context")
         check_count("top_k", top_k)
         request = pb.ResolveRequest(
@@ -115,7 +97,7 @@ class AsyncClient:
     async def dry_run(self, calls: Iterable[tuple[str, Mapping[str, Json]]], **options: Unpack[CallOptions]) -> Outcome:
         """The verdict and the cost of each capability and its parameters, ungated. None of the calls is made."""
         listed = [{"capability": capability, "params": dict(params)} for capability, params in calls]
-        return await self.call(DRY_RUN, {"calls": listed}, **_merged({"full": True}, options))
+        return await self.call(DRY_RUN, {"calls": listed}, **merge_options({"full": True}, options))
 
     async def subscribe(
         self, capability: str, params: Mapping[str, Json] | str | None = None, **options: Unpack[SubscribeOptions]
@@ -149,10 +131,3 @@ class AsyncClient:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
-
-
-def _merged(bound: CallOptions, options: CallOptions) -> CallOptions:
-    merged = bound | options
-    if "context" in bound and "context" in options:
-        merged["context"] = {**bound["context"], **options["context"]}
-    return merged

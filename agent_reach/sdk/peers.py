@@ -4,19 +4,25 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict, Unpack
+from typing import Any, NamedTuple, Protocol, TypedDict, Unpack
 
 from agent_reach.common import exact_json
-from agent_reach.common.built_ins import CANCEL, GET_STATE, PUT_STATE, SEND, VERSION_CONFLICT
+from agent_reach.common.built_ins import CANCEL, GET_STATE, PUT_STATE, SEND, VERSION_CONFLICT, WAIT
 from agent_reach.common.clock import backoff
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.providers import CONFIRMATION_REQUIRED, TERMS, Terms
+from agent_reach.sdk.arguments import CallOptions
 from agent_reach.sdk.outcome import CallFailed, Outcome, Status
 
-if TYPE_CHECKING:
-    from agent_reach.sdk.client import AsyncClient
-
 OUTAGE_PATIENCE = 30.0  # for which waiting goes on without a sidecar or a control plane
+
+
+class _Client(Protocol):
+    bound: CallOptions
+
+    async def call(
+        self, capability: str, params: Mapping[str, Json] | None, **options: Unpack[CallOptions]
+    ) -> Outcome: ...
 
 
 class StatedTerms(TypedDict, total=False):
@@ -42,7 +48,7 @@ class Versioned(NamedTuple):
 class Peers:
     """`client.peers`. Results are whole, unless the client was given `max_tokens`. A callback may block or be async."""
 
-    def __init__(self, client: "AsyncClient") -> None:
+    def __init__(self, client: _Client) -> None:
         self._client, self._full = client, "max_tokens" not in client.bound
 
     async def hand_off(
@@ -79,7 +85,7 @@ class Peers:
         shown, heard = None, time.monotonic()
         while True:
             timeout = 1 if on_progress else 30
-            outcome = await self._client.call("reach.wait", {"job": handle}, timeout=timeout, full=self._full)
+            outcome = await self._client.call(WAIT, {"job": handle}, timeout=timeout, full=self._full)
             if _handle_in(outcome):
                 heard = time.monotonic()
                 if on_progress and outcome.data["progress"] != shown:
@@ -114,7 +120,7 @@ class Peers:
 class State:
     """`client.state`: the values that the agents working on a run share. Its methods raise `CallFailed`."""
 
-    def __init__(self, client: "AsyncClient") -> None:
+    def __init__(self, client: _Client) -> None:
         self._client = client
 
     async def get(self, key: str) -> Versioned:

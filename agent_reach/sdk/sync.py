@@ -11,7 +11,8 @@ from typing import Any, ParamSpec, Self, TypeVar, Unpack
 
 from agent_reach.common.discovery import Listing, Resolution
 from agent_reach.common.exact_json import Json
-from agent_reach.sdk.client import AsyncClient, CallOptions, SubscribeOptions
+from agent_reach.sdk.arguments import CallOptions, SubscribeOptions
+from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.events import Event
 from agent_reach.sdk.outcome import Outcome
 from agent_reach.sdk.peers import Peers, State

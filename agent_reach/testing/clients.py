@@ -8,7 +8,8 @@ from agent_reach.common.discovery import DEFAULT_TOP_K, Listing, Resolution
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import no_capability
 from agent_reach.common.wire import error_of
-from agent_reach.sdk.client import AsyncClient, CallOptions, SubscribeOptions
+from agent_reach.sdk.arguments import CallOptions, SubscribeOptions
+from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.connection import Connection
 from agent_reach.sdk.events import Event, Subscription
 from agent_reach.sdk.outcome import Error, ReachError

@@ -10,7 +10,6 @@ from agent_reach.common.discovery import Candidate, Listed, Listing, Resolution
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure, no_capability
 from agent_reach.common.params.reading import parse_params
-from agent_reach.common.params.validation import Parameters
 from agent_reach.common.wire import failed
 from agent_reach.sdk.outcome import Error
 from agent_reach.v1 import sidecar_pb2 as pb
@@ -90,7 +89,8 @@ class FakeSidecar:
     def _admit(self, capability: str, params: JsonObject) -> Listed:
         if capability not in self._listed:
             raise no_capability(capability)
-        Parameters(self._listed[capability].input_schema).checked(params)
+        if (schema := self._listed[capability].input_schema) is not _ANY_PARAMS:
+            _check(schema, params)
         return self._listed[capability]
 
     def _dry_run(self, calls: list[JsonObject]) -> JsonObject:
@@ -104,6 +104,15 @@ class FakeSidecar:
                 error = {"code": failure.code, "message": failure.message, "suggestion": failure.suggestion}
                 verdicts.append(verdict | {"allowed": False, "error": error})
         return {"allowed": all(verdict["allowed"] for verdict in verdicts), "cost": 0, "calls": verdicts}
+
+
+def _check(schema: JsonObject, params: JsonObject) -> None:
+    try:
+        from agent_reach.common.params.validation import Parameters
+    except ModuleNotFoundError as error:
+        error.add_note("A fake checks an `input_schema` with jsonschema-rs. Install agent-reach-sdk's `testing` extra.")
+        raise
+    Parameters(schema).checked(params)
 
 
 def _succeeded(data: Json, kind: str) -> pb.Outcome:

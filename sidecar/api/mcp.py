@@ -16,7 +16,7 @@ from agent_reach.core.limits.memory import UNCOUNTED_BYTES, Budget
 from agent_reach.mcp.http import Endpoint
 from agent_reach.mcp.server import ToolServer
 from agent_reach.runtime.web import serving_http
-from agent_reach.sdk.client import CallOptions
+from agent_reach.sdk.arguments import CallOptions
 from agent_reach.sdk.discovery import listing_in
 from agent_reach.sdk.outcome import Outcome
 from agent_reach.v1 import sidecar_pb2 as pb

@@ -18,7 +18,7 @@ ROWS = re.findall(r"^\| `(reach [a-z0-9 -]*[a-z])[^|]*\|.*\]\((.*)\) \|$", (DOCS
 
 def names(command, name):
     subcommands = getattr(command, "commands", {})
-    if not subcommands or command.invoke_without_command:
+    if not command.hidden and (not subcommands or command.invoke_without_command):
         yield name
     for word, subcommand in subcommands.items():
         yield from names(subcommand, f"{name} {word}")
