@@ -1,9 +1,9 @@
-"""`reach dev`."""
+"""`reach dev`: starts the stack, says where everything is, and applies the catalog at each save."""
 
 import contextlib
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,12 +11,10 @@ import grpc
 import typer
 
 from agent_reach.cli.commands.catalog import Variables
-from agent_reach.cli.dev.saves import Saves
 from agent_reach.cli.dev.session import Session, announcing
-from agent_reach.common.defaults import usual_catalog
+from agent_reach.common.defaults import SIDECAR_ADDRESS, usual_catalog
 from agent_reach.common.problems import CatalogError
-from agent_reach.core.audit.display import plain
-from agent_reach.validation.files import CatalogFiles
+from agent_reach.validation.files import CatalogFiles, files_at
 
 if TYPE_CHECKING:
     from agent_reach.cli.dev.stack import DevStack
@@ -33,13 +31,13 @@ def dev(
     ] = None,
     agent: Annotated[list[str] | None, typer.Option(help="Start only this agent's sidecar. May be repeated.")] = None,
     variables: Variables = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Sidecars take the free ports from here up.")] = 7400,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="New agents get the free ports from here up.")] = 7400,
     control_plane_port: Annotated[int, typer.Option(min=0, max=65535, help="Or the next that is free.")] = 7410,
     mcp: Annotated[bool, typer.Option("--mcp", help="Serve MCP over HTTP too.")] = False,
     mcp_port: Annotated[int, typer.Option(min=0, max=65535, help="With --mcp, the free ports from here up.")] = 7450,
     webhook_port: Annotated[int, typer.Option(min=0, max=65535, help="Or the next that is free.")] = 7420,
     console_port: Annotated[int, typer.Option(min=0, max=65535, help="Or the next that is free.")] = 7430,
-    state_dir: Annotated[Path, typer.Option(help="Where limits, audit and keys are kept.")] = Path(".reach/dev"),
+    state_dir: Annotated[Path, typer.Option(help="Holds limits, audit, keys, ports and logs.")] = Path(".reach/dev"),
 ) -> None:
     """Run everything on this machine, with a sidecar for each agent, and reload the catalog when it is saved."""
     from agent_reach.cli.dev.stack import DevStack  # no other command should wait for the Redis client to load
@@ -63,6 +61,7 @@ def dev(
             typer.echo(f"State is kept in {state_dir}, by {stack.redis_server}.")
         else:
             typer.echo("State is in memory, and ends with this command. To keep it, put redis-server 7+ on PATH.")
+        typer.echo(f"Logs: {stack.logs.folder}")
         typer.echo(f"Control plane: {stack.control_plane}")
         typer.echo(f"Webhooks: http://{stack.webhooks}/hooks/<connector>")
         typer.echo(f"Console: {stack.sign_in_link()} (works once; `reach console` prints another)")
@@ -97,9 +96,48 @@ def _apply(stack: "DevStack", files: CatalogFiles, announce: Callable[[Session],
             if agent in stack.mcp_endpoints:
                 typer.echo(f"MCP endpoint of {agent}: http://{stack.mcp_endpoints[agent]}/mcp")
     notes = [f"Warning: {warning}" for warning in change.warnings]
-    notes += sorted({f"{name} is disabled: {why}" for s in stack.status().sidecars for name, why in s.disabled.items()})
+    disabled = {item for sidecar in stack.status().sidecars for item in sidecar.disabled.items()}
+    notes += [f"Warning: {name} is disabled: {why}" for name, why in sorted(disabled)]
+    notes += _notes_on_absent_agents(stack, files.document["agents"])
     if not stack.sidecars:
         notes.append("The catalog has no agents, so no sidecar runs. Add one under `agents:`.")
     for note in notes:
-        typer.echo(plain(note), err=True)
+        stack.logs.show(note)
     typer.echo(f"Serving catalog version {change.version}.")
+
+
+def _notes_on_absent_agents(stack: "DevStack", in_catalog: Container[str]) -> Iterator[str]:
+    for agent, address in stack.sidecars.items():
+        if agent not in in_catalog:
+            yield f"The catalog no longer has {agent}, so calls to {address} are refused."
+    default = stack.ports.owners.get(SIDECAR_ADDRESS)
+    if default and not (default.agent in in_catalog and default.agent in stack.sidecars):
+        yield (
+            f"Client() connects to {SIDECAR_ADDRESS} by default, which is reserved for {default.agent}. "
+            f"Set REACH_SIDECAR to your agent's address, or stop and delete {stack.ports.path} to assign ports afresh."
+        )
+
+
+class Saves:
+    """Notices that files were saved. Polling also sees through symbolic links, mounts and replaced folders."""
+
+    def __init__(self, *paths: Path) -> None:
+        self._paths = paths
+        self._reported = self._seen = self._look()
+
+    def poll(self) -> bool:
+        """True once for each change, when it has stood still for two polls, so that no half-written file is read."""
+        before, self._seen = self._seen, self._look()
+        if self._seen != before or self._seen == self._reported:
+            return False
+        self._reported = self._seen
+        return True
+
+    def _look(self) -> dict[Path, tuple[int, int, int]]:
+        stamps = {}
+        for path in self._paths:
+            for file in files_at(path):
+                with contextlib.suppress(OSError):
+                    status = file.stat()
+                    stamps[file] = status.st_ino, status.st_size, status.st_ctime_ns
+        return stamps
