@@ -44,6 +44,7 @@ format: $(VENV) ## Format the code and fix what ruff can
 	"$(BIN)/ruff" format .
 
 stubs: $(VENV) ## Generate agent_reach/v1/ from proto/
+	"$(BIN)/python" -m scripts.install_tools protoc
 	"$(BIN)/python" -m scripts.stubs
 
 lock: $(VENV) ## Renew requirements.lock from pyproject.toml

@@ -49,7 +49,8 @@ def install_npm(folder: Path, packages: list[str]) -> None:
 
 def install_pypi(folder: Path, requirements: list[str]) -> None:
     uv = [sys.executable, "-m", "uv"]
-    run(*uv, "venv", "--allow-existing", "--python", sys.executable, folder)
+    if not (folder / "bin/python").exists():  # unless the toolset has a Python of its own, from conda
+        run(*uv, "venv", "--allow-existing", "--python", sys.executable, folder)
     run(*uv, "pip", "install", "--compile-bytecode", "--python", folder, *requirements)
 
 

@@ -7,7 +7,8 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from scripts.toolsets import ROOT, tool_folder
+
 PACKAGE = Path("agent_reach/v1")
 
 
@@ -17,6 +18,7 @@ def read_stubs(root: Path) -> dict[str, bytes]:
 
 def generate() -> dict[str, bytes]:
     protos = sorted(str(path.relative_to(ROOT)) for path in (ROOT / "proto" / PACKAGE).glob("*.proto"))
+    python = tool_folder("protoc") / "bin/python"
     programs = Path(sysconfig.get_path("scripts"))
     plugins = [f"--plugin={programs / name}" for name in ("protoc-gen-mypy", "protoc-gen-mypy_grpc")]
     with tempfile.TemporaryDirectory() as folder:
@@ -26,7 +28,7 @@ def generate() -> dict[str, bytes]:
             f"--mypy_out=quiet:{folder}",
             f"--mypy_grpc_out=quiet:{folder}",
         ]
-        protoc = [sys.executable, "-m", "grpc_tools.protoc", "--proto_path=proto", *plugins, *outputs, *protos]
+        protoc = [python, "-m", "grpc_tools.protoc", "--proto_path=proto", *plugins, *outputs, *protos]
         if subprocess.run(protoc, cwd=ROOT).returncode:
             sys.exit("protoc failed")
         return read_stubs(Path(folder))

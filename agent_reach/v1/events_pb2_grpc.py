@@ -5,8 +5,10 @@ import warnings
 
 from agent_reach.v1 import events_pb2 as agent__reach_dot_v1_dot_events__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.64.0'
 GRPC_VERSION = grpc.__version__
+EXPECTED_ERROR_RELEASE = '1.65.0'
+SCHEDULED_RELEASE_DATE = 'June 25, 2024'
 _version_not_supported = False
 
 try:
@@ -16,16 +18,19 @@ except ImportError:
     _version_not_supported = True
 
 if _version_not_supported:
-    raise RuntimeError(
+    warnings.warn(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in agent_reach/v1/events_pb2_grpc.py depends on'
+        + f' but the generated code in agent_reach/v1/events_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
+        + f' This warning will become an error in {EXPECTED_ERROR_RELEASE},'
+        + f' scheduled for release on {SCHEDULED_RELEASE_DATE}.',
+        RuntimeWarning
     )
 
 
-class EventsStub:
+class EventsStub(object):
     """For sidecars, which apply parameters, policy and the allowlist. Any request may be repeated, on any replica.
     """
 
@@ -52,7 +57,7 @@ class EventsStub:
                 _registered_method=True)
 
 
-class EventsServicer:
+class EventsServicer(object):
     """For sidecars, which apply parameters, policy and the allowlist. Any request may be repeated, on any replica.
     """
 
@@ -103,7 +108,7 @@ def add_EventsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Events:
+class Events(object):
     """For sidecars, which apply parameters, policy and the allowlist. Any request may be repeated, on any replica.
     """
 
@@ -189,7 +194,7 @@ class Events:
             _registered_method=True)
 
 
-class DeadLettersStub:
+class DeadLettersStub(object):
     """For operators.
     """
 
@@ -211,7 +216,7 @@ class DeadLettersStub:
                 _registered_method=True)
 
 
-class DeadLettersServicer:
+class DeadLettersServicer(object):
     """For operators.
     """
 
@@ -249,7 +254,7 @@ def add_DeadLettersServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class DeadLetters:
+class DeadLetters(object):
     """For operators.
     """
 

@@ -5,8 +5,10 @@ import warnings
 
 from agent_reach.v1 import registry_pb2 as agent__reach_dot_v1_dot_registry__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.64.0'
 GRPC_VERSION = grpc.__version__
+EXPECTED_ERROR_RELEASE = '1.65.0'
+SCHEDULED_RELEASE_DATE = 'June 25, 2024'
 _version_not_supported = False
 
 try:
@@ -16,16 +18,19 @@ except ImportError:
     _version_not_supported = True
 
 if _version_not_supported:
-    raise RuntimeError(
+    warnings.warn(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in agent_reach/v1/registry_pb2_grpc.py depends on'
+        + f' but the generated code in agent_reach/v1/registry_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
+        + f' This warning will become an error in {EXPECTED_ERROR_RELEASE},'
+        + f' scheduled for release on {SCHEDULED_RELEASE_DATE}.',
+        RuntimeWarning
     )
 
 
-class RegistryStub:
+class RegistryStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -51,7 +56,7 @@ class RegistryStub:
                 _registered_method=True)
 
 
-class RegistryServicer:
+class RegistryServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Apply(self, request, context):
@@ -101,7 +106,7 @@ def add_RegistryServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Registry:
+class Registry(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
@@ -186,7 +191,7 @@ class Registry:
             _registered_method=True)
 
 
-class PausesStub:
+class PausesStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -207,7 +212,7 @@ class PausesStub:
                 _registered_method=True)
 
 
-class PausesServicer:
+class PausesServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Pause(self, request, context):
@@ -244,7 +249,7 @@ def add_PausesServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Pauses:
+class Pauses(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

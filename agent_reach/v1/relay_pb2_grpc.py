@@ -6,8 +6,10 @@ import warnings
 from agent_reach.v1 import provide_pb2 as agent__reach_dot_v1_dot_provide__pb2
 from agent_reach.v1 import relay_pb2 as agent__reach_dot_v1_dot_relay__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.64.0'
 GRPC_VERSION = grpc.__version__
+EXPECTED_ERROR_RELEASE = '1.65.0'
+SCHEDULED_RELEASE_DATE = 'June 25, 2024'
 _version_not_supported = False
 
 try:
@@ -17,16 +19,19 @@ except ImportError:
     _version_not_supported = True
 
 if _version_not_supported:
-    raise RuntimeError(
+    warnings.warn(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in agent_reach/v1/relay_pb2_grpc.py depends on'
+        + f' but the generated code in agent_reach/v1/relay_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
+        + f' This warning will become an error in {EXPECTED_ERROR_RELEASE},'
+        + f' scheduled for release on {SCHEDULED_RELEASE_DATE}.',
+        RuntimeWarning
     )
 
 
-class RelayStub:
+class RelayStub(object):
     """In a request, the control plane sets `id` and `step`, and adds the sender to `lineage`.
     """
 
@@ -43,7 +48,7 @@ class RelayStub:
                 _registered_method=True)
 
 
-class RelayServicer:
+class RelayServicer(object):
     """In a request, the control plane sets `id` and `step`, and adds the sender to `lineage`.
     """
 
@@ -70,7 +75,7 @@ def add_RelayServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Relay:
+class Relay(object):
     """In a request, the control plane sets `id` and `step`, and adds the sender to `lineage`.
     """
 
@@ -102,7 +107,7 @@ class Relay:
             _registered_method=True)
 
 
-class TasksStub:
+class TasksStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -123,7 +128,7 @@ class TasksStub:
                 _registered_method=True)
 
 
-class TasksServicer:
+class TasksServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Hand(self, request, context):
@@ -161,7 +166,7 @@ def add_TasksServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Tasks:
+class Tasks(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod

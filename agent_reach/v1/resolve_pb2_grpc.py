@@ -6,8 +6,10 @@ import warnings
 from agent_reach.v1 import resolve_pb2 as agent__reach_dot_v1_dot_resolve__pb2
 from agent_reach.v1 import sidecar_pb2 as agent__reach_dot_v1_dot_sidecar__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.64.0'
 GRPC_VERSION = grpc.__version__
+EXPECTED_ERROR_RELEASE = '1.65.0'
+SCHEDULED_RELEASE_DATE = 'June 25, 2024'
 _version_not_supported = False
 
 try:
@@ -17,16 +19,19 @@ except ImportError:
     _version_not_supported = True
 
 if _version_not_supported:
-    raise RuntimeError(
+    warnings.warn(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in agent_reach/v1/resolve_pb2_grpc.py depends on'
+        + f' but the generated code in agent_reach/v1/resolve_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
+        + f' This warning will become an error in {EXPECTED_ERROR_RELEASE},'
+        + f' scheduled for release on {SCHEDULED_RELEASE_DATE}.',
+        RuntimeWarning
     )
 
 
-class RankingStub:
+class RankingStub(object):
     """For sidecars. A vector has unit length, as little-endian int16 in which 32767 is 1. An empty one means that the
     model cannot read the text.
     """
@@ -59,7 +64,7 @@ class RankingStub:
                 _registered_method=True)
 
 
-class RankingServicer:
+class RankingServicer(object):
     """For sidecars. A vector has unit length, as little-endian int16 in which 32767 is 1. An empty one means that the
     model cannot read the text.
     """
@@ -122,7 +127,7 @@ def add_RankingServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Ranking:
+class Ranking(object):
     """For sidecars. A vector has unit length, as little-endian int16 in which 32767 is 1. An empty one means that the
     model cannot read the text.
     """
@@ -236,7 +241,7 @@ class Ranking:
             _registered_method=True)
 
 
-class CatalogCareStub:
+class CatalogCareStub(object):
     """For operators.
     """
 
@@ -268,7 +273,7 @@ class CatalogCareStub:
                 _registered_method=True)
 
 
-class CatalogCareServicer:
+class CatalogCareServicer(object):
     """For operators.
     """
 
@@ -330,7 +335,7 @@ def add_CatalogCareServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class CatalogCare:
+class CatalogCare(object):
     """For operators.
     """
 

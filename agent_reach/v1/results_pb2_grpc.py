@@ -5,8 +5,10 @@ import warnings
 
 from agent_reach.v1 import results_pb2 as agent__reach_dot_v1_dot_results__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.64.0'
 GRPC_VERSION = grpc.__version__
+EXPECTED_ERROR_RELEASE = '1.65.0'
+SCHEDULED_RELEASE_DATE = 'June 25, 2024'
 _version_not_supported = False
 
 try:
@@ -16,16 +18,19 @@ except ImportError:
     _version_not_supported = True
 
 if _version_not_supported:
-    raise RuntimeError(
+    warnings.warn(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in agent_reach/v1/results_pb2_grpc.py depends on'
+        + f' but the generated code in agent_reach/v1/results_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
+        + f' This warning will become an error in {EXPECTED_ERROR_RELEASE},'
+        + f' scheduled for release on {SCHEDULED_RELEASE_DATE}.',
+        RuntimeWarning
     )
 
 
-class ResultsStub:
+class ResultsStub(object):
     """For sidecars. Each agent has a store of its own, which its token selects.
     """
 
@@ -47,7 +52,7 @@ class ResultsStub:
                 _registered_method=True)
 
 
-class ResultsServicer:
+class ResultsServicer(object):
     """For sidecars. Each agent has a store of its own, which its token selects.
     """
 
@@ -85,7 +90,7 @@ def add_ResultsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Results:
+class Results(object):
     """For sidecars. Each agent has a store of its own, which its token selects.
     """
 

@@ -5,8 +5,10 @@ import warnings
 
 from agent_reach.v1 import workflows_pb2 as agent__reach_dot_v1_dot_workflows__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.64.0'
 GRPC_VERSION = grpc.__version__
+EXPECTED_ERROR_RELEASE = '1.65.0'
+SCHEDULED_RELEASE_DATE = 'June 25, 2024'
 _version_not_supported = False
 
 try:
@@ -16,16 +18,19 @@ except ImportError:
     _version_not_supported = True
 
 if _version_not_supported:
-    raise RuntimeError(
+    warnings.warn(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in agent_reach/v1/workflows_pb2_grpc.py depends on'
+        + f' but the generated code in agent_reach/v1/workflows_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
+        + f' This warning will become an error in {EXPECTED_ERROR_RELEASE},'
+        + f' scheduled for release on {SCHEDULED_RELEASE_DATE}.',
+        RuntimeWarning
     )
 
 
-class WorkflowJournalStub:
+class WorkflowJournalStub(object):
     """For sidecars, each of which sees only its own agent's entries. Repeating a request is harmless.
     """
 
@@ -72,7 +77,7 @@ class WorkflowJournalStub:
                 _registered_method=True)
 
 
-class WorkflowJournalServicer:
+class WorkflowJournalServicer(object):
     """For sidecars, each of which sees only its own agent's entries. Repeating a request is harmless.
     """
 
@@ -170,7 +175,7 @@ def add_WorkflowJournalServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class WorkflowJournal:
+class WorkflowJournal(object):
     """For sidecars, each of which sees only its own agent's entries. Repeating a request is harmless.
     """
 
@@ -364,7 +369,7 @@ class WorkflowJournal:
             _registered_method=True)
 
 
-class WorkflowsStub:
+class WorkflowsStub(object):
     """For operators.
     """
 
@@ -391,7 +396,7 @@ class WorkflowsStub:
                 _registered_method=True)
 
 
-class WorkflowsServicer:
+class WorkflowsServicer(object):
     """For operators.
     """
 
@@ -442,7 +447,7 @@ def add_WorkflowsServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Workflows:
+class Workflows(object):
     """For operators.
     """
 
