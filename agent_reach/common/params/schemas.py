@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import islice
+from typing import NoReturn
 
 import jsonschema_rs
 
@@ -49,7 +50,7 @@ class Schema:
         return self._compile()
 
     def _compile(self) -> jsonschema_rs.Validator:
-        return jsonschema_rs.validator_for(self._schema, offline=True)
+        return jsonschema_rs.validator_for(self._schema, retriever=never_fetch)
 
     def complaints(self, value: Json, secrets: SecretParams, *within: str) -> list[str]:
         """For each mistake in `value`: the field, what was expected and what came."""
@@ -80,6 +81,11 @@ class Schema:
         except (LookupError, TypeError, ValueError):
             return {}  # inside a resource with an `$id` of its own
         return schema if isinstance(schema, dict) else {}
+
+
+def never_fetch(uri: str) -> NoReturn:
+    """In place of `offline=True`, which the version of jsonschema-rs that LangGraph's server pins does not take."""
+    raise LookupError("a $ref is never fetched")
 
 
 def describe(schema: Json) -> str:

@@ -4,7 +4,7 @@ import jsonschema_rs
 
 from agent_reach.catalog.paths import spell
 from agent_reach.common.exact_json import Json, JsonObject, preview
-from agent_reach.common.params.schemas import Schema
+from agent_reach.common.params.schemas import Schema, never_fetch
 from agent_reach.common.params.shapes import resolve
 
 _CLOSING = ("additionalProperties", "unevaluatedProperties")
@@ -17,7 +17,9 @@ class OutputSchema:
     def __init__(self, schema: JsonObject) -> None:
         """Raises `ValueError` if `schema` is not a JSON Schema that stands alone."""
         Schema(schema)  # as it was written, so that a mistake is reported at its own place
-        self._validator = jsonschema_rs.validator_for(_opened(schema, schema), validate_formats=False, offline=True)
+        self._validator = jsonschema_rs.validator_for(
+            _opened(schema, schema), validate_formats=False, retriever=never_fetch
+        )
 
     def drift(self, value: Json) -> str | None:
         """The first way in which `value` breaks the schema. It quotes no value, as none has passed the allowlist."""
