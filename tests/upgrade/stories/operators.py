@@ -26,7 +26,7 @@ def catalog_versions(before):
 
 def catalog_files(before):
     source = source_of(before.site.release)
-    catalogs = [*source.glob("examples/*/catalog*"), source / "agent_reach/cli/starter/catalog.yaml"]
+    catalogs = [*source.glob("examples/*/catalog*"), *source.glob("agent_reach/**/starter/catalog.yaml")]
     values = before.site.folder / "example-vars"
     values.write_text("SALES_FOLDER=/sales")
     verdicts = [before.reach("validate", catalog, "--vars", values) for catalog in catalogs]
