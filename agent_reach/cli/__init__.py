@@ -1,1 +1,1 @@
-"""The `reach` command. Each module holds one group of commands, and `main` lists them."""
+"""The `reach` command, and what only it uses. `main` lists the commands, and `commands` holds them."""

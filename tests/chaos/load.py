@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import partial
 
 from agent_reach import Status
-from agent_reach.cli.check.awkward import AWKWARD
+from agent_reach.cli.check.faults import AWKWARD
 from agent_reach.common import exact_json
 from tests.chaos.evidence import Told
 from tests.chaos.world import PASSWORD

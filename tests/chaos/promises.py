@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from itertools import pairwise
 
-from agent_reach.cli.check.awkward import has_arrived
+from agent_reach.cli.check.faults import has_arrived
 from agent_reach.cli.check.stand_in import Request
 from agent_reach.common import exact_json
 from tests.chaos import world

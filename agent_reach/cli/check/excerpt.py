@@ -1,18 +1,25 @@
-"""The catalog that a check runs: one capability with what it calls, and one agent that is granted them.
+"""A cut-down catalog, and a throwaway stack to run it: one capability with what it calls, and one agent.
 
-It has no other capability, probe or event source, so a check sets nothing else going. With a stand-in it also has no
-real address and no credential.
+The excerpt has no other capability, probe or event source, so a check sets nothing else going. With a stand-in it also
+has no real address and no credential.
 """
 
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from agent_reach.catalog.model import SECTIONS
+from agent_reach import Client
+from agent_reach.catalog.model import SECTIONS, Catalog
+from agent_reach.cli.dev.stack import DevStack
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.problems import mistake
+from agent_reach.validation.files import CatalogFiles
 
 AGENT = "check"
 
-# These wait for a person, a limit, or other replies than the example's one.
+# Keys that make a call wait for a person, a limit, or other replies than the example's one.
 _ONLY_LIVE = ("approval", "preconditions", "verify", "undo", "fallback", "cache", "rate_limit", "paging", "job")
 _KEPT_SETTINGS = ("headers", "max_reply_bytes")
 _NOT_REFERENCES = ("input", "output", "request", "params", "mapping", "example_calls", "sample_result")
@@ -20,7 +27,7 @@ _NEVER = 10**9
 
 
 def excerpt(document: JsonObject, name: str, stand_in_url: str | None) -> JsonObject:
-    """Takes a valid catalog."""
+    """`document` must be a valid catalog."""
     kept: JsonObject = {section: {} for section in SECTIONS}
     waiting = [name]
     while waiting:
@@ -67,3 +74,22 @@ def _references(value: Json) -> Iterator[str]:
 
 def _without(entry: JsonObject, *keys: str) -> JsonObject:
     return {key: value for key, value in entry.items() if key not in keys}
+
+
+@contextmanager
+def throwaway_client(files: CatalogFiles) -> Iterator[Client]:
+    """A client of an excerpt's one agent, on a stack that leaves nothing behind."""
+    with (
+        tempfile.TemporaryDirectory(prefix="reach-check-") as folder,
+        DevStack(Path(folder), env={"REACH_EMBEDDING_MODEL": "none"}) as stack,
+    ):
+        stack.apply(files)
+        with Client(stack.sidecars[AGENT]) as client:
+            yield client
+
+
+def refuse_refresh_tokens(catalog: Catalog, credentials: Iterable[str]) -> None:
+    for name in credentials:
+        if "refresh_token" in catalog.credentials[name].sources:
+            message = "A live check would spend this refresh token and lose its successor. Use `reach call` instead."
+            raise mistake(message, "credentials", name)

@@ -29,19 +29,19 @@ class StandIn(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.reply: ExampleReply | Silence = ExampleReply()
         self.requests: list[Request] = []
-        self.moved_on = threading.Event()
+        self.released = threading.Event()
 
     def answer(self, reply: ExampleReply | Silence) -> None:
-        """From now on, and with no memory of earlier requests."""
-        self.moved_on.set()
-        self.reply, self.requests, self.moved_on = reply, [], threading.Event()
+        """Sets the reply to later requests, and forgets the earlier requests."""
+        self.released.set()
+        self.reply, self.requests, self.released = reply, [], threading.Event()
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.moved_on.set()
+        self.released.set()
         self.shutdown()
         self.server_close()
 
@@ -58,11 +58,11 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def _serve(self) -> None:
-        reply, moved_on = self.server.reply, self.server.moved_on
+        reply, released = self.server.reply, self.server.released
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.requests.append(Request(self.command, self.path, tuple(self.headers.items()), body))
         if reply is Silence.HANG:
-            moved_on.wait()
+            released.wait()
         if isinstance(reply, Silence):
             return
         content = b"" if reply.body is None else as_text(reply.body).encode()

@@ -1,7 +1,8 @@
-"""The calls that a check makes, and the verdict on each."""
+"""Runs a check: the calls that it makes, and the verdict on each."""
 
 import uuid
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -9,12 +10,14 @@ from msgspec.structs import replace
 from agent_reach import Client, Outcome
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.parameters import ExampleCall, ExampleReply
-from agent_reach.cli.check.awkward import AWKWARD, has_arrived
-from agent_reach.cli.check.failures import FAULTS, Fault, business_failures
+from agent_reach.cli.check.excerpt import excerpt, refuse_refresh_tokens, throwaway_client
+from agent_reach.cli.check.faults import AWKWARD, FAULTS, Fault, business_failures, has_arrived
 from agent_reach.cli.check.stand_in import Silence, StandIn
 from agent_reach.common.exact_json import preview
 from agent_reach.common.failure import Code
+from agent_reach.common.problems import CatalogError, mistake, suggest
 from agent_reach.core.params.variants import applies
+from agent_reach.validation.files import CatalogFiles
 
 _WAIT_FOR_SILENCE = 1.0
 _ORDINARY = "Ordinary1"
@@ -25,6 +28,36 @@ class Finding:
     check: str
     passed: bool
     detail: str
+
+
+def run_check(files: CatalogFiles, name: str, live: bool) -> Iterator[Finding]:
+    """Raises `ValueError` if the check cannot be made."""
+    catalog = files.validated()
+    try:
+        capability = _checkable(catalog.capabilities, name, live)
+        if live:
+            refuse_refresh_tokens(catalog, excerpt(files.document, name, None)["credentials"])
+    except CatalogError as error:
+        raise files.located(error.problems) from None
+    with nullcontext() if live else StandIn() as stand_in:
+        files.document = excerpt(files.document, name, stand_in.url if stand_in else None)
+        with throwaway_client(files) as client:
+            yield from Trials(name, capability, client, stand_in).run()
+
+
+def _checkable(capabilities: dict[str, Capability], name: str, live: bool) -> Capability:
+    if name not in capabilities:
+        raise ValueError(f"No capability is named {name!r}. {suggest(name, capabilities)}")
+    capability = capabilities[name]
+    if capability.kind == "subscription":
+        message = "A subscription is not called, so it cannot be checked."
+    elif capability.connector is None and not live:
+        message = "A stand-in plays one upstream. Check each capability that this calls, or give --live."
+    elif all(example.fails for example in capability.example_calls):
+        message = "Add a call that succeeds: example_calls: [{params: {...}, reply: {body: {...}}}]"
+    else:
+        return capability
+    raise mistake(message, "capabilities", name)
 
 
 class Trials:
@@ -80,19 +113,19 @@ class Trials:
         for name, (example, reply) in trials.items():
             outcome = self._call(example, reply)
             advice = "It was taken for a success. Say what one looks like in response.success_when."
-            yield Finding(name, not outcome.ok, advice if outcome.ok else _said(outcome))
+            yield Finding(name, not outcome.ok, advice if outcome.ok else _summary(outcome))
 
     def _injected(self, stand_in: StandIn, example: ExampleCall, fault: Fault) -> Finding:
         capability, outcome = self._capability, self._call(example, fault.reply)
         if outcome.error is None:
             return Finding(fault.name, False, "It was taken for a success.")
-        if capability.is_action and fault.is_doubtful:
+        if capability.is_action and fault.may_have_applied:
             sent = [(request.target, request.body) for request in stand_in.requests]
             if len(set(sent)) < len(sent) and not (capability.idempotent or capability.idempotency_header):
                 return Finding(fault.name, False, "The action was sent again, although it may have taken effect.")
             if outcome.error.code != Code.OUTCOME_UNKNOWN:
-                return Finding(fault.name, False, f"It may have taken effect, but the outcome is {_said(outcome)}")
-        return Finding(fault.name, True, _said(outcome))
+                return Finding(fault.name, False, f"It may have taken effect, but the outcome is {_summary(outcome)}")
+        return Finding(fault.name, True, _summary(outcome))
 
     def _awkward_strings(self, stand_in: StandIn, examples: list[ExampleCall]) -> Iterator[Finding]:
         def arrives(example: ExampleCall, name: str, text: str) -> bool | None:
@@ -104,26 +137,26 @@ class Trials:
         for name, example in texts.items():
             check = f"awkward strings in {name}"
             if arrives(example, name, _ORDINARY) is False:
-                continue  # it is not sent as it is given, so there is nothing to compare with
-            fates = {text: arrives(example, name, text) for text in AWKWARD}
-            if changed := [text for text, fate in fates.items() if fate is False]:
+                continue  # the parameter is not sent as it is given, so there is nothing to compare with
+            arrivals = {text: arrives(example, name, text) for text in AWKWARD}
+            if changed := [text for text, arrived in arrivals.items() if arrived is False]:
                 yield Finding(check, False, f"{preview(changed[0])} did not arrive as one value.")
             else:
-                refused = sum(fate is None for fate in fates.values())
-                yield Finding(check, True, f"{len(fates) - refused} arrived unchanged, and {refused} were refused.")
+                refused = sum(arrived is None for arrived in arrivals.values())
+                yield Finding(check, True, f"{len(arrivals) - refused} arrived unchanged, and {refused} were refused.")
 
 
 def _as_declared(check: str, example: ExampleCall, outcome: Outcome) -> Finding:
     if outcome.error:
-        return Finding(check, example.fails in (True, outcome.error.code), _said(outcome))
+        return Finding(check, example.fails in (True, outcome.error.code), _summary(outcome))
     if example.fails:
-        return Finding(check, False, f"It should fail, but gave {_said(outcome)}. See response.success_when.")
+        return Finding(check, False, f"It should fail, but gave {_summary(outcome)}. See response.success_when.")
     if example.expect and (unmet := example.expect.unmet(outcome.data)):
         expression, found = unmet
         wanted = example.expect.source[expression]
         return Finding(check, False, f"{expression} is {preview(found)}, not {preview(wanted)}.")
-    return Finding(check, True, _said(outcome))
+    return Finding(check, True, _summary(outcome))
 
 
-def _said(outcome: Outcome) -> str:
+def _summary(outcome: Outcome) -> str:
     return f"{outcome.error.code}: {outcome.error.message}" if outcome.error else preview(outcome.data)

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from agent_reach.cli.commands.control import ControlPlane, control
+from agent_reach.cli.commands.options import Instant, Pattern
 from agent_reach.cli.commands.output import AsJson, show
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
@@ -14,14 +15,9 @@ from agent_reach.core.audit.display import csv_lines, microseconds, status_name
 from agent_reach.v1.audit_pb2 import AuditQuery
 from agent_reach.v1.audit_pb2_grpc import AuditStub
 
-app = typer.Typer()
-
 TABLE_ROWS = 50
-Pattern = Annotated[str, typer.Option(help="A name, or a pattern with *.")]
-Instant = Annotated[str, typer.Option(help="An age such as 2h, or an ISO 8601 time (UTC unless it says otherwise).")]
 
 
-@app.command()
 def audit(
     agent: str = "",
     capability: Pattern = "",

@@ -1,41 +1,34 @@
-"""Commands that act as the agent, through its sidecar."""
+"""Commands that make calls as the agent, through its sidecar."""
 
+import asyncio
+import signal
 from typing import Annotated
 
 import typer
 
 from agent_reach import Client
 from agent_reach.catalog.scalars import Duration
-from agent_reach.cli.commands.completion import CapabilityName
-from agent_reach.cli.commands.options import duration_option
+from agent_reach.cli.commands.options import (
+    CapabilityName,
+    Context,
+    Params,
+    RunId,
+    Sidecar,
+    duration_option,
+    pairs,
+)
 from agent_reach.cli.commands.output import AsJson, record_of, show
-from agent_reach.cli.commands.pairs import Context, pairs
-from agent_reach.cli.dev.session import sidecar_address
 from agent_reach.common import exact_json
-from agent_reach.common.defaults import SIDECAR_ADDRESS
 from agent_reach.common.failure import Code
 from agent_reach.core.audit.display import plain
-
-app = typer.Typer()
+from agent_reach.mcp import check_installed
 
 _HINTS: dict[str, str] = {
     Code.NOT_ALLOWED: "`reach explain` says why.",
     Code.UNAVAILABLE: "`reach doctor` looks for the cause.",
 }
 
-Params = Annotated[str, typer.Argument(help="A JSON object.")]
-RunId = Annotated[str, typer.Option(help="The task or conversation.")]
-Sidecar = Annotated[
-    str | None,
-    typer.Option(
-        help="The sidecar's address, or under `reach dev` its agent.",
-        show_default=SIDECAR_ADDRESS,
-        callback=sidecar_address,
-    ),
-]
 
-
-@app.command()
 def call(
     capability: CapabilityName,
     params: Params = "{}",
@@ -71,3 +64,16 @@ def call(
             typer.echo(plain(outcome.summary), err=True)
         typer.echo(plain(exact_json.dumps(outcome.data)))
     raise typer.Exit(0 if outcome.ok else 1)
+
+
+def mcp(
+    sidecar: Sidecar = None,
+    run_id: Annotated[str, typer.Option(help="The task or conversation of every call.")] = "",
+    context: Context = None,
+) -> None:
+    """Serve a sidecar's capabilities to an MCP client, on standard input and output."""
+    check_installed()
+    from agent_reach.mcp.stdio import serve
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing else stops the thread that reads standard input
+    asyncio.run(serve(sidecar, {"run_id": run_id, "context": pairs(context)}))

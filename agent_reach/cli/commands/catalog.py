@@ -1,31 +1,27 @@
 """Commands that check and change the catalog."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from agent_reach.cli.commands.control import ControlPlane, control
+from agent_reach.cli.commands.options import CapabilityName, CatalogPath, Variables
 from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.common import exact_json
+from agent_reach.common.defaults import usual_catalog
 from agent_reach.common.problems import CatalogError, problems_in
 from agent_reach.core.audit.display import plain
 from agent_reach.v1 import registry_pb2 as pb
 from agent_reach.v1.registry_pb2_grpc import RegistryStub
 from agent_reach.validation.files import CatalogFiles
 
-app = typer.Typer()
-
 Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Catalog files, or folders of them.")]
-CatalogPath = Annotated[
-    Path | None, typer.Option(help="A catalog file, or a folder of them.", show_default="catalog.yaml")
-]
-Variables = Annotated[Path | None, typer.Option("--vars", help="Values for ${NAME}: a YAML map or NAME=value lines.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the difference, and store nothing.")]
 
 
-@app.command()
 def validate(paths: Paths, variables: Variables = None) -> None:
     """Check a catalog, offline."""
     files = CatalogFiles(*paths, variables=variables)
@@ -33,7 +29,6 @@ def validate(paths: Paths, variables: Variables = None) -> None:
     typer.echo("Valid. " + ", ".join(f"{name}: {len(entries)}" for name, entries in files.document.items()))
 
 
-@app.command()
 def apply(
     paths: Paths,
     part: Annotated[str, typer.Option(help="The part to replace: `default`, or a team token's own.")] = "",
@@ -55,7 +50,6 @@ def apply(
     _report(change, dry_run, as_json)
 
 
-@app.command()
 def remove_part(
     part: str, dry_run: DryRun = False, control_plane: ControlPlane = None, as_json: AsJson = False
 ) -> None:
@@ -64,7 +58,6 @@ def remove_part(
         _report(registry.Apply(pb.ApplyRequest(part=part, document_json="{}", dry_run=dry_run)), dry_run, as_json)
 
 
-@app.command()
 def rollback_catalog(
     version: Annotated[int, typer.Argument(min=0, help="By default, the one before.", show_default=False)] = 0,
     dry_run: DryRun = False,
@@ -76,7 +69,6 @@ def rollback_catalog(
         _report(registry.Rollback(pb.RollbackRequest(version=version, dry_run=dry_run)), dry_run, as_json)
 
 
-@app.command()
 def versions(control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
     """List the catalog's versions."""
     with control(control_plane, RegistryStub) as registry:
@@ -84,7 +76,6 @@ def versions(control_plane: ControlPlane = None, as_json: AsJson = False) -> Non
     show(map(record_of, kept), ("version", "time", "author", "change"), as_json, empty="No catalog was applied yet.")
 
 
-@app.command()
 def schema() -> None:
     """Print the catalog format's JSON Schema, for editors."""
     from agent_reach.validation.editor_schema import editor_schema
@@ -111,3 +102,23 @@ def _report(change: pb.CatalogChange, dry_run: bool, as_json: bool) -> None:
         typer.echo(f"{'Dry run' if dry_run else 'No difference'}: the catalog is at version {change.version}.")
     else:
         typer.echo(f"Applied as version {change.version}.")
+
+
+def check(
+    capability: CapabilityName,
+    catalog: CatalogPath = None,
+    variables: Variables = None,
+    live: Annotated[bool, typer.Option("--live", help="Call the real upstream. An action takes effect.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Test a capability from its example calls, against a stand-in upstream. Exits with 1 if a check fails."""
+    from agent_reach.cli.check.trials import run_check  # no other command should wait for the Redis client to load
+
+    failed = False
+    for finding in run_check(CatalogFiles(catalog or usual_catalog(), variables=variables), capability, live):
+        failed |= not finding.passed
+        if as_json:
+            show([asdict(finding)], (), as_json)
+        else:
+            typer.echo(plain(f"{'ok  ' if finding.passed else 'FAIL'}  {finding.check}: {finding.detail}"))
+    raise typer.Exit(failed)

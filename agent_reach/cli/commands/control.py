@@ -37,7 +37,7 @@ class _Authorizer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterc
 
 
 def add_tls_options(command: Any) -> None:
-    """Gives them to every command that has `--control-plane`, so that none has to pass them along."""
+    """Adds the TLS options to a command that has `--control-plane`, so that no command has to pass them along."""
     if any(option.name == "control_plane" for option in command.params):
         command.params += _tls_options()
 

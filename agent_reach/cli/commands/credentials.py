@@ -11,12 +11,12 @@ from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.v1 import credentials_pb2 as pb
 from agent_reach.v1.credentials_pb2_grpc import CredentialsStub
 
-app = typer.Typer(help="See and replace credentials. No command prints a secret.", no_args_is_help=True)
+credentials = typer.Typer(help="See and replace credentials. No command prints a secret.", no_args_is_help=True)
 
 _COLUMNS = ("name", "kind", "source", "expires", "problem")
 
 
-@app.command("list")
+@credentials.command("list")
 def list_credentials(control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
     """List credentials, where their secrets come from, and whether they can be used."""
     with control(control_plane, CredentialsStub) as service:
@@ -24,7 +24,7 @@ def list_credentials(control_plane: ControlPlane = None, as_json: AsJson = False
     show(map(record_of, states), _COLUMNS, as_json, empty="The catalog has no credentials.")
 
 
-@app.command("set")
+@credentials.command("set")
 def set_secret(
     name: Annotated[str, typer.Argument(help="The credential's name in the catalog.")],
     field: Annotated[str, typer.Option(help="client_secret, for a credential that has a refresh token too.")] = "",
@@ -38,7 +38,7 @@ def set_secret(
     show([record_of(state)], _COLUMNS, as_json)
 
 
-@app.command()
+@credentials.command()
 def rekey(control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
     """Encrypt everything that is stored with the control plane's primary master key."""
     with control(control_plane, CredentialsStub) as service:

@@ -1,7 +1,8 @@
-"""`reach dev`: starts the stack, says where everything is, and applies the catalog at each save."""
+"""Commands that run the whole stack: `reach dev`, which applies the catalog at each save, and the one for tests."""
 
 import contextlib
 import signal
+import sys
 import time
 from collections.abc import Callable, Container, Iterator
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import grpc
 import typer
 
-from agent_reach.cli.commands.catalog import Variables
+from agent_reach.cli.commands.options import Variables
 from agent_reach.cli.dev.session import Session, announcing
+from agent_reach.common import exact_json
 from agent_reach.common.defaults import SIDECAR_ADDRESS, usual_catalog
 from agent_reach.common.problems import CatalogError
 from agent_reach.validation.files import CatalogFiles, files_at
@@ -19,12 +21,10 @@ from agent_reach.validation.files import CatalogFiles, files_at
 if TYPE_CHECKING:
     from agent_reach.cli.dev.stack import DevStack
 
-app = typer.Typer()
 
 POLL_INTERVAL = 0.15
 
 
-@app.command()
 def dev(
     catalog: Annotated[
         Path | None, typer.Argument(help="A catalog file, or a folder of them.", show_default="catalog.yaml")
@@ -141,3 +141,23 @@ class Saves:
                     status = file.stat()
                     stamps[file] = status.st_ino, status.st_size, status.st_ctime_ns
         return stamps
+
+
+def fixture(catalog: Path, values: Path, folder: Path) -> None:
+    """Run a stack on free ports, print one line of JSON about it, and stop when stdin has a line or ends.
+
+    This is the process behind `agent_reach.testing.stack`, which an SDK of another release may run.
+    """
+    from agent_reach.cli.dev.stack import DevStack  # no other command should wait for the Redis client to load
+
+    try:
+        files = CatalogFiles(catalog, variables=values)
+        with DevStack(folder) as stack:
+            stack.apply(files)
+            started = {"sidecars": stack.sidecars, "control_plane": stack.control_plane, "token": stack.token}
+            typer.echo(exact_json.encode(started))
+            sys.stdin.readline()
+    except CatalogError as error:
+        typer.echo(exact_json.encode({"problems": error.problems}))
+    except (ValueError, OSError) as error:
+        typer.echo(exact_json.encode({"error": str(error)}))

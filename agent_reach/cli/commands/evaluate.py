@@ -8,9 +8,8 @@ import msgspec
 import typer
 
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.cli.commands.catalog import Variables
+from agent_reach.cli.commands.options import MinConfidence, Variables
 from agent_reach.cli.commands.output import AsJson, show
-from agent_reach.cli.commands.resolve import MinConfidence
 from agent_reach.common.discovery import DEFAULT_TOP_K
 from agent_reach.common.problems import suggest
 from agent_reach.core.audit.display import plain
@@ -21,10 +20,7 @@ from agent_reach.core.search.text import normalise
 from agent_reach.runtime.embedding.loading import DEFAULT_MODEL, MODEL_HELP, NO_MODEL, URL_HELP, load
 from agent_reach.validation.files import CatalogFiles
 
-app = typer.Typer()
 
-
-@app.command("eval")
 def evaluate(
     catalog: Annotated[Path, typer.Argument(help="A catalog file, or a folder of them.")],
     queries: Annotated[Path, typer.Argument(help='JSON lines: {"query": "...", "relevant": ["a.capability"]}.')],

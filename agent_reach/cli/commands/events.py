@@ -7,16 +7,14 @@ from typing import Annotated
 import typer
 
 from agent_reach import Client, ReachError
-from agent_reach.cli.commands.calls import Sidecar
 from agent_reach.cli.commands.control import ControlPlane, control
+from agent_reach.cli.commands.options import Context, Sidecar, pairs
 from agent_reach.cli.commands.output import AsJson, record_of, show
-from agent_reach.cli.commands.pairs import Context, pairs
 from agent_reach.core.audit.display import plain
 from agent_reach.v1 import events_pb2 as pb
 from agent_reach.v1.events_pb2_grpc import DeadLettersStub
 
-app, dead_letters = typer.Typer(), typer.Typer()
-app.add_typer(dead_letters, name="dead-letters")
+dead_letters = typer.Typer()
 
 Ids = Annotated[list[str], typer.Argument(metavar="ID...")]
 
@@ -24,7 +22,6 @@ _GAP = "Events were missed before this one."
 _EVENT_FIELDS = ("cursor", "data", "gap", "failures", "truncated", "ref", "summary")
 
 
-@app.command()
 def subscribe(
     capability: str,
     params: Annotated[str, typer.Argument(help="A JSON object, which filters the events.")] = "{}",

@@ -1,4 +1,4 @@
-"""Commands that watch and stop what is running."""
+"""Commands for the fleet of sidecars: adding them to pods, watching them, and pausing their calls."""
 
 from typing import Annotated
 
@@ -6,23 +6,21 @@ import typer
 
 from agent_reach.catalog.scalars import money
 from agent_reach.cli.commands.control import ControlPlane, control
+from agent_reach.cli.commands.options import Agent, Capability, Context, pairs
 from agent_reach.cli.commands.output import AsJson, record_of, show
-from agent_reach.cli.commands.pairs import Context, pairs
+from agent_reach.cli.manifests import manifests
+from agent_reach.cli.manifests.sidecar import Sidecar
 from agent_reach.core.audit.display import plain
+from agent_reach.runtime.tls import PLAINTEXT_HELP
 from agent_reach.v1 import fleet_pb2, limits_pb2, registry_pb2
 from agent_reach.v1.fleet_pb2_grpc import FleetStub
 from agent_reach.v1.limits_pb2_grpc import LimitsStub
 from agent_reach.v1.registry_pb2_grpc import PausesStub
 
-app = typer.Typer()
-
-Agent = Annotated[str, typer.Option(help="One agent.")]
 Connector = Annotated[str, typer.Option(help="Every capability of one connector.")]
-Capability = Annotated[str, typer.Option(help="One capability.")]
 Actions = Annotated[bool, typer.Option("--actions", help="Every action. Queries go on.")]
 
 
-@app.command()
 def status(control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
     """Show each connected sidecar, and the catalog version that it serves."""
     with control(control_plane, FleetStub) as fleet:
@@ -36,7 +34,6 @@ def status(control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
         typer.echo(plain(note), err=as_json)
 
 
-@app.command()
 def pause(
     agent: Agent = "",
     connector: Connector = "",
@@ -52,7 +49,6 @@ def pause(
         _show_pauses(pauses.Pause(stop))
 
 
-@app.command()
 def resume(
     agent: Agent = "",
     connector: Connector = "",
@@ -65,7 +61,6 @@ def resume(
         _show_pauses(pauses.Resume(_stop(agent, connector, capability, actions)))
 
 
-@app.command()
 def budget(
     agent: Agent = "",
     run_id: Annotated[str, typer.Option(help="Also show this run's budget.")] = "",
@@ -103,3 +98,19 @@ def _show_pauses(reply: registry_pb2.Stops) -> None:
     show(map(record_of, reply.stops), ("scope", "name", "author", "reason"), False, empty="Nothing is paused.")
     for warning in reply.warnings:
         typer.echo(f"Warning: {warning}", err=True)
+
+
+def inject(
+    file: Annotated[typer.FileBinaryRead, typer.Argument(help="Manifests, in YAML or JSON. - is standard input.")],
+    only: Annotated[list[str] | None, typer.Option(help="A workload's name. By default, all of them.")] = None,
+    image: Annotated[str, typer.Option(help="The sidecar's image.")] = Sidecar.image,
+    config_map: Annotated[str, typer.Option(help="Holds the control plane's address and CA.")] = Sidecar.config_map,
+    audience: Annotated[str, typer.Option(help="Of the service-account token.")] = Sidecar.audience,
+    plaintext: Annotated[bool, typer.Option("--plaintext", help=PLAINTEXT_HELP)] = False,
+    mcp: Annotated[bool, typer.Option("--mcp", help="Serve MCP on 127.0.0.1:7450.")] = False,
+    metrics: Annotated[bool, typer.Option("--metrics", help="Serve Prometheus on the pod's port 7464.")] = False,
+    env: Annotated[list[str] | None, typer.Option(help="NAME=VALUE, for the sidecar's environment.")] = None,
+) -> None:
+    """Print Kubernetes manifests with the sidecar added to their pods."""
+    sidecar = Sidecar(image, config_map, audience, plaintext, mcp, metrics, pairs(env))
+    typer.echo(manifests.inject(file.read(manifests.MAX_BYTES + 1), sidecar, only or ()).encode(), nl=False)

@@ -1,4 +1,4 @@
-"""`reach import`: prints a catalog made from another description of a system."""
+"""`reach import` and `reach init`, which make a catalog from another description of a system."""
 
 import sys
 from collections.abc import Callable
@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent_reach.cli.commands.pairs import pairs
+from agent_reach.cli.commands.options import pairs
+from agent_reach.common.defaults import usual_catalog
+from agent_reach.core.audit.display import plain
 
 if TYPE_CHECKING:
     from agent_reach.cli.importers.draft import Draft
 
-app = typer.Typer(help="Print a catalog made from another description of a system.", no_args_is_help=True)
+importers = typer.Typer(help="Print a catalog made from another description of a system.", no_args_is_help=True)
 
 
 def _checked_name(name: str) -> str:
@@ -28,7 +30,7 @@ Name = Annotated[
 BaseUrl = Annotated[str | None, typer.Option(help="Where the API is served. Default: the document's server.")]
 
 
-def print_draft(make: Callable[[], "Draft"]) -> None:
+def _print_draft(make: Callable[[], "Draft"]) -> None:
     """Prints the catalog on stdout and all else on stderr, so that the output can be saved as it is."""
     from agent_reach.cli.importers.printing import catalog_text
 
@@ -44,7 +46,7 @@ def print_draft(make: Callable[[], "Draft"]) -> None:
     typer.echo(f"Capabilities imported: {len(draft.capabilities)}. No agent is granted any of them yet.", err=True)
 
 
-@app.command()
+@importers.command()
 def openapi(
     document: Annotated[str, typer.Argument(help="A file or URL: JSON or YAML, gzipped or not.")],
     name: Name,
@@ -58,10 +60,10 @@ def openapi(
     from agent_reach.cli.importers.openapi.importer import Filters, import_openapi
 
     filters = Filters(tag or (), path or (), method or ())
-    print_draft(lambda: import_openapi(document, name, base_url=base_url, security=security, filters=filters))
+    _print_draft(lambda: import_openapi(document, name, base_url=base_url, security=security, filters=filters))
 
 
-@app.command()
+@importers.command()
 def mcp(
     server: Annotated[list[str], typer.Argument(help="The server's URL or, after --, its command.")],
     name: Name,
@@ -75,10 +77,10 @@ def mcp(
     from agent_reach.cli.importers.mcp import import_mcp, server_settings
 
     settings = server_settings(server, env=pairs(env), headers=pairs(header), ca_file=ca_file)
-    print_draft(lambda: import_mcp(name, settings, token_env=token_env, trust_hints=trust_hints))
+    _print_draft(lambda: import_mcp(name, settings, token_env=token_env, trust_hints=trust_hints))
 
 
-@app.command()
+@importers.command()
 def a2a(
     url: Annotated[str, typer.Argument(help="The agent's URL, or its card's.")],
     name: Name,
@@ -88,4 +90,32 @@ def a2a(
     """Import a remote A2A agent, with one capability for each of its skills."""
     from agent_reach.cli.importers.a2a import import_a2a
 
-    print_draft(lambda: import_a2a(url, name, token_env=token_env, ca_file=ca_file))
+    _print_draft(lambda: import_a2a(url, name, token_env=token_env, ca_file=ca_file))
+
+
+def init(
+    document: Annotated[
+        str | None, typer.Argument(help="An OpenAPI document's file or URL.", show_default="a small example")
+    ] = None,
+    name: Name = "api",
+    base_url: BaseUrl = None,
+) -> None:
+    """Write a first catalog.yaml here: an example, or an API's operations with an agent that may only query."""
+    from agent_reach.cli.importers.openapi.importer import import_openapi
+    from agent_reach.cli.starter import projects
+
+    if (existing := usual_catalog()).exists():
+        advice = "To add an API to it, see `reach import openapi --help`."
+        raise ValueError(f"{existing} exists already, so nothing was written. {advice}")
+    if document is not None:
+        project = projects.imported(import_openapi(document, name, base_url=base_url), name)
+    elif base_url:
+        raise ValueError("--base-url goes with an OpenAPI document: reach init DOCUMENT --base-url URL")
+    else:
+        project = projects.example()
+    project.write()
+    for line in (f"Wrote {' and '.join(project.files)}.", *project.notes):
+        typer.echo(plain(line))
+    typer.echo("\nStart it with `reach dev`. Then, in another terminal in this folder:\n")
+    for command in (*project.commands, "reach doctor"):
+        typer.echo(f"  {plain(command)}")

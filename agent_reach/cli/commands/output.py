@@ -53,3 +53,7 @@ def _plain_value(value: Json) -> Json:
     if isinstance(value, Mapping):
         return {key: _plain_value(member) for key, member in value.items()}
     return value if isinstance(value, (str, int, float)) else [_plain_value(item) for item in value]
+
+
+def duration(microseconds: float) -> str:
+    return f"{microseconds / 1000:.1f} ms" if microseconds < 1e6 else f"{microseconds / 1e6:,.2f} s"

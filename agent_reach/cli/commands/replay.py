@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent_reach.cli.commands.audit import Instant, Pattern, records_matching
-from agent_reach.cli.commands.catalog import Variables
+from agent_reach.cli.commands.audit import records_matching
 from agent_reach.cli.commands.control import ControlPlane, control
+from agent_reach.cli.commands.options import Instant, Pattern, Variables
 from agent_reach.cli.commands.output import AsJson, show
 from agent_reach.common import exact_json
 from agent_reach.common.defaults import usual_catalog
@@ -19,10 +19,7 @@ from agent_reach.validation.files import CatalogFiles
 if TYPE_CHECKING:
     from agent_reach.cli.replay.verdict import Verdict
 
-app = typer.Typer()
 
-
-@app.command()
 def replay(
     run_or_trace_id: Annotated[str, typer.Argument(help="By default, the newest calls.", show_default=False)] = "",
     catalog: Annotated[
@@ -53,7 +50,7 @@ def replay(
         if run_or_trace_id and not records:
             query.run_id, query.trace_id = "", run_or_trace_id.lower()
             records = list(records_matching(service, query))
-    verdicts = [replayer.judge(record) for record in records if can_replay(record)]
+    verdicts = [replayer.replay(record) for record in records if can_replay(record)]
     if not verdicts:
         raise ValueError("No recorded call matches, so there is nothing to replay.")
     if live:

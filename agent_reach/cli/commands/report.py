@@ -5,20 +5,16 @@ from collections.abc import Iterable, Iterator
 import typer
 
 from agent_reach.catalog.scalars import money
-from agent_reach.cli.commands.audit import Instant, Pattern
 from agent_reach.cli.commands.control import ControlPlane, control
-from agent_reach.cli.commands.output import AsJson, record_of, show
-from agent_reach.cli.commands.trace import duration
+from agent_reach.cli.commands.options import Instant, Pattern
+from agent_reach.cli.commands.output import AsJson, duration, record_of, show
 from agent_reach.common.clock import rfc3339
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.core.audit.display import microseconds
 from agent_reach.v1 import audit_pb2 as pb
 from agent_reach.v1.audit_pb2_grpc import ReportsStub
 
-app = typer.Typer()
 
-
-@app.command()
 def report(
     since: Instant = "24h",
     until: Instant = "",

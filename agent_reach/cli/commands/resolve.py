@@ -5,11 +5,9 @@ from typing import Annotated
 import typer
 
 from agent_reach import Client, ReachError, Resolution
-from agent_reach.cli.commands.calls import Sidecar
 from agent_reach.cli.commands.control import ControlPlane, control
-from agent_reach.cli.commands.fleet import Agent, Capability
+from agent_reach.cli.commands.options import Agent, Capability, Context, MinConfidence, Sidecar, pairs
 from agent_reach.cli.commands.output import AsJson, record_of, show
-from agent_reach.cli.commands.pairs import Context, pairs
 from agent_reach.common.clock import rfc3339
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.core.audit.display import plain
@@ -17,12 +15,7 @@ from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.resolve_pb2_grpc import CatalogCareStub
 from agent_reach.v1.sidecar_pb2 import ResolveRequest
 
-app = typer.Typer()
 
-MinConfidence = Annotated[float | None, typer.Option(min=0, max=1, help="Leave out weaker matches. 0 refuses none.")]
-
-
-@app.command()
 def resolve(
     intent: str,
     top_k: Annotated[int, typer.Option(min=1, max=50, help="The most candidates to show.")] = 5,
@@ -56,7 +49,6 @@ def resolve(
     show(records, ("capability", "confidence", "kind", "description"), as_json)
 
 
-@app.command()
 def learned(
     agent: Agent = "", capability: Capability = "", control_plane: ControlPlane = None, as_json: AsJson = False
 ) -> None:
@@ -67,7 +59,6 @@ def learned(
     show(records, ("agent", "capability", "verdict", "expires", "intent"), as_json, empty="Nothing has been learned.")
 
 
-@app.command()
 def unlearn(
     agent: Agent = "",
     capability: Capability = "",
@@ -82,7 +73,6 @@ def unlearn(
     typer.echo(f"Intents forgotten: {forgotten.count}.")
 
 
-@app.command()
 def care(
     agent: Agent = "",
     days: Annotated[int, typer.Option(min=1, max=30, help="Over how many days to count intents.")] = 30,

@@ -1,4 +1,4 @@
-"""Commands that make and withdraw tokens."""
+"""Commands that give and withdraw access: tokens, and sign-in links for the console."""
 
 from typing import Annotated, Literal
 
@@ -7,13 +7,12 @@ import typer
 from agent_reach.catalog.scalars import Duration
 from agent_reach.cli.commands.control import ControlPlane, control
 from agent_reach.cli.commands.options import duration_option
+from agent_reach.v1.console_pb2 import CreateLinkRequest
+from agent_reach.v1.console_pb2_grpc import ConsoleStub
 from agent_reach.v1.tokens_pb2 import RevokeRequest
 from agent_reach.v1.tokens_pb2_grpc import TokensStub
 
-app = typer.Typer()
 
-
-@app.command()
 def token(
     agent: Annotated[str, typer.Option(help="Make a token for this agent's sidecars.")] = "",
     admin: Annotated[bool, typer.Option("--admin", help="Make a token for an operator.")] = False,
@@ -31,11 +30,8 @@ def token(
     ttl: Annotated[Duration | None, duration_option("How long it lasts: 30d for an agent, 12h for an admin.")] = None,
 ) -> None:
     """Print a token signed with REACH_MASTER_KEY."""
-    from agent_reach.runtime.tokens import (
-        MasterKey,  # no other command should wait for cryptography to load
-        Role,  # no other command should wait for cryptography to load
-        Team,  # no other command should wait for cryptography to load
-    )
+    # No other command should wait for cryptography to load.
+    from agent_reach.runtime.tokens import MasterKey, Role, Team
 
     if bool(agent) == admin:
         raise ValueError("Give either --agent NAME or --admin.")
@@ -55,7 +51,6 @@ def token(
     )
 
 
-@app.command()
 def revoke_token(
     token: Annotated[str, typer.Argument(help="The token to revoke.", show_default=False)] = "",
     agent: Annotated[str, typer.Option(help="Revoke every token issued so far to this agent.")] = "",
@@ -71,3 +66,12 @@ def revoke_token(
     typer.echo(revoked.summary)
     for warning in revoked.warnings:
         typer.echo(f"Warning: {warning}", err=True)
+
+
+def console(
+    console_url: Annotated[str, typer.Option(help="Where browsers find it. By default, where it listens.")] = "",
+    control_plane: ControlPlane = None,
+) -> None:
+    """Print a link that signs one browser in to the web console, as you."""
+    with control(control_plane, ConsoleStub) as service:
+        typer.echo(service.CreateLink(CreateLinkRequest(console_url=console_url)).url)

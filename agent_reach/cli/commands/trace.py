@@ -7,7 +7,7 @@ import typer
 
 from agent_reach.catalog.scalars import money
 from agent_reach.cli.commands.control import ControlPlane, control
-from agent_reach.cli.commands.output import AsJson, show
+from agent_reach.cli.commands.output import AsJson, duration, show
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject, as_text, preview
 from agent_reach.core.audit.display import branches, plain
@@ -15,12 +15,9 @@ from agent_reach.core.audit.record import SEQUEL
 from agent_reach.v1.audit_pb2 import TraceRequest
 from agent_reach.v1.audit_pb2_grpc import AuditStub
 
-app = typer.Typer()
-
 _PIECES = {"through": "│  ", "none": "   ", "fork": "├─ ", "last": "└─ "}
 
 
-@app.command()
 def trace(
     run_or_trace_id: str,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Tell each call's whole story.")] = False,
@@ -45,10 +42,6 @@ def trace(
                 typer.echo(plain(stem + line))
     if tree.truncated:
         typer.echo("There are more calls than are shown. `reach audit --run-id` has them all.", err=True)
-
-
-def duration(microseconds: float) -> str:
-    return f"{microseconds / 1000:.1f} ms" if microseconds < 1e6 else f"{microseconds / 1e6:,.2f} s"
 
 
 def _margins(depths: Sequence[int]) -> Iterator[tuple[str, str]]:

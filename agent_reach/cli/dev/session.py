@@ -13,10 +13,8 @@ from pathlib import Path
 from typing import IO
 
 import msgspec
-import typer
 
 from agent_reach.cli.dev.children import START_SECONDS
-from agent_reach.common.problems import suggest
 
 SESSION_FILE = Path(".reach/dev.json")
 
@@ -87,15 +85,3 @@ def running_session() -> Session | None:
     except (OSError, msgspec.DecodeError):
         pass
     return None
-
-
-def sidecar_address(given: str | None) -> str | None:
-    """Where `--sidecar` leads. Under `reach dev` it may name an agent, and it defaults to the first."""
-    session = running_session()
-    if session is None:
-        return given
-    if not given:
-        return next(iter(session.sidecars.values()), None)
-    if given not in session.sidecars and ":" not in given:
-        raise typer.BadParameter(f"`reach dev` has no agent {given!r}. {suggest(given, session.sidecars)}")
-    return session.sidecars.get(given, given)

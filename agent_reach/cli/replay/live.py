@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 from agent_reach import Client
 from agent_reach.catalog.model import SECTIONS, Catalog
-from agent_reach.cli.check.excerpt import AGENT, excerpt
-from agent_reach.cli.check.run import refuse_refresh_tokens, throwaway_client
+from agent_reach.cli.check.excerpt import AGENT, excerpt, refuse_refresh_tokens, throwaway_client
 from agent_reach.cli.replay.offline import is_gated
 from agent_reach.cli.replay.verdict import Verdict
 from agent_reach.common.exact_json import JsonObject
@@ -56,7 +55,7 @@ def _only(document: JsonObject, names: Iterable[str]) -> JsonObject:
     return kept
 
 
-def _call(client: Client, verdict: Verdict, keeping: Capture) -> None:
+def _call(client: Client, verdict: Verdict, capture: Capture) -> None:
     record = verdict.record
     outcome = client.call(
         record["capability"],
@@ -73,4 +72,4 @@ def _call(client: Client, verdict: Verdict, keeping: Capture) -> None:
     verdict.changes = [change for change in verdict.changes if not change["what"].startswith(("result", "outcome"))]
     verdict.unknown.clear()
     if verdict.compare_outcome(code, message) and not code:
-        verdict.compare_result(outcome.message.data_json.encode(), keeping)
+        verdict.compare_result(outcome.message.data_json.encode(), capture)

@@ -1,4 +1,4 @@
-"""Judges recorded calls by a catalog, with the logic that a sidecar uses. It does no I/O, and so can send nothing."""
+"""Replays recorded calls under a catalog, with the logic that a sidecar uses. It does no I/O, so it sends nothing."""
 
 from functools import cache, partial
 
@@ -21,13 +21,13 @@ from agent_reach.replies.reply import Reply
 
 
 def can_replay(record: JsonObject) -> bool:
-    """Whether it is a call that the catalog judged. An operator's change or an overloaded sidecar's refusal is not."""
+    """Whether the catalog decided this call. An operator's change or an overloaded sidecar's refusal is left out."""
     if record["capability"].startswith("reach."):
         return False
     if not record["kind"]:
         return bool(record["code"] == Code.NOT_ALLOWED)
-    judged = record["policy"]["verdict"] == "allowed" or record["code"] in (Code.NOT_ALLOWED, Code.INVALID_PARAMS)
-    return record["kind"] in ("query", "action") and judged
+    decided = record["policy"]["verdict"] == "allowed" or record["code"] in (Code.NOT_ALLOWED, Code.INVALID_PARAMS)
+    return record["kind"] in ("query", "action") and decided
 
 
 class Replayer:
@@ -35,25 +35,25 @@ class Replayer:
         self._entitlements = cache(partial(CatalogEntitlements, catalog))
         self._comparison = cache(_Comparison)
 
-    def judge(self, record: JsonObject) -> Verdict:
+    def replay(self, record: JsonObject) -> Verdict:
         verdict, entitlements = Verdict(record), self._entitlements(record["agent"])
         try:
             entitlement = entitlements.look_up(record["capability"], direct=not record["nested"])
         except Failure as failure:
             _compare_admission(verdict, failure)
         else:
-            self._comparison(entitlements, entitlement).judge(verdict)
+            self._comparison(entitlements, entitlement).replay(verdict)
         return verdict
 
 
 class _Comparison:
-    """Judges the records of one agent's calls of one capability."""
+    """Replays the records of one agent's calls of one capability."""
 
     def __init__(self, entitlements: Entitlements, entitlement: Entitlement) -> None:
         self._entitlements, self._entitlement = entitlements, entitlement
-        self._capability, self._keeping = entitlement.capability, Capture(entitlement.capability)
+        self._capability, self._capture = entitlement.capability, Capture(entitlement.capability)
 
-    def judge(self, verdict: Verdict) -> None:
+    def replay(self, verdict: Verdict) -> None:
         record = verdict.record
         given, context = record["given"], record["context"]
         if CUT in given or A_SECRET in str(record["details"].get("message")):
@@ -69,13 +69,13 @@ class _Comparison:
         if record["policy"]["verdict"] == "allowed":
             verdict.compare("kind", record["kind"], self._capability.kind)
             verdict.compare("params", record["params"], self._entitlement.parameters.secrets.masked(params))
-            self._compare_terms(verdict, params)
+            self._compare_policy(verdict, params)
             if not self._is_refused_by_preflight(verdict):
                 self._compare_answer(verdict)
         return None
 
     def _is_refused_by_preflight(self, verdict: Verdict) -> bool:
-        """Whatever has been spent, as by its `max_cost` or by a step that is not granted."""
+        """Whether the call is refused whatever has been spent, such as by `max_cost` or for an ungranted step."""
         record = verdict.record
         if verdict.params is None:
             return False
@@ -85,21 +85,21 @@ class _Comparison:
             verdict.params = None
         return refusal is not None
 
-    def _compare_terms(self, verdict: Verdict, params: JsonObject) -> None:
+    def _compare_policy(self, verdict: Verdict, params: JsonObject) -> None:
         record = verdict.record
         needed = record["code"] == Code.APPROVAL_REQUIRED or "approved" in record["details"]
-        if needed or record["attempts"] or not record["code"]:  # or it may not have come as far as being asked about
+        if needed or record["attempts"] or not record["code"]:  # otherwise the call may have ended earlier
             needs = bool(self._entitlement.approvals_due(params, record["context"]))
             verdict.compare("needs approval", needed, needs)
         paid, price = record["cost"] - record["nested_cost"], money(self._capability.cost.micros)
         if paid != price and len(record["attempts"]) == 1 and not (record["code"] or self._capability.variants):
             verdict.differs("cost", paid, price)
-        if record["recipe"][REQUEST_PART] != self._keeping.recipe[REQUEST_PART]:
+        if record["recipe"][REQUEST_PART] != self._capture.recipe[REQUEST_PART]:
             verdict.differs("request", "as recorded", "its definition has changed")
 
     def _compare_answer(self, verdict: Verdict) -> None:
         record, capability = verdict.record, self._capability
-        if record["recipe"][RESULT_PART] == self._keeping.recipe[RESULT_PART] or not record["attempts"]:
+        if record["recipe"][RESULT_PART] == self._capture.recipe[RESULT_PART] or not record["attempts"]:
             return None
         reply = record["replies"][-1] if record["replies"] else {}
         if "body" not in reply:
@@ -112,7 +112,7 @@ class _Comparison:
             doubtful = capability.is_action and failure.effect is Effect.UNKNOWN
             verdict.compare_outcome(Code.OUTCOME_UNKNOWN if doubtful else failure.code, failure.message)
             return None
-        return verdict.compare_result(result, self._keeping) if verdict.compare_outcome("", "") else None
+        return verdict.compare_result(result, self._capture) if verdict.compare_outcome("", "") else None
 
     def _result_of(self, reply: Reply, record: JsonObject) -> bytes:
         capability, position = self._capability, record["details"].get("variant")
@@ -127,7 +127,7 @@ class _Comparison:
 
 
 def is_gated(record: JsonObject) -> bool:
-    """Whether the result that it has kept is the gate's."""
+    """Whether the record's result is the one that the gate trimmed."""
     return record["kind"] == "query" and not record["nested"] and "full" not in record["details"]
 
 

@@ -36,12 +36,12 @@ class Verdict:
             self.differs("outcome", self.record["code"] or "ok", f"{code}: {message}" if code else "ok")
         return bool(code == self.record["code"])
 
-    def compare_result(self, result: bytes, keeping: Capture) -> None:
-        """As far as the record has kept it."""
+    def compare_result(self, result: bytes, capture: Capture) -> None:
+        """Compares as much of the result as the record has kept."""
         before, size = self.record["shown"], self.record["shown_bytes"]
         if not before:
             return self.unknown.append("the result, of which nothing was kept")
-        after = keeping.masked(result.decode())
+        after = capture.masked(result.decode())
         try:
             return self.compare("result", exact_json.loads(before), exact_json.loads(after))
         except ValueError:
@@ -53,6 +53,6 @@ class Verdict:
 
 
 def is_whole(value: Json) -> bool:
-    """Whether the record has it as it was."""
+    """Whether a recorded value is neither masked nor cut."""
     text = exact_json.dumps(value)
     return MASK not in text and CUT not in text

@@ -1,12 +1,13 @@
 """An operation's request body. Its properties become parameters where they can, and otherwise it is `body`."""
 
+from collections import deque
+
 from agent_reach.cli.importers.draft import parameter_name
 from agent_reach.cli.importers.openapi.inputs import Inputs
 from agent_reach.cli.importers.openapi.keywords import is_binary
 from agent_reach.cli.importers.openapi.operations import FORM, MULTIPART
-from agent_reach.cli.importers.openapi.schemas import alternatives_of
+from agent_reach.cli.importers.openapi.schemas import alternatives_of, reference_of
 from agent_reach.cli.importers.openapi.source import members, text
-from agent_reach.cli.importers.openapi.xml_names import xml_request
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.connectors.http.decoding import media_type
 from agent_reach.templates import literal
@@ -14,6 +15,8 @@ from agent_reach.templates import literal
 _PREFERENCE = ("json", "form", "multipart", "xml", "text", "binary")
 _IMPLIED_TYPES = ("application/json", FORM, MULTIPART, "application/xml", "text/plain", "application/octet-stream")
 _FILE_NAME = {"type": "string", "description": "The file's name."}
+
+MAX_XML_PATHS = 300
 
 
 def add_body(inputs: Inputs, body: JsonObject) -> None:
@@ -38,7 +41,7 @@ def add_body(inputs: Inputs, body: JsonObject) -> None:
     elif not template and body.get("required") is not True:
         return
 
-    inputs.request |= xml_request(inputs, node, template) if kind == "xml" else {kind: template}
+    inputs.request |= _xml_request(inputs, node, template) if kind == "xml" else {kind: template}
     if kind in ("form", "multipart"):
         _add_encodings(inputs, kind, schema, members(content[chosen].get("encoding")))
     elif chosen not in _IMPLIED_TYPES and "*" not in chosen:
@@ -132,3 +135,58 @@ def _add_part(inputs: Inputs, name: str, node: Json, content_type: str) -> None:
         part["base64"] = True
     if part:
         inputs.request.setdefault("parts", {})[name] = part
+
+
+def _xml_request(inputs: Inputs, node: Json, template: JsonObject | str) -> JsonObject:
+    """Turns OpenAPI's `xml` hints into a request's root element and its `xml_names`."""
+    schema = inputs.schemas.merged(node, inputs.note)
+    namespaces: JsonObject = {}
+    root = _xml_name(schema, _schema_name(node) or "body", namespaces)
+    if schema.get("type") == "array":
+        schema, template = {"properties": {"item": schema | {"xml": {}}}}, {"item": template}
+    names = _nested_xml_names(inputs, root, schema, namespaces)
+    if isinstance(template, str) and namespaces:
+        # A caller's value stands for the whole root element, so the namespaces need a template around it.
+        properties = members(schema.get("properties"))
+        template = {key: f"{template[:-1]}.{key}}}" for key in properties} or {"#text": template}
+    content = template if isinstance(template, str) else namespaces | template
+    return {"xml": {root: content}} | ({"xml_names": names} if names else {})
+
+
+def _nested_xml_names(inputs: Inputs, root: str, schema: JsonObject, namespaces: JsonObject) -> dict[str, str]:
+    names: dict[str, str] = {}
+    waiting, visited = deque([(root, schema)]), 0
+    while waiting and visited < MAX_XML_PATHS:
+        path, parent = waiting.popleft()
+        for key, node in members(parent.get("properties")).items():
+            visited += 1
+            member = inputs.schemas.merged(node, inputs.note)
+            hint = members(member.get("xml"))
+            name = _xml_name(member, key, namespaces)
+            if member.get("type") == "array":
+                wrapper, member = name, inputs.schemas.merged(member.get("items"), inputs.note)
+                name = _xml_name(member, wrapper if hint.get("wrapped") is True else key, namespaces)
+                name = f"{wrapper}/{name}" if hint.get("wrapped") is True else name
+            elif hint.get("attribute") is True:
+                name = f"@{name}"
+            if name != key:
+                names[f"{path}.{key}"] = name
+            waiting.append((f"{path}.{key}", member))
+    if any("properties" in member for _, member in waiting) and names:
+        inputs.note(f"XML names past the first {MAX_XML_PATHS} properties are sent as the properties are spelled")
+    return names
+
+
+def _xml_name(schema: JsonObject, usual: str, namespaces: JsonObject) -> str:
+    """An element's name. Its namespace is added to those that the root declares."""
+    hint = members(schema.get("xml"))
+    name, prefix, namespace = text(hint.get("name")) or usual, text(hint.get("prefix")), text(hint.get("namespace"))
+    if namespace := literal(namespace):
+        if not prefix and namespaces.get("@xmlns", namespace) != namespace:
+            prefix = f"ns{len(namespaces)}"
+        namespaces[f"@xmlns:{prefix}" if prefix else "@xmlns"] = namespace
+    return f"{prefix}:{name}" if prefix else name
+
+
+def _schema_name(node: Json) -> str:
+    return (reference_of(members(node)) or "").rpartition("/")[2]

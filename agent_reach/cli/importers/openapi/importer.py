@@ -10,12 +10,10 @@ from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import parse
 from agent_reach.cli.importers.draft import Draft, entry_name, prose, sentences, unique
 from agent_reach.cli.importers.openapi.bodies import add_body
-from agent_reach.cli.importers.openapi.inputs import Inputs
-from agent_reach.cli.importers.openapi.operations import Operation, operations_of
-from agent_reach.cli.importers.openapi.parameters import add_parameters
+from agent_reach.cli.importers.openapi.inputs import Inputs, add_parameters
+from agent_reach.cli.importers.openapi.operations import Operation, Servers, operations_of
 from agent_reach.cli.importers.openapi.schemas import Note, Schemas
 from agent_reach.cli.importers.openapi.security import Security
-from agent_reach.cli.importers.openapi.servers import Servers
 from agent_reach.cli.importers.openapi.source import Source, members, text
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.problems import suggest

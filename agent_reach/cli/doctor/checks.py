@@ -1,4 +1,4 @@
-"""What this machine and the catalog's files can tell."""
+"""The doctor's checks: of this machine and the catalog's files, and of a running control plane and sidecar."""
 
 import importlib.util
 import os
@@ -6,12 +6,21 @@ import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
+import grpc
+
+from agent_reach import Client, ReachError
 from agent_reach.catalog.model import Catalog, ConnectorSpec
 from agent_reach.cli.dev.store import find_server
-from agent_reach.cli.doctor.findings import Finding
+from agent_reach.common.problems import CatalogError
 from agent_reach.core.policy.grants import GrantIndex
+from agent_reach.v1.credentials_pb2 import ListCredentialsRequest
+from agent_reach.v1.credentials_pb2_grpc import CredentialsStub
+from agent_reach.v1.fleet_pb2 import GetStatusRequest
+from agent_reach.v1.fleet_pb2_grpc import FleetStub
+from agent_reach.validation.files import CatalogFiles
 
 CONNECT_SECONDS = 3
 _EXTRAS = {
@@ -24,14 +33,39 @@ _EXTRAS = {
 }
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "postgresql": 5432, "mysql": 3306, "nats": 4222}
 
+ANSWER_SECONDS = 10
 
-def check_store() -> Finding:
+
+class Finding(NamedTuple):
+    """One line of the doctor's report."""
+
+    verdict: Literal["ok", "note", "warn", "FAIL"]
+    check: str
+    detail: str
+
+
+def check_files(path: Path, variables: Path | None, live: bool) -> Iterator[Finding]:
+    """What this machine and the catalog's files can tell."""
+    try:
+        catalog = CatalogFiles(path, variables=variables).validated()
+    except CatalogError as error:
+        yield from (Finding("FAIL", "catalog", str(problem)) for problem in error.problems)
+        return
+    yield Finding("ok", "catalog", f"{path} is valid.")
+    yield from _check_agents(catalog)
+    yield from _check_connectors(catalog)
+    if not live:  # a control plane has its own environment, and answers for it
+        yield from _check_secrets(catalog)
+        yield _check_store()
+
+
+def _check_store() -> Finding:
     if server := find_server():
         return Finding("ok", "redis", f"`reach dev` keeps its state with {server}.")
     return Finding("warn", "redis", "No redis-server 7+ is on PATH, so `reach dev` forgets limits when it stops.")
 
 
-def check_agents(catalog: Catalog) -> Iterator[Finding]:
+def _check_agents(catalog: Catalog) -> Iterator[Finding]:
     if not catalog.agents:
         yield Finding("warn", "agents", "There is none, so nothing can be called. Add one under `agents:`.")
     for name, agent in catalog.agents.items():
@@ -42,8 +76,8 @@ def check_agents(catalog: Catalog) -> Iterator[Finding]:
         yield Finding("ok" if granted else "warn", f"agent {name}", detail)
 
 
-def check_secrets(catalog: Catalog) -> Iterator[Finding]:
-    """As a `reach dev` that is started from this shell would find them."""
+def _check_secrets(catalog: Catalog) -> Iterator[Finding]:
+    """Looks for secrets where a `reach dev` that is started from this shell would."""
     used = {connector.credential for connector in catalog.connectors.values()}
     for name, credential in catalog.credentials.items():
         for source in filter(None, credential.sources.values() if name in used else ()):
@@ -55,7 +89,7 @@ def check_secrets(catalog: Catalog) -> Iterator[Finding]:
                 yield Finding("ok", f"credential {name}", f"It is in {source.env or source.file}.")
 
 
-def check_connectors(catalog: Catalog) -> Iterator[Finding]:
+def _check_connectors(catalog: Catalog) -> Iterator[Finding]:
     with ThreadPoolExecutor(32) as threads:
         yield from filter(None, threads.map(_check_connector, catalog.connectors, catalog.connectors.values()))
 
@@ -81,3 +115,36 @@ def _check_connector(name: str, spec: ConnectorSpec) -> Finding | None:
     except OSError as error:
         return Finding("FAIL", check, f"This machine cannot connect to {host}:{port}: {error.strerror or error}.")
     return Finding("ok", check, f"{host}:{port} takes connections.")
+
+
+def check_control_plane(channel: grpc.Channel) -> Iterator[Finding]:
+    try:
+        status = FleetStub(channel).GetStatus(GetStatusRequest(), timeout=ANSWER_SECONDS)
+        credentials = CredentialsStub(channel).List(ListCredentialsRequest(), timeout=ANSWER_SECONDS).credentials
+    except grpc.RpcError as error:
+        yield Finding("FAIL", "control plane", str(error.details()))
+        return
+    if not status.version:
+        yield Finding("FAIL", "control plane", "No catalog was applied yet. Run `reach apply`.")
+    else:
+        yield Finding("ok", "control plane", f"It has catalog version {status.version}.")
+    for problem in status.problems:
+        yield Finding("FAIL", "control plane", problem)
+    for note in status.notes:
+        yield Finding("note", "control plane", note)
+    for state in credentials:
+        yield Finding("FAIL" if state.problem else "ok", f"credential {state.name}", state.problem or state.source)
+    current = sum(sidecar.version == status.version for sidecar in status.sidecars)
+    detail = f"Connected: {len(status.sidecars)}. With the current catalog: {current}."
+    yield Finding("ok" if 0 < current == len(status.sidecars) else "warn", "sidecars", detail)
+    for name, why in sorted({item for sidecar in status.sidecars for item in sidecar.disabled.items()}):
+        yield Finding("FAIL", f"capability {name}", f"It is disabled: {why}")
+
+
+def check_sidecar(address: str) -> Finding:
+    try:
+        with Client(address) as client:
+            count = client.capabilities(at_most=1).count
+    except ReachError as failed:
+        return Finding("FAIL", "sidecar", failed.error.message)
+    return Finding("ok" if count else "warn", "sidecar", f"It answers at {address}. Capabilities: {count}.")

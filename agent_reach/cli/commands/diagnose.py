@@ -1,35 +1,65 @@
-"""`reach explain`."""
+"""`reach doctor` and `reach explain`, which say why calls do not work."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from agent_reach.cli.commands.calls import Params, RunId
-from agent_reach.cli.commands.catalog import Variables
-from agent_reach.cli.commands.completion import CapabilityName
 from agent_reach.cli.commands.control import ControlPlane, control, has_access
+from agent_reach.cli.commands.options import (
+    CapabilityName,
+    CatalogPath,
+    Context,
+    Params,
+    RunId,
+    Sidecar,
+    Variables,
+    pairs,
+)
 from agent_reach.cli.commands.output import AsJson, record_of, show
-from agent_reach.cli.commands.pairs import Context, pairs
 from agent_reach.common.defaults import usual_catalog
 from agent_reach.common.failure import Code
 from agent_reach.core.audit.display import plain
 from agent_reach.v1.explain_pb2 import ExplainRequest, Explanation
 from agent_reach.v1.explain_pb2_grpc import ExplainerStub
+from agent_reach.validation.files import CatalogFiles
 
-app = typer.Typer()
+
+def doctor(
+    catalog: CatalogPath = None,
+    variables: Variables = None,
+    sidecar: Sidecar = None,
+    control_plane: ControlPlane = None,
+    as_json: AsJson = False,
+) -> None:
+    """Look for what would keep calls from working, and say how to fix it. Exits with 1 if a check fails."""
+    # No other command should wait for the Redis client to load.
+    from agent_reach.cli.doctor.checks import Finding, check_control_plane, check_files, check_sidecar
+
+    findings: list[Finding] = []
+    live = bool(control_plane) or has_access()
+    if catalog or usual_catalog().exists():
+        findings += check_files(catalog or usual_catalog(), variables, live)
+    elif not (live or sidecar):
+        findings.append(Finding("FAIL", "catalog", "There is no catalog.yaml here. `reach init` writes one."))
+    if live:
+        with control(control_plane, check_control_plane) as found:
+            findings += found
+    elif not sidecar:
+        findings.append(Finding("warn", "running", "No `reach dev` runs in this folder, and REACH_TOKEN is not set."))
+    if sidecar:
+        findings.append(check_sidecar(sidecar))
+    show((finding._asdict() for finding in findings), Finding._fields, as_json)
+    raise typer.Exit(any(finding.verdict == "FAIL" for finding in findings))
 
 
-@app.command()
 def explain(
     capability: CapabilityName,
     params: Params = "{}",
     agent: Annotated[str, typer.Option(help="Who calls.", show_default="the only agent")] = "",
     run_id: RunId = "",
     context: Context = None,
-    catalog: Annotated[
-        Path | None, typer.Option(help="ResponseClassifier by these files, and not by the control plane.")
-    ] = None,
+    catalog: Annotated[Path | None, typer.Option(help="Decide by these files, and not by the control plane.")] = None,
     variables: Variables = None,
     control_plane: ControlPlane = None,
     as_json: AsJson = False,
@@ -43,7 +73,6 @@ def explain(
             answer, source = explainer.Explain(request), "the control plane"
     else:
         from agent_reach.core.preflight.explain import Case
-        from agent_reach.validation.files import CatalogFiles
 
         source = str(catalog or usual_catalog())
         answer = Case(CatalogFiles(Path(source), variables=variables).validated(), request).explain(None)
