@@ -5,6 +5,7 @@ The `reach` command uses typer. The servers do not, because it costs megabytes t
 
 import argparse
 import os
+import sys
 from dataclasses import MISSING, Field, fields
 from functools import partial
 from types import UnionType
@@ -15,10 +16,21 @@ import msgspec
 SettingsT = TypeVar("SettingsT")
 
 
+class _ShowVersion(argparse.Action):
+    """argparse's own action needs the version at every start, and finding it means searching the installed packages."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *ignored: Any, **also_ignored: Any) -> None:
+        from importlib.metadata import version
+
+        sys.stdout.write(f"{parser.prog} {version('agent-reach-sidecar')}\n")
+        parser.exit()
+
+
 def read_settings(program: str, settings_type: type[SettingsT]) -> SettingsT:
     """Exits with a message if an option is wrong."""
     epilog = "Every option is also an environment variable: --state-dir is REACH_STATE_DIR."
     parser = argparse.ArgumentParser(program, description=settings_type.__doc__, epilog=epilog, allow_abbrev=False)
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, default=argparse.SUPPRESS, help="Show the version.")
     options = fields(settings_type)  # type: ignore[arg-type]
     for option in options:
         _declare(parser, option)

@@ -64,7 +64,7 @@ class Certificate:
                     return None
                 self.context()
             except (OSError, ValueError) as error:
-                log.warning("Capture the earlier certificate: %s", error)
+                log.warning("Keeping the earlier certificate: %s", error)
                 return None
             served = pair
             log.info("Serving the new certificate in %s", self.chain)

@@ -4,11 +4,13 @@ import re
 import select
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import pytest
 import typer
 
-from agent_reach.cli.main import app
+from agent_reach.cli.main import COMMANDS, app
 from tests.support.dev import REACH, environment
 from tests.support.processes import PATIENCE, eventually
 
@@ -26,6 +28,28 @@ def names(command, name):
 
 def test_the_manual_has_one_line_for_each_command():
     assert sorted(name for name, _ in ROWS) == sorted(names(typer.main.get_command(app), "reach"))
+
+
+def test_help_gives_each_command_one_whole_line_under_its_heading_at_80_columns():
+    shown = subprocess.check_output([REACH, "--help"], env=environment(COLUMNS="80"), text=True)
+    panels = dict(re.findall(r"╭─ (.*?) ─+╮\n(.*?)╰", shown, re.DOTALL))
+    del panels["Options"]
+    rows = {
+        heading: [line.strip("│ ").split(None, 1) for line in text.splitlines()] for heading, text in panels.items()
+    }
+    listed = {heading: [[name, summary] for name, _, summary in commands] for heading, commands in COMMANDS.items()}
+    assert list(rows.items()) == list(listed.items())
+
+
+@pytest.mark.parametrize("program", ["reach", "reach-sidecar", "reach-control-plane"])
+def test_each_program_prints_its_version(program):
+    version = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]["version"]
+    printed = subprocess.check_output([REACH.with_name(program), "--version"], env=environment(), text=True)
+    assert printed == f"{program} {version}\n"
+
+
+def test_a_variable_named_reach_version_is_not_taken_for_the_option():
+    assert "$schema" in subprocess.check_output([REACH, "schema"], env=environment(REACH_VERSION="1"), text=True)
 
 
 def test_starting_a_command_loads_no_library_that_only_some_need():
