@@ -10,8 +10,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 class Page:
-    def __init__(self, path):
-        self.path, self.name = path, str(path.relative_to(ROOT))
+    def __init__(self, path, root=ROOT):
+        self.path, self.name = path, str(path.relative_to(root))
         self.tokens = MarkdownIt().enable("table").parse(path.read_text())
 
     def spans(self, kind):

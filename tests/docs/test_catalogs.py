@@ -29,10 +29,14 @@ def completed(example, granted):
     return catalog
 
 
-@each_block("yaml", unless="{{- include")  # a Helm template
-def test_a_yaml_example_is_a_valid_catalog(page, block):
+def validate_example(page, block, granted):
     for text in block.content.split("---\n"):
         problems = []
         example = substitute(Document(page.name, text.encode()).value, {}, problems)
         assert problems == []
-        validate(completed(example, GRANTED.get(page.name.removeprefix("docs/"), {})))
+        validate(completed(example, granted))
+
+
+@each_block("yaml", unless="{{- include")  # a Helm template
+def test_a_yaml_example_is_a_valid_catalog(page, block):
+    validate_example(page, block, GRANTED.get(page.name.removeprefix("docs/"), {}))
