@@ -1,1 +1,1 @@
-"""Tools for model APIs and agent frameworks. Each module that needs a framework imports only its own."""
+"""Tools for model APIs and agent frameworks. A module imports no framework but its own."""

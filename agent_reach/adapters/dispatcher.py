@@ -122,12 +122,12 @@ class Dispatcher:
         try:
             outcome = await self._call(capability, params, key, caller)
         except asyncio.CancelledError:
-            self._keys.unheard(identity, run_id, key)
+            self._keys.lost(identity, run_id, key)
             raise
         if outcome.message.error.code == Code.OUTCOME_UNKNOWN:
-            self._keys.unheard(identity, run_id, key)
+            self._keys.lost(identity, run_id, key)
         elif outcome.ok:
-            self._keys.heard(identity, run_id)
+            self._keys.acknowledged(identity, run_id)
         return outcome
 
     def _answer(self, outcome: Outcome) -> Answer:

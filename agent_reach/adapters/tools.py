@@ -1,8 +1,7 @@
 """Which tools a model is offered: one for each capability, or for a large catalog, find, call and fetch.
 
-Tool names, which every model API takes: 1 to 64 letters, digits, `_` and `-`.
-
-A name that two capabilities would share goes to neither, so that adding one never redirects calls meant for the other.
+A tool's name is 1 to 64 letters, digits, `_` and `-`, which every model API takes. A name that two capabilities would
+share goes to neither, so that adding one never redirects calls meant for the other.
 """
 
 import hashlib
@@ -17,12 +16,11 @@ from agent_reach.common.built_ins import FETCH
 from agent_reach.common.discovery import Listed, Listing
 from agent_reach.common.exact_json import JsonObject
 
-MAX_LENGTH = 64
+MAX_TOOLS = 30  # capabilities, beyond which a model chooses better by searching
+MAX_LENGTH = 64  # of a tool's name
 FIND, CALL = "reach_find", "reach_call"
 
 _SUFFIXED = re.compile(r".*--[0-9a-f]{8}")
-
-MAX_TOOLS = 30  # capabilities, beyond which a model chooses better by searching
 
 
 def tool_names(capabilities: Collection[str]) -> dict[str, str]:

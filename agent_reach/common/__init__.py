@@ -1,1 +1,1 @@
-"""What the SDK shares with everything else. It depends on nothing but the stubs, msgspec and protobuf."""
+"""What the SDK shares with the servers and the commands. It ships in the SDK, so it imports only itself and `v1`."""

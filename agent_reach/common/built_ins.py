@@ -1,24 +1,19 @@
 """The names of the product's own capabilities."""
 
+BUILT_IN_PREFIX = "reach."
+
+FETCH = "reach.fetch"
+DRY_RUN = "reach.dry_run"
+WAIT = "reach.wait"
+WAIT_FOR_APPROVAL = "reach.approval"
+CANCEL = "reach.cancel"
+ROLLBACK = "reach.rollback"
 SEND = "reach.send"
 MESSAGES = "reach.messages"
 GET_STATE = "reach.state.get"
 PUT_STATE = "reach.state.put"
-VERSION_CONFLICT = "VERSION_CONFLICT"
 
-FETCH = "reach.fetch"
-
-DRY_RUN = "reach.dry_run"
-
-WAIT_FOR_APPROVAL = "reach.approval"
-
-CANCEL = "reach.cancel"
-
-ROLLBACK = "reach.rollback"
-
-WAIT = "reach.wait"
-
-BUILT_IN_PREFIX = "reach."
+VERSION_CONFLICT = "VERSION_CONFLICT"  # the error code of a PUT_STATE that another writer came before
 
 
 def mailbox_of(agent: str) -> str:

@@ -7,8 +7,7 @@ from agent_reach.common.exact_json import JsonObject
 from agent_reach.v1 import sidecar_pb2 as pb
 
 MAX_WAIT = 30.0  # seconds for which a request waits for a change
-
-DEFAULT_TOP_K, MAX_TOP_K = 5, 50
+DEFAULT_TOP_K, MAX_TOP_K = 5, 50  # candidates in an answer
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""An outcome as the text that a model reads. The SDK imports this, so it loads only the contract's messages."""
+"""An outcome as the text that a model reads."""
 
 import math
 

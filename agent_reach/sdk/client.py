@@ -1,12 +1,11 @@
 """The asynchronous client."""
 
 import copy
-import os
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Self, Unpack
 
 from agent_reach.common.built_ins import DRY_RUN, FETCH
-from agent_reach.common.defaults import SIDECAR_ADDRESS
+from agent_reach.common.defaults import sidecar_address
 from agent_reach.common.discovery import Listing, Resolution
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Failure
@@ -35,7 +34,7 @@ class AsyncClient:
     """
 
     def __init__(self, address: str | None = None) -> None:
-        self.connection = Connection(address or os.environ.get("REACH_SIDECAR") or SIDECAR_ADDRESS)
+        self.connection = Connection(sidecar_address(address))
         self.bound: CallOptions = {}
         self._owns_connection = True
 

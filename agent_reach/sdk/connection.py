@@ -17,17 +17,17 @@ import grpc
 from agent_reach.common.failure import Code, Failure, outcome_unknown, unavailable
 from agent_reach.common.wire import (
     ANSWER_MARGIN,
-    CLIENT_OPTIONS,
     DRAINED_TRAILER,
     MAX_MESSAGE_BYTES,
     MESSAGE_SIZE_HEADER,
     failed,
 )
+from agent_reach.sdk.channels import FORKED, is_forked, open_channel, refuse_if_forked
 from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
 
-CONNECT_PATIENCE = 3.0  # long enough for a sidecar to restart
+CONNECT_TIMEOUT = 3.0  # long enough for a sidecar to restart
 MAX_CALL_BYTES = 4 * 2**20
 _BATCH_BYTES = 2**20
 
@@ -38,11 +38,11 @@ class _Pending:
     size: int
     answer: asyncio.Future[pb.Outcome]
     written: bool = False
-    counted_from: float = field(default_factory=time.monotonic)  # its `timeout_ms`
+    counted_from: float = field(default_factory=time.monotonic)  # when the call's `timeout_ms` began
 
 
 class Connection:
-    """Belongs to the event loop that first uses it."""
+    """A connection belongs to the event loop that first uses it."""
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -58,11 +58,14 @@ class Connection:
 
     @property
     def channel(self) -> grpc.aio.Channel:
+        refuse_if_forked()
         if self._channel is None:
-            self._channel = grpc.aio.insecure_channel(self.address, CLIENT_OPTIONS)
+            self._channel = open_channel(self.address)
         return self._channel
 
     async def call(self, call: pb.Call) -> pb.Outcome:
+        if is_forked():
+            return failed(Failure(**vars(FORKED)))
         size = call.ByteSize()
         if size > MAX_CALL_BYTES:
             return failed(Failure(Code.TOO_LARGE, f"The call is {size:,} bytes, which is too many.", "Send less."))
@@ -89,6 +92,8 @@ class Connection:
         return ReachError(Error(Code.UNAVAILABLE, f"No sidecar answers at {self.address}.", retryable=True))
 
     async def close(self) -> None:
+        if is_forked():
+            return
         await asyncio.gather(*(close() for close in self.closers))
         if self._pump:
             self._pump.cancel()
@@ -101,7 +106,7 @@ class Connection:
     async def _keep_streaming(self) -> None:
         while self._pending:
             try:
-                await asyncio.wait_for(self.channel.channel_ready(), CONNECT_PATIENCE)
+                await asyncio.wait_for(self.channel.channel_ready(), CONNECT_TIMEOUT)
             except TimeoutError:
                 self._give_up(self.unreachable().error.message)
                 await asyncio.sleep(0)
@@ -158,7 +163,7 @@ class Connection:
         return pb.ReachRequest(calls=calls, sent_ms=int(time.monotonic() * 1000), abandoned=abandoned)
 
     def _abandon(self, pending: _Pending) -> None:
-        """Or the sidecar would take the caller for told, and a retry of its action for a deliberate repeat."""
+        """Otherwise the sidecar would count the outcome as acknowledged, and a retry as a deliberate repeat."""
         if pending.written:
             self._abandoned.append(pending.call.id)
             self._wake.set()
@@ -182,7 +187,7 @@ class Connection:
         failure = Failure(Code.DEADLINE_EXCEEDED, "The sidecar did not answer in time.", retryable=True)
         overdue = time.monotonic() - pending.counted_from - pending.call.timeout_ms / 1000 - ANSWER_MARGIN
         if pending.written and overdue > ANSWER_MARGIN / 10:
-            # This loop was blocked. An answer may lie unread, and the sidecar would count its caller as told.
+            # This loop was blocked. An answer may lie unread, and the sidecar would count it as acknowledged.
             asyncio.get_running_loop().call_later(ANSWER_MARGIN, self._fail, pending, failure)
         else:
             self._fail(pending, failure)

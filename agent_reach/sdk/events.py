@@ -16,7 +16,8 @@ import grpc
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
 from agent_reach.common.wire import ERROR_TRAILER, SUBSCRIBED_HEADER
-from agent_reach.sdk.connection import CONNECT_PATIENCE, Connection
+from agent_reach.sdk.channels import is_forked, refuse_if_forked
+from agent_reach.sdk.connection import CONNECT_TIMEOUT, Connection
 from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
@@ -71,6 +72,7 @@ class Subscription:
 
     async def next(self) -> Event | None:
         """None once it is closed. Raises `ReachError` if it cannot be opened, or is no longer allowed."""
+        refuse_if_forked()
         if (event := self._current) and not event.verdict:
             self._acknowledge(event)
         if not self.closed and (self._current or not self._ahead or self._acks_are_due()):
@@ -86,6 +88,8 @@ class Subscription:
 
     async def close(self) -> None:
         self.closed = True
+        if is_forked():
+            return
         async with self._closing:
             if self._fetching and self._fetching.cancel():
                 await asyncio.wait([self._fetching])
@@ -129,7 +133,7 @@ class Subscription:
     async def _open(self) -> None:
         self._connection.closers.add(self.close)
         try:
-            await asyncio.wait_for(self._connection.channel.channel_ready(), CONNECT_PATIENCE)
+            await asyncio.wait_for(self._connection.channel.channel_ready(), CONNECT_TIMEOUT)
         except TimeoutError:
             raise self._connection.unreachable() from None
         self._stream, self._window, self._unsent = SidecarStub(self._connection.channel).Subscribe(), 1, len(self._acks)
@@ -166,15 +170,15 @@ class Subscription:
         try:
             with contextlib.suppress(ReachError, TimeoutError):
                 async with asyncio.timeout(CLOSING_TIMEOUT):
-                    if self._stream is not None and not await self._say_goodbye(failure) and self.closed and self._acks:
+                    if self._stream is not None and not await self._send_close(failure) and self.closed and self._acks:
                         self._drop_stream()
                         await self._open()  # only to acknowledge
-                        await self._say_goodbye("")
+                        await self._send_close("")
         finally:
             self._drop_stream()
 
-    async def _say_goodbye(self, failure: str | None) -> bool:
-        """Whether the sidecar heard it. Without it, an event that was only fetched ahead would count as failed."""
+    async def _send_close(self, failure: str | None) -> bool:
+        """Whether the sidecar received it. Without it, an event that was only fetched ahead would count as failed."""
         if self._stream.cancelled():
             return False
         with contextlib.suppress(ReachError):

@@ -17,8 +17,8 @@ from agent_reach.common import exact_json
 from agent_reach.common.background import Background, wait_for_event
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Code
-from agent_reach.common.wire import CLIENT_OPTIONS
 from agent_reach.sdk.caller import Caller, Task
+from agent_reach.sdk.channels import open_channel
 from agent_reach.sdk.execution import Execution, Provided
 from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import provide_pb2 as pb
@@ -34,18 +34,18 @@ log = logging.getLogger(__name__)
 class _Stream:
     def __init__(self) -> None:
         self.reports: asyncio.Queue[pb.Report | None] = asyncio.Queue()  # None ends them
-        self.heartbeat: float | None = None  # known once it is registered
-        self.retired = asyncio.Event()  # another should be opened
+        self.heartbeat: float | None = None  # seconds, known once the stream is registered
+        self.retired = asyncio.Event()  # set when another stream should be opened
         self.refusal = ""
 
     async def outgoing(self) -> AsyncIterator[pb.Report]:
         while report := await self.reports.get():
             yield report
 
-    def beat(self) -> None:
+    def send_heartbeat(self) -> None:
         if self.heartbeat:
             self.reports.put_nowait(pb.Report())
-            asyncio.get_running_loop().call_later(self.heartbeat, self.beat)
+            asyncio.get_running_loop().call_later(self.heartbeat, self.send_heartbeat)
 
 
 class Instance:
@@ -53,12 +53,12 @@ class Instance:
         self._name = secrets.token_hex(8)
         self._address, self._provided, self._on_ready = address, provided, on_ready
         self._loop = asyncio.get_running_loop()
-        self._channel = grpc.aio.insecure_channel(address, CLIENT_OPTIONS)
+        self._channel = open_channel(address)
         self._background = Background()
         self._stream = _Stream()
         self._running: dict[str, Execution] = {}  # tasks, by id
         self._unstored: dict[str, pb.Answer] = {}
-        self._complaint = ""
+        self._last_error = ""
 
     async def serve(self) -> None:
         """Until it is cancelled. Raises `ReachError` if the registration is refused."""
@@ -93,23 +93,23 @@ class Instance:
         orders: Any = ProviderStub(self._channel).Provide(stream.outgoing())
         try:
             async for order in orders:
-                self._obey(stream, order)
+                self._handle(stream, order)
         except grpc.aio.AioRpcError as error:
-            complaint = error.details() or error.code().name
+            reason = error.details() or error.code().name
             if error.code() in _FINAL:
-                stream.refusal = complaint
-            elif not stream.heartbeat and complaint != self._complaint:
-                log.warning("Cannot register through %s, and will go on trying: %s", self._address, complaint)
-                self._complaint = complaint
+                stream.refusal = reason
+            elif not stream.heartbeat and reason != self._last_error:
+                log.warning("Cannot register through %s, and will go on trying: %s", self._address, reason)
+                self._last_error = reason
         finally:
             stream.heartbeat = None
             stream.reports.put_nowait(None)
             stream.retired.set()
 
-    def _obey(self, stream: _Stream, order: pb.Order) -> None:
+    def _handle(self, stream: _Stream, order: pb.Order) -> None:
         if order.heartbeat_ms:
-            stream.heartbeat, self._complaint = order.heartbeat_ms / 1000, ""
-            stream.beat()
+            stream.heartbeat, self._last_error = order.heartbeat_ms / 1000, ""
+            stream.send_heartbeat()
             self._on_ready()
         if order.HasField("invocation"):
             self._begin(stream, order.invocation)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import IntEnum
 from functools import cached_property
+from typing import Any
 
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
@@ -40,6 +41,10 @@ class ReachError(Exception):
         super().__init__(f"{error.code}: {error.message} {error.suggestion}".rstrip())
         self.error = error
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A `multiprocessing` pool waits for ever for an exception that it cannot unpickle."""
+        return type(self), (self.error,)
+
 
 class CallFailed(ReachError):
     """From `Outcome.unwrap`."""
@@ -47,6 +52,9 @@ class CallFailed(ReachError):
     def __init__(self, outcome: "Outcome", error: Error) -> None:
         super().__init__(error)
         self.outcome = outcome
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.outcome, self.error)
 
 
 class Outcome:

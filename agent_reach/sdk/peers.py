@@ -14,7 +14,7 @@ from agent_reach.common.providers import CONFIRMATION_REQUIRED, TERMS, Terms
 from agent_reach.sdk.arguments import CallOptions
 from agent_reach.sdk.outcome import CallFailed, Outcome, Status
 
-OUTAGE_PATIENCE = 30.0  # for which waiting goes on without a sidecar or a control plane
+OUTAGE_TIMEOUT = 30.0  # seconds for which `wait` goes on without a sidecar or a control plane
 
 
 class _Client(Protocol):
@@ -82,15 +82,15 @@ class Peers:
 
     async def wait(self, handle: str, on_progress: Callable[[Json], Any] | None = None) -> Outcome:
         """Waits for the end of a task, or for a request's response."""
-        shown, heard = None, time.monotonic()
+        shown, last_ok = None, time.monotonic()
         while True:
             timeout = 1 if on_progress else 30
             outcome = await self._client.call(WAIT, {"job": handle}, timeout=timeout, full=self._full)
             if _handle_in(outcome):
-                heard = time.monotonic()
+                last_ok = time.monotonic()
                 if on_progress and outcome.data["progress"] != shown:
                     await _called(on_progress, shown := outcome.data["progress"])
-            elif outcome.error and outcome.error.retryable and time.monotonic() - heard < timeout + OUTAGE_PATIENCE:
+            elif outcome.error and outcome.error.retryable and time.monotonic() < last_ok + timeout + OUTAGE_TIMEOUT:
                 await asyncio.sleep(0.2)
             else:
                 return outcome

@@ -5,10 +5,10 @@ import contextlib
 import inspect
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from agent_reach.common.defaults import SIDECAR_ADDRESS
+from agent_reach.common.defaults import sidecar_address
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.sdk.execution import Provided
 from agent_reach.sdk.instance import Instance
@@ -26,7 +26,7 @@ class Provider:
     """
 
     def __init__(self, address: str | None = None) -> None:
-        self.address = address or os.environ.get("REACH_SIDECAR") or SIDECAR_ADDRESS
+        self.address = sidecar_address(address)
         self.ready = asyncio.Event()  # set once it has registered
         self._provided: dict[str, Provided] = {}
 
@@ -62,9 +62,7 @@ class Provider:
 
         async def until_signalled() -> None:
             serving = asyncio.create_task(self.serve(drain=drain))
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-            with contextlib.suppress(asyncio.CancelledError):
+            with _cancelled_by_signals(serving), contextlib.suppress(asyncio.CancelledError):
                 await serving
 
         asyncio.run(until_signalled())
@@ -90,3 +88,23 @@ class Provider:
             return function
 
         return register
+
+
+@contextlib.contextmanager
+def _cancelled_by_signals(task: asyncio.Task[None]) -> Iterator[None]:
+    """Windows has no `loop.add_signal_handler`, and with it a signal to a forked child would stop the parent."""
+    process = os.getpid()
+
+    def handle(number: int, frame: object) -> None:
+        if os.getpid() == process:
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        else:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    previous = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Generator, Iterable, Mapping
@@ -20,21 +21,23 @@ from agent_reach.sdk.peers import Peers, State
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_starting = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}  # by process id, because a fork does not copy a loop's thread
 
 
-@functools.cache
-def _start_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="agent-reach", daemon=True).start()
-    return loop
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    """It takes no lock, which a fork could leave held."""
+    if (process := os.getpid()) not in _loops:
+        loop = asyncio.new_event_loop()
+        if _loops.setdefault(process, loop) is loop:
+            threading.Thread(target=loop.run_forever, name="agent-reach", daemon=True).start()
+        else:
+            loop.close()
+    return _loops[process]
 
 
 def start(work: Coroutine[Any, Any, T]) -> Future[T]:
     """Runs `work` on the loop that all blocking clients share."""
-    with _starting:
-        loop = _start_loop()
-    return asyncio.run_coroutine_threadsafe(work, loop)
+    return asyncio.run_coroutine_threadsafe(work, _shared_loop())
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:

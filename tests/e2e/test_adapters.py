@@ -258,7 +258,7 @@ async def test_a_listing_waits_for_a_change(stack, sidecar):
 
 
 async def test_a_sidecar_that_is_gone_is_an_error_and_not_an_empty_list(stack, monkeypatch):
-    monkeypatch.setattr("agent_reach.sdk.discovery.CONNECT_PATIENCE", 0.05)
+    monkeypatch.setattr("agent_reach.sdk.discovery.CONNECT_TIMEOUT", 0.05)
     async with AsyncClient(f"unix:{stack.folder}/nobody") as client:
         with pytest.raises(ReachError, match="No sidecar answers"):
             await Toolbox(client).atools()

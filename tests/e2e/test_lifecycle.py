@@ -75,7 +75,7 @@ async def test_sigterm_finishes_and_audits_what_is_running(client, sidecar, upst
 
 
 async def test_after_a_crash_the_sdk_sends_a_query_again_and_never_an_action(client, sidecar, upstream, monkeypatch):
-    monkeypatch.setattr("agent_reach.sdk.connection.CONNECT_PATIENCE", 60)
+    monkeypatch.setattr("agent_reach.sdk.connection.CONNECT_TIMEOUT", 60)
     assert (await client.call("read")).ok
     released = upstream.hold("/crash")
     query = await held(client, upstream, "read", "crash")
@@ -104,7 +104,7 @@ async def test_without_the_control_plane_only_free_queries_go_on_and_not_for_eve
 
 
 def test_with_no_sidecar_a_call_is_unavailable(monkeypatch):
-    monkeypatch.setattr("agent_reach.sdk.connection.CONNECT_PATIENCE", 0.1)
+    monkeypatch.setattr("agent_reach.sdk.connection.CONNECT_TIMEOUT", 0.1)
     monkeypatch.setenv("REACH_SIDECAR", f"127.0.0.1:{free_port()}")
     with Client() as client:
         errors = [client.call("write").error for _ in range(2)]

@@ -5,15 +5,13 @@ from decimal import Decimal
 
 import msgspec
 
-from agent_reach.common import exact_json
-from agent_reach.common.exact_json import Json, JsonObject, digest, encode
+from agent_reach.common.exact_json import Json, JsonObject, deeper_than, digest, encode
 from agent_reach.common.failure import Code, Failure, invalid_params
 
+MAX_PARAMS_BYTES = 2**20
 MAX_PARAMS_DEPTH = 64
 MAX_DIGITS = 400
 _TOO_MANY_DIGITS = f"a number has more than {MAX_DIGITS} digits"
-
-MAX_PARAMS_BYTES = 2**20
 
 
 def _fraction(text: str) -> Decimal:
@@ -37,6 +35,23 @@ def decode(text: str | bytes) -> Json:
         raise ValueError(_TOO_MANY_DIGITS) from None
 
 
+def parse_params(text: str) -> JsonObject:
+    """Raises `Failure` for text that is not one JSON object within the bounds."""
+    data = text.encode()
+    if len(data) > MAX_PARAMS_BYTES:
+        message = f"The parameters are {len(data):,} bytes, and the limit is {MAX_PARAMS_BYTES:,}."
+        raise Failure(Code.TOO_LARGE, message, "Send less in one call. Nothing was sent.")
+    try:
+        params = decode(data) if data.strip() else {}
+    except ValueError as error:
+        raise invalid_params(f"params_json is not valid JSON: {error}.") from None
+    if not isinstance(params, dict):
+        raise invalid_params('params_json must be a JSON object, such as {"name": "value"}.')
+    if len(data) > 2 * MAX_PARAMS_DEPTH and deeper_than(params, MAX_PARAMS_DEPTH):
+        raise invalid_params(f"The parameters are nested more than {MAX_PARAMS_DEPTH} deep.")
+    return params
+
+
 def fingerprint(capability: str, params: JsonObject, context: Mapping[str, str]) -> str:
     """The same however the parameters are ordered, and whether a model wrote 10, 10.0 or 1e1."""
     return digest([capability, _by_value.decode(encode(params)), dict(context)])
@@ -52,19 +67,3 @@ def _shortest(numeral: str) -> int | Decimal:
 
 
 _by_value = msgspec.json.Decoder(float_hook=_shortest)
-
-
-def parse_params(text: str) -> JsonObject:
-    data = text.encode()
-    if len(data) > MAX_PARAMS_BYTES:
-        message = f"The parameters are {len(data):,} bytes, and the limit is {MAX_PARAMS_BYTES:,}."
-        raise Failure(Code.TOO_LARGE, message, "Send less in one call. Nothing was sent.")
-    try:
-        params = decode(data) if data.strip() else {}
-    except ValueError as error:
-        raise invalid_params(f"params_json is not valid JSON: {error}.") from None
-    if not isinstance(params, dict):
-        raise invalid_params('params_json must be a JSON object, such as {"name": "value"}.')
-    if len(data) > 2 * MAX_PARAMS_DEPTH and exact_json.deeper_than(params, MAX_PARAMS_DEPTH):
-        raise invalid_params(f"The parameters are nested more than {MAX_PARAMS_DEPTH} deep.")
-    return params

@@ -1,6 +1,6 @@
 """Reads a JSON Schema through its references and alternatives.
 
-What a schema takes at one place in a value. Where alternatives disagree, it takes whatever any of them does.
+A `Shape` is what a schema takes at one place in a value. Where alternatives disagree, it takes what any of them does.
 """
 
 from collections.abc import Iterable, Iterator
@@ -111,14 +111,14 @@ class Shape:
         return [schema[keyword] for schema in self._branches if keyword in schema]
 
 
-def _any_of(root: JsonObject, schemas: list[Json], trail: tuple[int, ...]) -> frozenset[str]:
-    return frozenset().union(*(_kinds(root, schema, trail) for schema in schemas))
+def _any_of(root: JsonObject, schemas: list[Json], ancestors: tuple[int, ...]) -> frozenset[str]:
+    return frozenset().union(*(_kinds(root, schema, ancestors) for schema in schemas))
 
 
-def _kinds(root: JsonObject, schema: Json, trail: tuple[int, ...]) -> frozenset[str]:
-    if not isinstance(schema, dict) or id(schema) in trail:
+def _kinds(root: JsonObject, schema: Json, ancestors: tuple[int, ...]) -> frozenset[str]:
+    if not isinstance(schema, dict) or id(schema) in ancestors:
         return frozenset() if schema is False else _KINDS
-    kinds, trail = _KINDS, (*trail, id(schema))
+    kinds, ancestors = _KINDS, (*ancestors, id(schema))
     if types := schema.get("type"):
         kinds &= {
             kind for name in ([types] if isinstance(types, str) else types) for kind in _OF_TYPE.get(name, [name])
@@ -129,7 +129,7 @@ def _kinds(root: JsonObject, schema: Json, trail: tuple[int, ...]) -> frozenset[
         kinds -= {"text"}
     for keyword in ("anyOf", "oneOf"):
         if keyword in schema:
-            kinds &= _any_of(root, schema[keyword], trail)
+            kinds &= _any_of(root, schema[keyword], ancestors)
     for other in [*schema.get("allOf", ()), target_of(root, schema) if "$ref" in schema else True]:
-        kinds &= _kinds(root, other, trail)
+        kinds &= _kinds(root, other, ancestors)
     return kinds

@@ -18,7 +18,7 @@ class EchoesTimeout(SidecarServicer):
 
 
 async def test_the_wait_for_a_sidecar_comes_out_of_the_time_that_it_is_given(monkeypatch):
-    monkeypatch.setattr("agent_reach.sdk.connection.CONNECT_PATIENCE", 60)
+    monkeypatch.setattr("agent_reach.sdk.connection.CONNECT_TIMEOUT", 60)
     address, server = f"127.0.0.1:{free_port()}", grpc.aio.server()
     add_SidecarServicer_to_server(EchoesTimeout(), server)
     async with AsyncClient(address) as client:
