@@ -16,7 +16,7 @@ class VerifySpec(Spec):
     after: Duration | None = None  # by when an action that was sent has shown up, if it ever will
 
     def __post_init__(self) -> None:
-        if not self.applied_when.terms or (self.absent_when and not self.absent_when.terms):
+        if not self.applied_when.clauses or (self.absent_when and not self.absent_when.clauses):
             raise ValueError("An empty condition would hold for any result. Say what the result must show.")
         if self.absent_when and not self.after:
             raise ValueError("An action can land late, so 'absent_when' needs 'after': how late at most, such as 5m.")
@@ -45,5 +45,5 @@ class Precondition(Spec):
     suggestion: str = ""
 
     def __post_init__(self) -> None:
-        if not self.require.terms:
+        if not self.require.clauses:
             raise ValueError("'require' is empty. Say what must be true, such as {result.status: open}.")

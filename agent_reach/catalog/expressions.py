@@ -121,14 +121,14 @@ class Expression:
 class Condition:
     """A map from an expression to the value, or list of values, that it must have."""
 
-    def __init__(self, terms: Mapping[str, Json]) -> None:
-        self.terms = [
-            (Expression(text), wanted if isinstance(wanted, list) else [wanted]) for text, wanted in terms.items()
+    def __init__(self, clauses: Mapping[str, Json]) -> None:
+        self.clauses = [
+            (Expression(text), wanted if isinstance(wanted, list) else [wanted]) for text, wanted in clauses.items()
         ]
 
     def unmet(self, data: Json) -> tuple[str, Json] | None:
         """The first expression that lacks its value, with the value that it has: null if it cannot be computed."""
-        for expression, wanted in self.terms:
+        for expression, wanted in self.clauses:
             try:
                 found = expression.search(data)
             except ValueError:

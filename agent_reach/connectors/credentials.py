@@ -14,7 +14,7 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     credential: Credential | None = None
     lifetime: float = 0.0  # seconds for which an exchanged credential may be kept
     per_user: bool = False  # each end user's token is exchanged for one
-    terms: str = ""  # changes with the credential's catalog entry
+    spec_hash: str = msgspec.field(name="terms", default="")  # changes with the credential's catalog entry
     expiring: bool = False  # so an earlier one is no substitute
     previous: tuple[Credential, ...] = ()  # those that it replaced, newest first, which are masked but never sent
 
@@ -24,7 +24,13 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
 
     def after(self, earlier: "Delivery | None") -> "Delivery":
         """What to use now. A replica that cannot read a secret just now does not take it from those who have it."""
-        if earlier and not earlier.problem and earlier.terms == self.terms and self.transient and not self.expiring:
+        if (
+            earlier
+            and not earlier.problem
+            and earlier.spec_hash == self.spec_hash
+            and self.transient
+            and not self.expiring
+        ):
             return earlier
         return self.replacing(earlier) if earlier else self
 

@@ -1,8 +1,10 @@
-"""The MCP server, for any transport."""
+"""The MCP server, for any transport: it lists an agent's tools, calls them, and announces changes to them."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
@@ -16,18 +18,21 @@ from mcp.shared.exceptions import MCPError
 from starlette.requests import Request
 
 from agent_reach.adapters.dispatcher import Answer, Caller, Dispatcher
-from agent_reach.adapters.tools import Tool
+from agent_reach.adapters.tools import MAX_TOOLS, Tool
+from agent_reach.common import exact_json
 from agent_reach.common.background import Background
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Failure
+from agent_reach.common.params.schemas import Schema
 from agent_reach.connectors.mcp.numbers import from_sdk
 from agent_reach.mcp import callers
-from agent_reach.mcp.structured import output_schema, structured_content
 from agent_reach.sdk.outcome import Outcome, ReachError
 
 OUTCOME = "agent-reach/outcome"
 RETRY_INTERVAL = 0.25
 MAX_CANCELLATIONS = 4096
+
+_NOTE = {"type": "string", "description": "The result's source and caveats or, with no `result`, the whole answer."}
 
 
 class ToolServer(Server[Any]):
@@ -177,3 +182,25 @@ def _facts(outcome: Outcome) -> JsonObject:
     if error := outcome.error:
         facts |= {"code": error.code, "retryable": error.retryable, "retry_after": error.retry_after}
     return facts
+
+
+def output_schema(shape: JsonObject) -> JsonObject:
+    return {"type": "object", "properties": {"result": shape, "note": _NOTE}, "required": ["note"]}
+
+
+def structured_content(shape: JsonObject, outcome: Outcome, text: str) -> JsonObject:
+    """The structured result of a capability that declares its `output`.
+
+    Some clients show a model nothing else, so `note` says all that the text says beside the data. The data is in
+    `result` only if it is whole, has the declared shape and survives the SDK's floats. Otherwise `note` is the text.
+    """
+    if outcome.data_json and not outcome.truncated and _compiled(exact_json.encode(shape)).accepts(outcome.data):
+        result = json.loads(outcome.data_json)
+        if from_sdk(result) == outcome.data:
+            return {"result": result, "note": "\n".join(line for line in text.split("\n") if line != outcome.data_json)}
+    return {"note": text}
+
+
+@lru_cache(maxsize=2 * MAX_TOOLS)
+def _compiled(shape: bytes) -> Schema:
+    return Schema(exact_json.loads(shape))

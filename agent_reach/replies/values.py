@@ -3,6 +3,7 @@
 import base64
 import codecs
 import contextlib
+from decimal import Decimal
 
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
@@ -35,3 +36,9 @@ def unlabelled_value(data: bytes) -> Json:
     with contextlib.suppress(ValueError):
         return json_value(data)
     return text_or_bytes(data)
+
+
+def exact_number(text: str) -> Json:
+    """JSON has no NaN or infinity, so those stay text."""
+    number = Decimal(text)
+    return number if number.is_finite() else str(number)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import gc
 import signal
 import sys
@@ -48,9 +47,3 @@ async def _until_signal(serving: AbstractAsyncContextManager[Any]) -> None:
             gc.freeze()
             gc.set_threshold(20_000, 10, 20)
             await stop.wait()
-
-
-def release_free_memory() -> None:
-    """glibc holds on to what large temporary arrays took. Other C libraries have no such call, and no such need."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)

@@ -11,7 +11,6 @@ from agent_reach.common.problems import CatalogError, Place, Problem, problems_o
 from agent_reach.connectors.base import Connector
 from agent_reach.connectors.registry import create_connector, prepare_request
 from agent_reach.core.params.variants import forms_of
-from agent_reach.core.results.output_filter import check_outputs
 from agent_reach.validation.actions import check_actions, check_guards
 from agent_reach.validation.entries import parse_entries
 from agent_reach.validation.events import check_subscriptions
@@ -19,7 +18,7 @@ from agent_reach.validation.grants import check_grants, check_service_accounts
 from agent_reach.validation.params import check_parameter_options
 from agent_reach.validation.recovery import check_recovery
 from agent_reach.validation.references import check_placeholders, no_connector
-from agent_reach.validation.replies import check_readings, check_series
+from agent_reach.validation.replies import check_outputs, check_readings, check_series
 from agent_reach.validation.variants import check_variants
 from agent_reach.validation.workflows import check_workflows
 

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from agent_reach.catalog.events import Changes, EventsSpec
 from agent_reach.catalog.model import Capability, Catalog, ConnectorSpec
-from agent_reach.catalog.spec import parse
+from agent_reach.catalog.spec import Spec, parse
 from agent_reach.common.failure import Failure
 from agent_reach.common.problems import Place, Problem, problems_of, suggest
-from agent_reach.connectors.events.requests import REQUESTS, ServerSentEvents
+from agent_reach.connectors.http.sse import ServerSentEvents
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url
+from agent_reach.connectors.nats.spec import NatsSubscription
+from agent_reach.connectors.webhook import WebhookRequest
+from agent_reach.connectors.websocket.spec import WebSocketSubscription
 from agent_reach.core.params.intake import Intake
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.recovery import is_in_the_pod
@@ -17,6 +20,13 @@ from agent_reach.validation.references import check_call, no_connector
 _UNSET = Capability("subscription", "")
 _FOR_CALLS = ("response", "timeout", "retry", "fallback", "invalidates", "rate_limit", "max_concurrent", "cost")
 _NEEDS_A_SIDECAR = ("variants", "paging", "batch", "job", "preconditions")
+
+REQUESTS: dict[str, type[Spec]] = {
+    "webhook": WebhookRequest,
+    "nats": NatsSubscription,
+    "websocket": WebSocketSubscription,
+    "http": ServerSentEvents,
+}
 
 
 def check_subscriptions(catalog: Catalog) -> Iterator[Problem]:

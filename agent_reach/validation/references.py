@@ -66,7 +66,7 @@ def mentions(template: Json, *names: str) -> bool:
 
 def check_condition(capability: Capability, condition: Condition, roots: list[str], place: Place) -> Iterator[Problem]:
     """Each expression must start from one of `roots`, and read only `params` that the capability has."""
-    for expression, _ in condition.terms:
+    for expression, _ in condition.clauses:
         yield from check_roots(expression, roots, (*place, expression.text))
         for root, *rest in paths_in(expression.tree):
             if root == "params" and root in roots and rest:

@@ -6,12 +6,15 @@ Each would be null for ever: a success with no result, a first page taken for th
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from agent_reach.catalog.expressions import Condition
 from agent_reach.catalog.model import Capability, Catalog
 from agent_reach.catalog.multistep import BatchSpec, JobSpec, PagingSpec
 from agent_reach.catalog.results import ResponseSpec
 from agent_reach.catalog.spec import Spec
-from agent_reach.common.problems import Place, Problem
+from agent_reach.common.problems import Place, Problem, problems_of
+from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.references import check_call, check_parameter, check_placeholders, check_roots
 
@@ -46,7 +49,7 @@ def _check(spec: Spec, keys: list[str], roots: list[str], place: Place) -> Itera
     for key in keys:
         reading = getattr(spec, key)
         if isinstance(reading, Condition):
-            for expression, _ in reading.terms:
+            for expression, _ in reading.clauses:
                 yield from check_roots(expression, roots, (*place, key, expression.text))
         elif reading is not None:
             yield from check_roots(reading, roots, (*place, key))
@@ -98,3 +101,11 @@ def _check_job(catalog: Catalog, capability: Capability, job: JobSpec, place: Pl
         yield Problem((*place, "capability"), f"{poll.capability} submits a job itself. Name a query that reads one.")
     own = [f"{{{each.name}}}" for each in placeholders_in(poll.params) if each.root != "result"]
     yield from check_placeholders(capability, own, *place, "params")
+
+
+def check_outputs(catalog: Catalog) -> Iterator[Problem]:
+    for name, capability in catalog.capabilities.items():
+        try:
+            OutputFilter(replace(capability, mapping={}))  # a mapping's mistakes are reported where they stand
+        except ValueError as error:
+            yield from problems_of(error, "capabilities", name, "output")

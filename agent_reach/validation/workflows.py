@@ -125,7 +125,7 @@ def _check_earlier(names: list[str], before: Collection[str], place: Place) -> I
 
 def _check_condition(workflow: Capability, condition: Condition, before: set[str], place: Place) -> Iterator[Problem]:
     yield from check_condition(workflow, condition, ["params", "context", "steps"], place)
-    paths = [path for expression, _ in condition.terms for path in paths_in(expression.tree)]
+    paths = [path for expression, _ in condition.clauses for path in paths_in(expression.tree)]
     yield from _check_earlier([path[1] for path in paths if path[0] == "steps" and path[1:]], before, place)
 
 

@@ -12,16 +12,16 @@ from agent_reach.adapters.keys import Keys
 from agent_reach.common.discovery import Listing, Resolution
 from agent_reach.common.failure import Failure
 from agent_reach.common.wire import DEFAULT_MESSAGE_BYTES
-from agent_reach.core.limits.memory import UNCOUNTED_BYTES, Budget
 from agent_reach.mcp.http import Endpoint
 from agent_reach.mcp.server import ToolServer
+from agent_reach.runtime.memory import UNCOUNTED_BYTES, MemoryPool
 from agent_reach.runtime.web import serving_http
 from agent_reach.sdk.arguments import CallOptions
 from agent_reach.sdk.discovery import listing_in
 from agent_reach.sdk.outcome import Outcome
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.api.service import SidecarService
-from sidecar.pipeline.memory import RequestHold
+from sidecar.pipeline.memory import RequestReservation
 from sidecar.pipeline.runner import DEFAULT_TIMEOUT
 
 # Longer than clients keep a connection, so that none sends a request on one that is just being closed.
@@ -49,7 +49,7 @@ class InProcessClient:
 
 @asynccontextmanager
 async def serving_mcp(
-    service: SidecarService, address: str, hosts: Iterable[str], memory: Budget
+    service: SidecarService, address: str, hosts: Iterable[str], memory: MemoryPool
 ) -> AsyncIterator[None]:
     server = ToolServer(Dispatcher(InProcessClient(service), Keys()))
     endpoint = Endpoint(server, address, hosts)
@@ -59,16 +59,16 @@ async def serving_mcp(
         yield
 
 
-def _within(budget: Budget, app: ASGIApp) -> ASGIApp:
+def _within(pool: MemoryPool, app: ASGIApp) -> ASGIApp:
     """Reads a large body only as there is memory for it. `app` reads a whole body before it begins to answer."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        hold = RequestHold(DEFAULT_TIMEOUT / 2, budget=budget)
+        reservation = RequestReservation(DEFAULT_TIMEOUT / 2, pool=pool)
 
         async def receive_with_room() -> Message:
             message = await receive()
             if (size := len(message.get("body", b""))) > UNCOUNTED_BYTES:
-                await hold.reserve(_BODY_GROWTH * size, has=2 * size)
+                await reservation.reserve(_BODY_GROWTH * size, has=2 * size)
             return message
 
         try:
@@ -76,6 +76,6 @@ def _within(budget: Budget, app: ASGIApp) -> ASGIApp:
         except Failure as failure:
             await PlainTextResponse(f"{failure} Nothing was sent.", 503, {"retry-after": "1"})(scope, receive, send)
         finally:
-            hold.release()
+            reservation.release()
 
     return serve

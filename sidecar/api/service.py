@@ -18,7 +18,7 @@ from agent_reach.common.wire import (
     MESSAGE_SIZE_HEADER,
     failed,
 )
-from agent_reach.core.limits.memory import UNCOUNTED_BYTES, held
+from agent_reach.runtime.memory import UNCOUNTED_BYTES, current_reservation
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarServicer
 from sidecar.api.listings import Listings
@@ -29,7 +29,7 @@ from sidecar.features.events.service import Subscriptions
 from sidecar.features.resolve.by_intent import answer_by_intent
 from sidecar.features.resolve.resolver import Resolver
 from sidecar.pipeline.caller import Caller
-from sidecar.pipeline.memory import Memory, ReplyHold, RequestHold
+from sidecar.pipeline.memory import Memory, ReplyReservation, RequestReservation
 from sidecar.pipeline.runner import DEFAULT_TIMEOUT, Runner, crashed
 from sidecar.pipeline.table import Table
 
@@ -125,9 +125,9 @@ class SidecarService(SidecarServicer):
                 params = parse_params(text)
             else:
                 seconds = (message.timeout_ms / 1000 or DEFAULT_TIMEOUT) / 2
-                params = await (for_params := RequestHold(seconds, budget=memory.parameters)).parse(text)
+                params = await (for_params := RequestReservation(seconds, pool=memory.parameters)).parse(text)
             call = call_from(message, params, caller, started)
-            held.set(for_replies := ReplyHold(call, budget=memory.replies))
+            current_reservation.set(for_replies := ReplyReservation(call, pool=memory.replies))
             if not message.capability and message.intent:
                 answer = await answer_by_intent(self.resolver, self._table, runner, call, message.intent)
             else:

@@ -19,7 +19,13 @@ from agent_reach.common import exact_json
 from agent_reach.common.background import Background
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Code, Effect, Failure
-from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, is_anothers, owned, scoped, unowned
+from agent_reach.core.policy.end_users import (
+    WITHHELD_FROM_ANOTHER,
+    access_label_for,
+    belongs_to_another,
+    policy_hash_in,
+    scoped,
+)
 from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.templates import ABSENT, compile_value, placeholders_in
 from agent_reach.v1 import results_pb2, results_pb2_grpc
@@ -40,7 +46,7 @@ _DO_NOT_RESUBMIT = "Do not submit it again."
 class Job(msgspec.Struct):
     handle: str
     capability: str  # that submitted it
-    terms: str  # under which it was allowed
+    access_label: str = msgspec.field(name="terms")
     params: JsonObject  # that identify it upstream
     since: int  # the Unix time before which no callback of it can have come
 
@@ -64,7 +70,7 @@ class JobStore:
         """Raises `Failure` if the control plane cannot be reached."""
         request = results_pb2.LoadResultRequest(key=scoped(handle, context), is_job=True)
         kept = await self._link.call(self._stub.Load, request)
-        return Job(**exact_json.loads(kept.content)) if kept.content else None
+        return msgspec.convert(exact_json.loads(kept.content), Job) if kept.content else None
 
 
 class Jobs:
@@ -95,7 +101,9 @@ class Jobs:
             if spec.started_when and not spec.started_when.holds({"result": submitted.data}):
                 return submitted
             params, since = _poll_params(spec, call, submitted.data), 0 if call.action.is_replayed else since
-            job = Job(secrets.token_hex(8), plan.name, owned(policy_hash_of(plan), call.end_user), params, since)
+            job = Job(
+                secrets.token_hex(8), plan.name, access_label_for(policy_hash_of(plan), call.end_user), params, since
+            )
             storing = self._work.spawn(self._store.keep(job, call.request.context))
             if result := await self._wait(plan, spec, job, call):
                 return result
@@ -119,7 +127,7 @@ class Jobs:
             raise Failure(Code.INVALID_PARAMS, message, f"Check the handle. {_DO_NOT_RESUBMIT}")
         plan = self._table.look_up(job.capability, direct=False)
         plan.standing.check()
-        if plan.capability.job is None or policy_hash_of(plan) != unowned(job.terms):
+        if plan.capability.job is None or policy_hash_of(plan) != policy_hash_in(job.access_label):
             message = f"What this agent may see of {plan.name} has changed since the job was submitted."
             raise Failure(Code.NOT_ALLOWED, message, f"Tell the operator. {_DO_NOT_RESUBMIT}")
         await self._check_end_user(plan.capability.job, job, call)
@@ -130,8 +138,10 @@ class Jobs:
     async def _check_end_user(self, spec: JobSpec, job: Job, call: Call) -> None:
         """A poll that goes with the caller's own token leaves it to the upstream to say whose the job is."""
         end_users = self._end_users
-        await end_users.check(call, job.capability, terms=job.terms)
-        if is_anothers(job.terms, call.end_user) and not end_users.acts_for_users(spec.follower.capability):
+        await end_users.check(call, job.capability, access_label=job.access_label)
+        if belongs_to_another(job.access_label, call.end_user) and not end_users.acts_for_users(
+            spec.follower.capability
+        ):
             raise Failure(Code.NOT_ALLOWED, f"job: {WITHHELD_FROM_ANOTHER}", f"Tell the operator. {_DO_NOT_RESUBMIT}")
 
     async def _wait(self, plan: Plan, spec: JobSpec, job: Job, call: Call) -> Result | None:

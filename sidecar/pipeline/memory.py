@@ -7,7 +7,7 @@ from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Effect, Failure
 from agent_reach.common.params.reading import MAX_PARAMS_BYTES, parse_params
 from agent_reach.core.limits import footprint
-from agent_reach.core.limits.memory import LARGEST_SHARE, Budget, Hold, held
+from agent_reach.runtime.memory import LARGEST_SHARE, MemoryPool, Reservation, current_reservation
 from sidecar.pipeline.call import Call
 from sidecar.pipeline.exchange import LATE_REPLY_GRACE
 
@@ -19,28 +19,28 @@ class Memory:
 
     def __init__(self, megabytes: int) -> None:
         size = megabytes * 2**20 // LARGEST_SHARE
-        self.http_bodies, self.parameters, self.replies = Budget(size), Budget(size), Budget(size)
-        self.events = Budget(size // 2)
+        self.http_bodies, self.parameters, self.replies = MemoryPool(size), MemoryPool(size), MemoryPool(size)
+        self.events = MemoryPool(size // 2)
         self.unread_bytes = size // 2
 
     @contextmanager
     def for_nested(self, call: Call) -> Iterator[None]:
         """A call may pass a nested one's result on, and so takes over its memory. A workflow does not."""
         parent = call.parent and call.parent.plan
-        outer = held.get() if parent and not parent.is_journaled else None
-        hold = ReplyHold(call, budget=self.replies, family=outer and (outer.family or outer))
-        token = held.set(hold)
+        outer = current_reservation.get() if parent and not parent.is_journaled else None
+        reservation = ReplyReservation(call, pool=self.replies, root=outer and (outer.root or outer))
+        token = current_reservation.set(reservation)
         try:
             yield
         finally:
-            held.reset(token)
+            current_reservation.reset(token)
             if outer:
-                outer.inherit(hold)
+                outer.inherit(reservation)
             else:
-                hold.release()
+                reservation.release()
 
 
-class ReplyHold(Hold):
+class ReplyReservation(Reservation):
     call: Call
 
     def timeout(self) -> float:
@@ -57,7 +57,7 @@ class ReplyHold(Hold):
         return not (self.call.plan and self.call.plan.capability.is_action)
 
 
-class RequestHold(Hold):
+class RequestReservation(Reservation):
     seconds: float
 
     def timeout(self) -> float:

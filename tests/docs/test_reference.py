@@ -8,9 +8,9 @@ from agent_reach import Client
 from agent_reach.catalog.credentials import CredentialSpec, SecretSource
 from agent_reach.catalog.model import Agent, Capability, ConnectorSpec
 from agent_reach.common.failure import Failure
-from agent_reach.connectors.events.requests import REQUESTS
 from agent_reach.connectors.registry import connector_kinds, connector_type
 from agent_reach.sdk.arguments import CallOptions
+from agent_reach.validation.events import REQUESTS
 from tests.docs.pages import PAGES, ROOT
 
 CONCEPTS, SDK = PAGES["docs/reference/concepts.md"], PAGES["docs/reference/sdk.md"]

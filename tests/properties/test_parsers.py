@@ -18,8 +18,8 @@ from agent_reach.common import exact_json
 from agent_reach.common.failure import Failure
 from agent_reach.common.params.reading import parse_params
 from agent_reach.common.problems import CatalogError
-from agent_reach.connectors.events.sse import EventStream
 from agent_reach.connectors.http import xml_values
+from agent_reach.connectors.http.sse import EventStream
 from agent_reach.connectors.sql.statement import Statement
 from agent_reach.core.params.intake import Intake
 from agent_reach.core.results.pagination import next_link

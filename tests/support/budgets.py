@@ -5,36 +5,36 @@ from contextlib import contextmanager
 import pytest
 
 from agent_reach.common.failure import Code, Failure
-from agent_reach.core.limits.memory import Budget, Hold, held
+from agent_reach.runtime.memory import MemoryPool, Reservation, current_reservation
 
 
-class Impatient(Hold):
+class Impatient(Reservation):
     def timeout(self):
         return 0
 
 
 @contextmanager
-def holding(budget):
+def holding(pool):
     """As the sidecar does around each call."""
-    token = held.set(hold := Impatient(budget=budget))
+    token = current_reservation.set(reservation := Impatient(pool=pool))
     try:
-        yield hold
+        yield reservation
     finally:
-        held.reset(token)
-        hold.release()
+        current_reservation.reset(token)
+        reservation.release()
 
 
 async def needs_memory(call):
     """Checks that `call` is refused while others hold all memory. Returns its result once they have let go."""
-    budget = Budget(2**24)
-    other = Hold(budget=budget)
-    assert budget.take(other, budget.size)
-    assert budget.take(other, 2 * budget.largest)
-    with holding(budget), pytest.raises(Failure) as raised:
+    pool = MemoryPool(2**24)
+    other = Reservation(pool=pool)
+    assert pool.take(other, pool.size)
+    assert pool.take(other, 2 * pool.largest)
+    with holding(pool), pytest.raises(Failure) as raised:
         await call()
     assert raised.value.code == Code.OVERLOADED
     other.release()
-    with holding(budget):
+    with holding(pool):
         result = await call()
-    assert (budget.used, budget.overdraft) == (0, 0)
+    assert (pool.used, pool.overdraft) == (0, 0)
     return result

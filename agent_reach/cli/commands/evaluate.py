@@ -10,11 +10,11 @@ import typer
 from agent_reach.catalog.model import Capability, Catalog
 from agent_reach.cli.commands.options import MinConfidence, Variables
 from agent_reach.cli.commands.output import AsJson, show
+from agent_reach.cli.evaluation import LabelledQuery, read_queries, score
 from agent_reach.common.discovery import DEFAULT_TOP_K
 from agent_reach.common.problems import suggest
 from agent_reach.core.audit.display import plain
 from agent_reach.core.search.answers import choose
-from agent_reach.core.search.evaluation import LabelledQuery, read_queries, score
 from agent_reach.core.search.passages import texts_by_key
 from agent_reach.core.search.text import normalise
 from agent_reach.runtime.embedding.loading import DEFAULT_MODEL, MODEL_HELP, NO_MODEL, URL_HELP, load

@@ -25,9 +25,9 @@ from agent_reach.connectors.exchange import reported, too_large
 from agent_reach.connectors.http.client import NeverSentError, NoReplyError
 from agent_reach.connectors.http.signing import signer_for
 from agent_reach.core.limits import footprint
-from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
+from agent_reach.runtime.memory import reserve_to_decode
 
 __all__ = ["Request", "parse_agent_card"]
 
@@ -118,7 +118,7 @@ class Request(httpx.AsyncBaseTransport):
             raise connector.interrupted(str(error)) from None
         if len(received.data) > connector.settings.max_reply_bytes:
             raise too_large(f"{connector.name} sent over {connector.settings.max_reply_bytes:,} bytes", Effect.UNKNOWN)
-        await room_to_decode(received.data, footprint.of_json_closely, copies=2)  # the SDK decodes it too
+        await reserve_to_decode(received.data, footprint.of_json_closely, copies=2)  # the SDK decodes it too
         self._reply = Reply(
             unlabelled_value(received.data), received.status, {"retry-after": received.header("retry-after")}
         )

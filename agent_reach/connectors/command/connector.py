@@ -11,12 +11,12 @@ from agent_reach.connectors.command.arguments import Arguments, Word
 from agent_reach.connectors.exchange import Exchange, reported, too_large
 from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.masking import masked
-from agent_reach.connectors.payloads import Payload
 from agent_reach.connectors.processes import STDERR, STDOUT, NotStartedError, ProcessSettings, running
+from agent_reach.connectors.specs import Payload
 from agent_reach.core.limits import footprint
-from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import json_value, text_or_bytes
+from agent_reach.runtime.memory import reserve_to_decode
 
 _QUOTED_ERROR_BYTES = 900
 
@@ -51,7 +51,9 @@ class CommandConnector(Connector[CommandSettings, CommandRequest]):
                 exchange.may_have_effect = True
                 try:
                     exit_code, stdout, stderr = await self._run(argv, data, attempt)
-                    await room_to_decode(stdout, footprint.of_json if request.stdout == "json" else footprint.of_text)
+                    await reserve_to_decode(
+                        stdout, footprint.of_json if request.stdout == "json" else footprint.of_text
+                    )
                     return self._reply(request, attempt, exit_code, stdout, stderr)
                 except NotStartedError:
                     exchange.may_have_effect = False

@@ -15,8 +15,8 @@ from agent_reach.connectors.exchange import Exchange
 from agent_reach.connectors.files.paths import Location, PathTemplate
 from agent_reach.connectors.files.reader import FilesSettings, Reader
 from agent_reach.core.limits import footprint
-from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
+from agent_reach.runtime.memory import reserve_to_decode
 from agent_reach.templates import ABSENT, Scope, Text, compile_value
 
 Operation: TypeAlias = Callable[[Reader, Location, Scope], Json]
@@ -60,7 +60,9 @@ class FilesConnector(Connector[FilesSettings, FilesRequest]):
                     reply = await asyncio.wrap_future(
                         self._threads.submit(self._serve, operation, location, attempt.scope, abandoned)
                     )
-                    await room_to_decode(encode(reply.body), footprint.of_text if request.read else footprint.of_json)
+                    await reserve_to_decode(
+                        encode(reply.body), footprint.of_text if request.read else footprint.of_json
+                    )
                     return reply
             finally:
                 abandoned.set()

@@ -21,7 +21,7 @@ from pyreqwest.response import Response
 from agent_reach.common.failure import Effect, Failure
 from agent_reach.connectors.http.spec import HttpSettings
 from agent_reach.connectors.keeping import FRESH_FOR
-from agent_reach.core.limits.memory import room_to_read
+from agent_reach.runtime.memory import reserve_to_read
 
 CONNECT_TIMEOUT = timedelta(seconds=5)
 IDLE_TIMEOUT = timedelta(seconds=50)  # under the minute after which many load balancers forget a connection
@@ -115,7 +115,7 @@ class HttpClient:
         declared = response.get_header("content-length") or ""
         step = int(declared) - size + 1 if declared.isdecimal() and int(declared) >= size else _FOR_FEW.first
         while step := min(step, self._read_limit - size):
-            await room_to_read(step, buffered=min(3 * step, ahead) if declared else ahead)
+            await reserve_to_read(step, buffered=min(3 * step, ahead) if declared else ahead)
             piece = await response.body_reader.read(step)
             if piece:
                 pieces.append(piece.to_bytes())

@@ -20,8 +20,8 @@ from agent_reach.connectors.http.replies import ReplyHeaders, ReplyReader
 from agent_reach.connectors.http.signing import Signer, signer_for
 from agent_reach.connectors.http.spec import HttpRequest, HttpSettings
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url, within_origin
-from agent_reach.core.limits.memory import UNCOUNTED_BYTES
 from agent_reach.replies.reply import Reply
+from agent_reach.runtime.memory import UNCOUNTED_BYTES
 from agent_reach.runtime.offload import offload_if_large
 
 MAX_REDIRECTS = 5

@@ -1,6 +1,7 @@
-"""From a reply's bytes to a JSON value, by its content type."""
+"""Tells a reply's format from its content type, and decodes its bytes into a JSON value."""
 
 import functools
+import html
 import re
 from email.message import Message
 
@@ -11,6 +12,11 @@ from agent_reach.replies.values import bytes_value, json_value, unlabelled_value
 
 _XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]{1,80}encoding\s*=\s*["']([\w.-]{1,40})""")  # expat lacks GBK and its like
 _TEXT_SUBTYPES = ("yaml", "ndjson", "jsonl", "javascript", "x-www-form-urlencoded", "csv", "sql", "toml", "xhtml+xml")
+
+_starts_with_tag = re.compile(rb"(?:\xef\xbb\xbf)?\s*<").match
+_starts_as_html = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype\s+html|html)\b", re.IGNORECASE).match
+_HEADING = re.compile(r"<(?:title|h1)\b[^<>]*>([^<>]+)<", re.IGNORECASE)
+_HEAD_BYTES = 2**16
 
 
 @functools.lru_cache(maxsize=256)
@@ -52,3 +58,15 @@ def _text(data: bytes, charset: str | None) -> str:
         return data.decode(charset or "utf-8")
     except (LookupError, UnicodeError):
         raise ValueError(f"it is not {charset or 'utf-8'} text") from None
+
+
+def is_page(data: bytes, content_type: str) -> bool:
+    if "html" in content_type.lower():
+        return bool(_starts_with_tag(data))
+    return bool(_starts_as_html(data)) and (not content_type or media_type(content_type)[0] in ("json", "xml"))
+
+
+def title_of(data: bytes) -> str:
+    """The one part of a page that is worth quoting. The rest has passed no allowlist."""
+    heading = _HEADING.search(data[:_HEAD_BYTES].decode(errors="replace"))
+    return " ".join(html.unescape(heading[1]).split()) if heading else ""

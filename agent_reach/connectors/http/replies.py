@@ -5,14 +5,14 @@ from itertools import filterfalse
 
 from agent_reach.common.exact_json import Json, preview
 from agent_reach.common.failure import Code, Effect, Failure
-from agent_reach.connectors.http import html_pages, soap
+from agent_reach.connectors.http import decoding, soap
 from agent_reach.connectors.http.client import Received
 from agent_reach.connectors.http.decoding import decode, media_type
 from agent_reach.connectors.http.signing import Signer
 from agent_reach.connectors.http.spec import HttpRequest
 from agent_reach.core.limits import footprint
-from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
+from agent_reach.runtime.memory import reserve_to_decode
 
 _WEIGHINGS = {"json": footprint.of_json, "xml": footprint.of_xml}
 
@@ -55,7 +55,7 @@ class ReplyReader:
         kind = self._request.reply or (media_type(content_type)[0] if content_type else "json")
         weigh = _WEIGHINGS.get(kind) if len(received.data) <= self._max_bytes else None
         try:
-            await room_to_decode(received.data, weigh or footprint.of_text)
+            await reserve_to_decode(received.data, weigh or footprint.of_text)
         except Failure as failure:
             if 200 <= received.status < 300:
                 failure.effect = self.effect
@@ -66,8 +66,8 @@ class ReplyReader:
         succeeded, content_type = 200 <= received.status < 300, received.header("content-type")
         if signer:
             content_type = signer.mask_text(content_type)  # results and errors quote it, and its charset in lower case
-        if not (succeeded and self._wants_pages) and html_pages.is_page(received.data, content_type):
-            title = html_pages.title_of(signer.mask_bytes(received.data) if signer else received.data)
+        if not (succeeded and self._wants_pages) and decoding.is_page(received.data, content_type):
+            title = decoding.title_of(signer.mask_bytes(received.data) if signer else received.data)
             reply = Reply(
                 signer.mask_text(title, is_error=True) if signer else title,
                 received.status,

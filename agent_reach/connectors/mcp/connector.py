@@ -1,28 +1,43 @@
 """The MCP connector. Agents see only the catalog's text, never the server's."""
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from agent_reach.catalog.model import Capability
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Effect, Failure
+from agent_reach.common.params.schemas import Schema
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange, reported
 from agent_reach.connectors.extras import import_extra
 from agent_reach.connectors.keeping import Shared
 from agent_reach.connectors.masking import masked
 from agent_reach.connectors.mcp.pins import Pins
-from agent_reach.connectors.mcp.refusals import never_ran
 from agent_reach.connectors.mcp.spec import McpRequest, McpSettings
-from agent_reach.core.limits.memory import decoded
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
+from agent_reach.runtime.memory import decoded
 from agent_reach.templates import Scope, compile_value, scope_of
 
 if TYPE_CHECKING:
     from agent_reach.connectors.mcp.server import Server
 
 _NOT_PARAMETERS = set(scope_of({}, {}, idempotency_key=""))
+
+# As the official SDKs for TypeScript and Python, and FastMCP, put it before they call the tool.
+_NAMING_TOOL = (
+    r"(MCP error -32602: )?(Input validation error: )?Invalid arguments for tool {tool}:"
+    r"|(MCP error -32602: )?Tool {tool} (not found|disabled)$"
+    r"|Unknown tool: '?{tool}'?$"
+    r"|(Error executing tool {tool}: )?\d+ validation errors? for ({tool}Arguments|call\[{tool}\])\s"
+)
+_blames_arguments = re.compile(
+    r"(MCP error -32602: |Error executing tool \S+: |Error: )?"
+    r"((input )?validation (error|failed)|\d+ validation errors? for \w+Arguments|validating \"arguments\""
+    r"|(invalid|missing|missing required) (argument|param|input))",
+    re.IGNORECASE,
+).match
 
 
 async def open_server(
@@ -97,4 +112,19 @@ async def _value_of(result: JsonObject) -> Json:
         return None
     text = blocks[0]["text"]
     is_json = text.lstrip().startswith(("{", "["))
-    return await decoded(text.encode(), unlabelled_value, unasked=True) if is_json else text
+    return await decoded(text.encode(), unlabelled_value, unsolicited=True) if is_json else text
+
+
+def never_ran(tool: str, error: str, arguments: JsonObject, schema: JsonObject | None) -> bool:
+    """Whether the server turned a call away, as opposed to running a tool that failed.
+
+    Since the protocol's revision of 2025-11-25 both come as a result with `isError`, and only the text differs. A tool
+    can pass on the same words from a service that it calls after it has written. So the words alone are believed only
+    if they open the text and name this tool. Other wording counts if the arguments also break the server's own schema.
+    """
+    if re.match(_NAMING_TOOL.format(tool=re.escape(tool)), error):
+        return True
+    try:
+        return schema is not None and bool(_blames_arguments(error)) and not Schema(schema).accepts(arguments)
+    except ValueError:  # the server's schema is not valid
+        return False

@@ -9,7 +9,7 @@ import secrets
 from decimal import Decimal
 
 from agent_reach.common.exact_json import Json, fits_float
-from agent_reach.connectors.payloads import exact_number
+from agent_reach.replies.values import exact_number
 
 _MARK = secrets.token_hex(16)
 _MARKED = re.compile(rb'"%s([^"]*)"' % _MARK.encode())

@@ -22,8 +22,8 @@ from agent_reach.connectors.mcp.numbers import from_sdk, to_sdk
 from agent_reach.connectors.mcp.spec import McpSettings
 from agent_reach.connectors.mcp.stdio import Stdio
 from agent_reach.connectors.mcp.streamable import Delivery, delivery, http_streams
-from agent_reach.core.limits.memory import held
 from agent_reach.replies.reply import Reply
+from agent_reach.runtime.memory import current_reservation
 
 logger = logging.getLogger(__name__)
 # The SDK's log quotes whole messages, which may hold a user's data or an echoed credential.
@@ -93,7 +93,7 @@ class Server:
         """The body of a successful reply is the protocol's result. Raises `Failure`, or `OSError` if none came."""
         if time.monotonic() > self._listed_at + LIST_INTERVAL:
             self._should_list.set()
-        token = delivery.set(record := Delivery(needs_fresh_connection=is_action, memory=held.get()))
+        token = delivery.set(record := Delivery(needs_fresh_connection=is_action, memory=current_reservation.get()))
         try:
             result = await self._client.session.call_tool(tool, to_sdk(arguments), allow_input_required=True)
         except MCPError as error:

@@ -2,9 +2,9 @@
 
 from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.common.exact_json import JsonObject
-from agent_reach.connectors.addresses import server_url
 from agent_reach.connectors.http.fields import check_headers
 from agent_reach.connectors.processes import ProcessSettings
+from agent_reach.connectors.specs import server_url
 
 
 class McpSettings(ProcessSettings):

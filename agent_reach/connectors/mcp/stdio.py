@@ -16,7 +16,7 @@ from agent_reach.connectors.mcp.numbers import mark_text, unmark_text
 from agent_reach.connectors.mcp.spec import McpSettings
 from agent_reach.connectors.mcp.streamable import SDK_COPIES
 from agent_reach.connectors.processes import STDERR, Child, running
-from agent_reach.core.limits.memory import is_too_dense, largest_value
+from agent_reach.runtime.memory import is_too_dense, largest_value
 
 _GRACE = 2.0  # seconds between closing a server's input and killing it
 _KEPT_ERROR_BYTES = 2**17  # far more than is logged, so that a secret which reaches into that is whole

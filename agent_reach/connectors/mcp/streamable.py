@@ -20,7 +20,7 @@ from agent_reach.connectors.keeping import FRESH_FOR
 from agent_reach.connectors.mcp.numbers import mark_text, unmark_text
 from agent_reach.connectors.mcp.spec import McpSettings
 from agent_reach.core.limits import footprint
-from agent_reach.core.limits.memory import UNCOUNTED_BYTES, Hold
+from agent_reach.runtime.memory import UNCOUNTED_BYTES, Reservation
 
 SDK_COPIES = 2  # of a result: the SDK's model of it, and that model's dump
 _IDLE_TIMEOUT = 4.0  # seconds; Node and uvicorn close a connection after 5
@@ -34,7 +34,7 @@ class Delivery:
     headers: dict[str, str] = field(default_factory=dict)
     had_session: bool = False
     has_overflowed: bool = False
-    memory: Hold | None = None
+    memory: Reservation | None = None
     out_of_memory: Failure | None = None
 
 

@@ -13,10 +13,10 @@ from nats.aio.client import Client
 from agent_reach.common.failure import Effect, Failure, transient
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError, reported, too_large
-from agent_reach.connectors.nats.connector import NatsSettings
-from agent_reach.core.limits.memory import decoded
+from agent_reach.connectors.nats.spec import NatsSettings
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
+from agent_reach.runtime.memory import decoded
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class NatsConnection:
     async def request(self, subject: str, data: bytes, headers: dict[str, str], timeout: float) -> Reply:
         message = await self._watch(subject, self._client.request(subject, data, timeout, headers=headers or None))
         answered = {name.lower(): value for name, value in (message.headers or {}).items()}
-        body = await decoded(message.data, unlabelled_value, unasked=True) if message.data else None
+        body = await decoded(message.data, unlabelled_value, unsolicited=True) if message.data else None
         # The convention of NATS services, whose codes are usually HTTP's.
         if (code := answered.get("nats-service-error-code")) is None:
             return Reply(body, 200, answered)

@@ -4,18 +4,16 @@ import re
 from typing import TYPE_CHECKING
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.spec import Spec
-from agent_reach.common.exact_json import Json, JsonObject, as_text, preview
+from agent_reach.common.exact_json import Json, as_text, preview
 from agent_reach.common.failure import Effect, invalid_params
 from agent_reach.common.problems import mistake
-from agent_reach.connectors.addresses import server_url
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange, reported
 from agent_reach.connectors.extras import import_extra
 from agent_reach.connectors.http.fields import check_headers, header_value
 from agent_reach.connectors.keeping import Shared
 from agent_reach.connectors.masking import masked
-from agent_reach.connectors.payloads import Payload
+from agent_reach.connectors.nats.spec import NatsRequest, NatsSettings
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Text, compile_value
 
@@ -24,26 +22,6 @@ if TYPE_CHECKING:
 
 _is_token = re.compile(r"[^\s.*>\x00-\x1f\x7f]+").fullmatch
 MAX_SUBJECT_BYTES = 2048  # at about twice this, the server drops the connection that all calls share
-
-
-class NatsSettings(Spec):
-    url: str | tuple[str, ...]  # one server, or a cluster's
-    ca_file: str | None = None
-
-    def __post_init__(self) -> None:
-        for url in self.urls or [""]:
-            server_url(url, "nats", "tls")
-
-    @property
-    def urls(self) -> list[str]:
-        return [self.url] if isinstance(self.url, str) else list(self.url)
-
-
-class NatsRequest(Payload):
-    request: str | None = None
-    publish: str | None = None
-    jetstream: bool = False  # wait until a stream has stored what is published
-    headers: JsonObject = {}
 
 
 class NatsConnector(Connector[NatsSettings, NatsRequest]):

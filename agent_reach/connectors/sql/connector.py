@@ -12,11 +12,11 @@ from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.common.failure import Cause, Code, Effect, Failure
 from agent_reach.common.problems import mistake
-from agent_reach.connectors.addresses import server_url
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange, reported
 from agent_reach.connectors.extras import import_extra
 from agent_reach.connectors.keeping import Pool
+from agent_reach.connectors.specs import server_url
 from agent_reach.connectors.sql.session import Rows, Session, StatementError, Work
 from agent_reach.connectors.sql.statement import Dialect, Statement
 from agent_reach.replies.reply import Reply

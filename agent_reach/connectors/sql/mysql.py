@@ -29,10 +29,9 @@ from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Effect, Failure
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError
-from agent_reach.connectors.payloads import exact_number
 from agent_reach.connectors.sql.session import Rows, StatementError, Work, rows_affected
-from agent_reach.core.limits.memory import room_to_read
-from agent_reach.replies.values import bytes_value, unlabelled_value
+from agent_reach.replies.values import bytes_value, exact_number, unlabelled_value
+from agent_reach.runtime.memory import reserve_to_read
 
 _ACCESS_DENIED = 1045
 _XA_REFUSAL = 1399
@@ -57,7 +56,7 @@ class _MeteredConnection(Connection):
             raise self.rows.too_many_bytes()
         if self.rows and self.rows.may_pause and self.received >= self.reserved + _RESERVED_AT_ONCE:
             self.reserved += _RESERVED_AT_ONCE
-            await room_to_read(_ROW_GROWTH * _RESERVED_AT_ONCE)
+            await reserve_to_read(_ROW_GROWTH * _RESERVED_AT_ONCE)
         await super()._fill_buffer(need)  # type: ignore[misc]
         self.received += buffer.length - buffer.pos - waiting
 

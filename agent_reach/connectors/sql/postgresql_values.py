@@ -13,8 +13,7 @@ from psycopg.types.string import ByteaLoader, TextLoader
 
 from agent_reach.common.exact_json import Json, as_text
 from agent_reach.common.failure import invalid_params
-from agent_reach.connectors.payloads import exact_number
-from agent_reach.replies.values import bytes_value, unlabelled_value
+from agent_reach.replies.values import bytes_value, exact_number, unlabelled_value
 
 _UNKNOWN = 0
 _BOOL, _INT4, _INT8, _NUMERIC = (postgres.types[name].oid for name in ("bool", "int4", "int8", "numeric"))

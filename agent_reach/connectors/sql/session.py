@@ -10,7 +10,7 @@ from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.connectors.exchange import too_large
 from agent_reach.connectors.keeping import Connection
 from agent_reach.core.limits import footprint
-from agent_reach.core.limits.memory import UNCOUNTED_BYTES, held
+from agent_reach.runtime.memory import UNCOUNTED_BYTES, current_reservation
 
 BATCH = 200  # rows read between checks of the limits
 _RESERVED_AT_ONCE = 2**20
@@ -24,7 +24,7 @@ class Rows:
         self.may_pause = may_pause
         self.max_rows = max_rows
         self.max_bytes = max_bytes
-        self._hold = held.get()
+        self._reservation = current_reservation.get()
         self.clear()
 
     def clear(self) -> None:
@@ -40,8 +40,8 @@ class Rows:
         rows = [dict(zip(columns, row, strict=True)) for row in batch]
         self._rows += rows
         self._bytes += len(encoded := exact_json.encode(rows))
-        if self._hold and self._bytes > UNCOUNTED_BYTES:
-            self._unreserved += footprint.of_json(encoded).with_copies(self._hold.copies())
+        if self._reservation and self._bytes > UNCOUNTED_BYTES:
+            self._unreserved += footprint.of_json(encoded).with_copies(self._reservation.copies())
             self._unreserved_bytes += len(encoded)
         if len(self._rows) > self.max_rows:
             raise too_large(f"The result has more than {self.max_rows} rows (max_rows)", Effect.NONE)
@@ -56,11 +56,11 @@ class Rows:
 
     async def make_room(self, effect: Effect = Effect.NONE) -> None:
         """Reserves memory for the rows so far. If there is none, it raises `Failure` with `effect`."""
-        if self._hold and self._unreserved:
+        if self._reservation and self._unreserved:
             size, length = self._unreserved, self._unreserved_bytes
             self._unreserved = self._unreserved_bytes = 0
             try:
-                await self._hold.reserve_decoded(size, length)
+                await self._reservation.reserve_decoded(size, length)
             except Failure as failure:
                 failure.effect = effect
                 raise

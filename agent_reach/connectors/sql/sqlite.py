@@ -18,9 +18,8 @@ from cachetools import FIFOCache
 from agent_reach.common.exact_json import Json, fits_float
 from agent_reach.common.failure import invalid_params
 from agent_reach.connectors.base import Credential
-from agent_reach.connectors.payloads import exact_number
 from agent_reach.connectors.sql.session import BATCH, StatementError, Work, rows_affected
-from agent_reach.replies.values import bytes_value
+from agent_reach.replies.values import bytes_value, exact_number
 
 _LOCK_WAIT_MS = 2000  # nothing can interrupt it
 # Steps between looks at the clock. In the thread each look waits for the interpreter's lock, so they are few.

@@ -19,10 +19,10 @@ from agent_reach.common.failure import Effect
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError, too_large
 from agent_reach.connectors.http.signing import signer_for
-from agent_reach.connectors.websocket.connector import WebSocketSettings
-from agent_reach.core.limits.memory import decoded, is_too_dense, largest_value
+from agent_reach.connectors.websocket.spec import WebSocketSettings
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
+from agent_reach.runtime.memory import decoded, is_too_dense, largest_value
 from agent_reach.runtime.offload import LARGE_BYTES
 
 # The library's debug log holds the handshake, credential included.
@@ -92,7 +92,9 @@ class Conversation:
             await self._socket.send(message, text=True)
             if isinstance(reply := await answer, Exception):
                 raise reply
-            return Reply(await decoded(reply, unlabelled_value, unasked=True)) if isinstance(reply, bytes) else reply
+            return (
+                Reply(await decoded(reply, unlabelled_value, unsolicited=True)) if isinstance(reply, bytes) else reply
+            )
         except ConnectionClosed as closed:
             raise self._explain(closed) from None
         finally:

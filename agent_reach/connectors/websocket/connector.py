@@ -8,43 +8,18 @@ from operator import methodcaller
 from typing import TYPE_CHECKING
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.scalars import Condition, Expression
-from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.common.problems import mistake
-from agent_reach.connectors.addresses import server_url
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange
 from agent_reach.connectors.extras import import_extra
-from agent_reach.connectors.http.fields import check_headers
 from agent_reach.connectors.keeping import Ping, Pool, Shared
 from agent_reach.connectors.masking import masked
-from agent_reach.connectors.payloads import Payload
+from agent_reach.connectors.websocket.spec import WebSocketRequest, WebSocketSettings
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import compile_value
 
 if TYPE_CHECKING:
     from agent_reach.connectors.websocket.connection import Conversation
-
-
-class WebSocketSettings(Spec):
-    url: str
-    headers: dict[str, str] = {}
-    subprotocols: tuple[str, ...] = ()
-    ca_file: str | None = None
-    id_field: str | None = None  # the key of a request that is given a number, which its reply repeats
-    reply_id: Expression | None = None  # where a reply has that number, if not under the same key
-    max_connections: Positive = 32  # without `id_field`
-    max_message_bytes: Positive = 16 << 20
-
-    def __post_init__(self) -> None:
-        server_url(self.url, "ws", "wss")
-        check_headers(self.headers)
-        if self.reply_id and not self.id_field:
-            raise ValueError("`reply_id` needs `id_field`.")
-
-
-class WebSocketRequest(Payload):
-    reply_when: Condition | None = None  # other messages, such as a greeting or progress, are passed over
 
 
 class WebSocketConnector(Connector[WebSocketSettings, WebSocketRequest]):

@@ -4,7 +4,7 @@ import msgspec
 
 
 class StoredOutcome(msgspec.Struct, array_like=True):
-    terms: str  # under which its data was allowed
+    access_label: str  # under which its data was allowed
     data: bytes | None  # None if it was too large to keep
     text: str  # the summary, or the failure's message
     source: str = ""
@@ -27,4 +27,4 @@ def without_data(outcome: bytes) -> bytes:
     except ValueError:
         return b""
     suggestion = whole.suggestion[:_MAX_SUGGESTION_LENGTH]
-    return encode(StoredOutcome(whole.terms, None, "", whole.source, code=whole.code, suggestion=suggestion))
+    return encode(StoredOutcome(whole.access_label, None, "", whole.source, code=whole.code, suggestion=suggestion))

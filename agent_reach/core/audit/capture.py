@@ -6,7 +6,7 @@ from agent_reach.catalog.model import Capability, Grant
 from agent_reach.catalog.results import MAX_KEPT_BYTES, AuditSpec
 from agent_reach.common.exact_json import digest
 from agent_reach.common.params.secrets import MASK, SecretParams
-from agent_reach.core.audit.masking import Echoes
+from agent_reach.core.audit.secrets import SecretValues
 
 BRIEF_BYTES, SHOWN_BYTES = 256, 4096  # the second holds a result that fits the default `max_tokens`
 REQUEST_PART, RESULT_PART = slice(0, 4), slice(4, 8)
@@ -29,7 +29,7 @@ class Capture:
         self.secrets = SecretParams(capability.input, capability.output_schema)
         self._harmless: set[str] = set()
 
-    def shown(self, result: bytes, echoes: Echoes | None = None, for_model: bool = False) -> str:
+    def shown(self, result: bytes, echoes: SecretValues | None = None, for_model: bool = False) -> str:
         """The start of a result's compact JSON, masked. With no echoes to hide, the rest is never read."""
         if echoes:
             result = echoes.hide(result.decode()).encode()

@@ -1,23 +1,56 @@
-"""What a whole catalog holds secret, for the parts of a call that no one capability's schema describes.
+"""Keeps secrets out of audit records: a call's own secret values, and what the whole catalog holds secret.
 
-A context goes with every call of a run, so a key that is a credential for one capability is secret for all. A call
-that names no capability, or a mistyped one, may have been meant for any.
+No one capability's schema describes all of a call. A context goes with every call of a run, so a key that is a
+credential for one capability is secret for all. A call that names no capability, or a mistyped one, may have been meant
+for any.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
+from urllib.parse import quote
 
 from agent_reach.common import exact_json
-from agent_reach.common.exact_json import Json, JsonObject
-from agent_reach.common.params.secrets import SecretParams
-from agent_reach.core.audit.masking import Echoes
+from agent_reach.common.exact_json import Json, JsonObject, as_text, dumps
+from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.core.audit.record import CUT, Record
 from agent_reach.core.params.intake import params_in_credentials, placeholders_in_credentials
 
+SHORTEST = 3  # a shorter value would match all over
+MOST = 100  # with more, looking for each would take too long, and so all text is hidden
+
 _READS_CONTEXT = re.compile(r"\{context\.([\w-]+)\}|^context\.(.+)$")  # a placeholder, or a grant's `bind`
+
+
+class SecretValues:
+    """Hides the values of secret parameters wherever an upstream repeats them. It is false if there are none."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        values = {value for value in secrets if len(value) >= SHORTEST}
+        self._too_many = len(values) > MOST
+        forms = {form for value in values for form in (value, dumps(value)[1:-1], quote(value, safe=""))}
+        self._forms = sorted(forms, key=len, reverse=True)
+
+    def __bool__(self) -> bool:
+        return bool(self._forms)
+
+    def hide(self, text: str) -> str:
+        if self._too_many:
+            return MASK
+        for form in self._forms:
+            text = text.replace(form, MASK)
+        return text
+
+    def hide_in(self, value: Json) -> Json:
+        if isinstance(value, dict):
+            return {key: self.hide_in(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.hide_in(item) for item in value]
+        text = as_text(value)
+        hidden = self.hide(text)
+        return value if hidden == text else hidden
 
 
 class SecretNames(NamedTuple):
@@ -85,7 +118,7 @@ def _secrets_of(capabilities: list[JsonObject]) -> SecretParams:
 def _mask(record: Record, of_context: SecretParams, of_params: SecretParams) -> None:
     context, params, details = map(_object, (record.context, record.params, record.details))
     cut = {CUT: params.pop(CUT)} if CUT in params else {}
-    echoes = Echoes([*of_context.values_in(context), *of_params.values_in([params, details.get("given")])])
+    echoes = SecretValues([*of_context.values_in(context), *of_params.values_in([params, details.get("given")])])
     if "given" in details:
         details["given"] = of_params.masked(details["given"])
     record.params = exact_json.dumps(echoes.hide_in(of_params.masked(params)) | cut)

@@ -91,7 +91,7 @@ _strict, _nullable = _Strict(), _Nullable()
 
 def first_unmet(condition: Condition, facts: Json) -> str | None:
     """The first expression that lacks its value. Raises `Doubt`."""
-    for expression, wanted in condition.terms:
+    for expression, wanted in condition.clauses:
         try:
             found = expression.search(facts, _nullable if None in wanted else _strict)
             if None not in wanted:

@@ -1,6 +1,8 @@
 """Keeps what is stored for one end user from every other.
 
-It is stored under its call's context. If a token proved who the end user was, its terms also name that user.
+A stored value is keyed by its call's context, and carries an access label. The label holds the hash of the policy that
+allowed the value and, if a token proved who the end user was, that user. Its parts are separated by spaces:
+`<policy hash> <user id> <voucher>`. The voucher is the capability whose authorization server accepted the token.
 """
 
 import base64
@@ -18,7 +20,7 @@ def scoped(name: str, context: Mapping[str, str]) -> str:
 
 
 def end_user_of(accepted_token: str, voucher: str) -> str:
-    """Who it is, and the capability whose authorization server vouched for that.
+    """The id of the token's user, followed by the voucher.
 
     A JWT names its subject, who stays the same when it is renewed. An opaque token stands only for itself.
     """
@@ -27,30 +29,30 @@ def end_user_of(accepted_token: str, voucher: str) -> str:
     return f"{digest(who)} {voucher}"
 
 
-def owned(terms: str, end_user: str) -> str:
-    """The terms, a digest, under which to store something for `end_user`, who may be nobody."""
-    return f"{terms} {end_user}" if end_user else terms
+def access_label_for(policy_hash: str, end_user: str) -> str:
+    """`end_user` is empty for a value that belongs to no end user."""
+    return f"{policy_hash} {end_user}" if end_user else policy_hash
 
 
-def unowned(terms: str) -> str:
-    return terms.partition(" ")[0]
+def policy_hash_in(access_label: str) -> str:
+    return access_label.partition(" ")[0]
 
 
-def owner_in(terms: str) -> str:
-    return terms.partition(" ")[2]
+def owner_in(access_label: str) -> str:
+    return access_label.partition(" ")[2]
 
 
-def voucher_in(terms: str) -> str:
-    return owner_in(terms).partition(" ")[2]
+def voucher_in(access_label: str) -> str:
+    return owner_in(access_label).partition(" ")[2]
 
 
-def who_is(end_user: str) -> str:
+def user_id_of(end_user: str) -> str:
     return end_user.partition(" ")[0]
 
 
-def is_anothers(terms: str, end_user: str) -> bool:
-    who = who_is(owner_in(terms))
-    return bool(who) and who != who_is(end_user)
+def belongs_to_another(access_label: str, end_user: str) -> bool:
+    who = user_id_of(owner_in(access_label))
+    return bool(who) and who != user_id_of(end_user)
 
 
 def unverified_claims(token: str) -> JsonObject:

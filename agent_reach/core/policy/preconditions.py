@@ -14,7 +14,7 @@ def applies(spec: Precondition, params: JsonObject, context: Mapping[str, str]) 
     return spec.when is None or may_hold(spec.when, {"params": params, "context": dict(context)})
 
 
-def judge(spec: Precondition, params: JsonObject, context: Mapping[str, str], result: Json) -> None:
+def check(spec: Precondition, params: JsonObject, context: Mapping[str, str], result: Json) -> None:
     """Raises `Failure` unless it is sure to hold."""
     try:
         unmet = first_unmet(spec.require, {"params": params, "context": dict(context), "result": result})

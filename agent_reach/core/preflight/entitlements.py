@@ -8,8 +8,7 @@ from agent_reach.catalog.model import Agent, Capability, Catalog, Grant
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Failure
 from agent_reach.common.params.validation import Parameters
-from agent_reach.core.limits.quotas import Quota, quotas_of
-from agent_reach.core.limits.rules import Limit, Need, limits_of, max_cost_of
+from agent_reach.core.limits.rules import Limit, Need, Quota, limits_of, max_cost_of, quotas_of
 from agent_reach.core.params.intake import Intake
 from agent_reach.core.policy import approvals
 from agent_reach.core.policy.grants import GrantIndex, is_direct, why_forbidden

@@ -16,7 +16,7 @@ from agent_reach.core.policy import approvals
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.core.preflight.entitlements import CatalogEntitlements, Entitlement
-from agent_reach.core.preflight.forecast import Forecast, has_room
+from agent_reach.core.preflight.forecast import Forecast, has_headroom
 from agent_reach.core.preflight.preflight import Preflight
 from agent_reach.v1.explain_pb2 import ExplainRequest, Explanation
 
@@ -129,7 +129,7 @@ class Case:
                 self._note("limit", "ok", "The run's budget does not apply to a call with no run id.")
         for need in forecast.needs:
             limit = need.limit
-            if not has_room(need, spent or {}):
+            if not has_headroom(need, spent or {}):
                 if need is not forecast.waivable:
                     self._note("limit", "no", limit.refusal(0).message)
             elif spent is None:

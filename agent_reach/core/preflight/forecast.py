@@ -56,17 +56,17 @@ class Forecast:
         """Why a person would be asked, with `spent` gone of each key. Raises the `Failure` that the call would get."""
         if self.refusal:
             raise self.refusal
-        check_room((need for need in self.needs if need is not self.waivable), spent)
-        if self.waivable and not has_room(self.waivable, spent):
+        check_headroom((need for need in self.needs if need is not self.waivable), spent)
+        if self.waivable and not has_headroom(self.waivable, spent):
             return [*self.approvals, self.waivable.limit.refusal(0).message]
         return self.approvals
 
 
-def has_room(need: Need, spent: Mapping[str, int]) -> bool:
+def has_headroom(need: Need, spent: Mapping[str, int]) -> bool:
     return spent.get(need.key, 0) + need.amount <= need.limit.size
 
 
-def check_room(needs: Iterable[Need], spent: Mapping[str, int]) -> None:
+def check_headroom(needs: Iterable[Need], spent: Mapping[str, int]) -> None:
     for need in needs:
-        if not has_room(need, spent):
+        if not has_headroom(need, spent):
             raise need.limit.refusal(0)

@@ -145,11 +145,11 @@ class Preflight:
 
     def _items(self, step: Step, params: JsonObject) -> tuple[list[Json], bool]:
         """One for each call that the step may make, and whether it is sure to. An item that is not known is ABSENT."""
-        facts, terms = {"params": params, "context": dict(self._context)}, step.when.terms if step.when else []
-        known = {expression.text: wanted for expression, wanted in terms if not may_read(expression.tree, "steps")}
+        facts, clauses = {"params": params, "context": dict(self._context)}, step.when.clauses if step.when else []
+        known = {expression.text: wanted for expression, wanted in clauses if not may_read(expression.tree, "steps")}
         if not Condition(known).holds(facts):
             return [], True
-        is_sure = len(known) == len(terms)
+        is_sure = len(known) == len(clauses)
         if not (step.for_each and may_read(step.for_each.tree, "steps")):
             with suppress(*() if is_sure else (Failure,)):
                 return items_of(replace(step, when=None), facts) or [], is_sure

@@ -111,4 +111,4 @@ class ResolveState(msgspec.Struct, frozen=True):
 
     # Each changes when there is more to fetch.
     vectors: str = ""
-    lessons: str = ""
+    learned: str = msgspec.field(name="lessons", default="")

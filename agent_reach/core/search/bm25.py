@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from agent_reach.catalog.model import Capability
 from agent_reach.core.search import passages
-from agent_reach.core.search.postings import Floats, Integers, Postings, term_ids
-from agent_reach.core.search.tokenizer import terms
+from agent_reach.core.search.postings import Floats, Integers, Postings, token_ids
+from agent_reach.core.search.tokenizer import tokenize
 
 SATURATION = 2.0  # BM25's k1
 LABEL_WEIGHT = 2  # names, tags and enum values are chosen with more care than prose
@@ -30,15 +30,15 @@ class Words:
 
     @classmethod
     def of(cls, name: str, capability: Capability) -> "Words":
-        labels = terms(" ".join((name, *capability.tags)))
-        heading = Counter(labels * LABEL_WEIGHT + terms(capability.description[: passages.MAX_TEXT]))
+        labels = tokenize(" ".join((name, *capability.tags)))
+        heading = Counter(labels * LABEL_WEIGHT + tokenize(capability.description[: passages.MAX_TEXT]))
         details: Counter[str] = Counter()
         for parameter in passages.parameters(capability.input):
-            details.update(terms(f"{parameter.name} {parameter.description}"))
-            details.update(terms(" ".join(parameter.choices)) * LABEL_WEIGHT)
+            details.update(tokenize(f"{parameter.name} {parameter.description}"))
+            details.update(tokenize(" ".join(parameter.choices)) * LABEL_WEIGHT)
         distinct = list({**heading, **details})
-        counts = [field.get(term, 0) for term in distinct for field in (heading, details)]
-        return cls(term_ids(distinct), np.minimum(counts, 255).astype(np.uint8).tobytes())
+        counts = [field.get(token, 0) for token in distinct for field in (heading, details)]
+        return cls(token_ids(distinct), np.minimum(counts, 255).astype(np.uint8).tobytes())
 
     @property
     def heading_ids(self) -> Integers:
@@ -69,10 +69,10 @@ class WordIndex:
         return np.log1p((self._size - frequencies + 0.5) / (frequencies + 0.5)).astype(np.float32)
 
     def query(self, intent: str) -> Query:
-        distinct = sorted(set(terms(intent)))
-        ids = term_ids(distinct)
+        distinct = sorted(set(tokenize(intent)))
+        ids = token_ids(distinct)
         # A number that no capability mentions is a value for a parameter, and says nothing of what is wanted.
-        telling = np.array([term.rstrip("*").isalpha() for term in distinct], bool)
+        telling = np.array([token.rstrip("*").isalpha() for token in distinct], bool)
         ids = ids[telling | (self._postings.frequencies(ids) > 0)]
         weights = self.rarity(ids)
         return Query(ids, weights, float(weights.sum()) or 1.0)

@@ -7,8 +7,8 @@ import numpy as np
 from agent_reach.catalog.model import Capability
 from agent_reach.core.search import passages
 from agent_reach.core.search.bm25 import Words
-from agent_reach.core.search.postings import Integers, term_ids
-from agent_reach.core.search.tokenizer import terms
+from agent_reach.core.search.postings import Integers, token_ids
+from agent_reach.core.search.tokenizer import tokenize
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +46,7 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
+class LearnedExample:
     """An intent that a capability served."""
 
     capability: str
@@ -54,12 +54,12 @@ class Lesson:
     ids: Integers
 
     @classmethod
-    def of(cls, capability: str, intent: str) -> "Lesson":
+    def of(cls, capability: str, intent: str) -> "LearnedExample":
         return cls(capability, passages.key_of(intent), _distinct_ids(intent))
 
 
 def _distinct_ids(text: str) -> Integers:
-    return term_ids(set(terms(text)))
+    return token_ids(set(tokenize(text)))
 
 
 def _foreign_ids(text: str, words: Words) -> Integers:

@@ -13,14 +13,14 @@ Floats: TypeAlias = NDArray[np.float32]
 Integers: TypeAlias = NDArray[np.signedinteger[Any]]
 
 
-def term_ids(terms: Iterable[str]) -> Integers:
-    return np.fromiter(map(hash, terms), np.int64).astype(np.int32)
+def token_ids(tokens: Iterable[str]) -> Integers:
+    return np.fromiter(map(hash, tokens), np.int64).astype(np.int32)
 
 
 class Postings:
     def __init__(self, documents: Sequence[Integers], strengths: Floats | None = None) -> None:
         """`documents` holds the distinct term ids of each document, and `strengths` a number for each id in turn."""
-        ids = np.concatenate([term_ids(()), *documents])
+        ids = np.concatenate([token_ids(()), *documents])
         order = np.argsort(ids)
         self.ids = ids[order]
         self.documents = np.repeat(np.arange(len(documents), dtype=np.int32), [len(d) for d in documents])[order]

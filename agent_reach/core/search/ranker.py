@@ -1,7 +1,8 @@
 """Fuses words, vectors, tags, examples and `not_for` into one ranking.
 
+
 Invariants:
-- A ranker never changes. New vectors or lessons give a new one, which shares what is unchanged.
+- A ranker never changes. New vectors or learned examples give a new one, which shares what is unchanged.
 - Every signal is on the scale of a cosine, and the score is their sum.
 - A capability with no vector yet competes all the same: its similarity is estimated from its words.
 - `not_for` only subtracts, and its text is not in the word index.
@@ -12,12 +13,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from agent_reach.catalog.model import Capability
 from agent_reach.common.discovery import MAX_TOP_K
 from agent_reach.core.search import confidence
 from agent_reach.core.search.answers import Match, Ranking
 from agent_reach.core.search.bm25 import Query, WordIndex
-from agent_reach.core.search.entries import Entry, Lesson
+from agent_reach.core.search.entries import Entry, LearnedExample
 from agent_reach.core.search.examples import Examples, Phrase, Phrases
+from agent_reach.core.search.passages import MAX_TEXT
 from agent_reach.core.search.postings import Floats, Integers
 from agent_reach.core.search.text import normalise
 from agent_reach.core.search.vectors import Packed, Space, Vectors, unpack
@@ -32,6 +35,10 @@ TAG_BONUS, FULL_TAG_MASS = 0.15, 14.0  # a tag of two rare words earns it all
 NOT_FOR_WEIGHT, NOT_FOR_FLOOR = 2.0, 0.3
 _EMBEDDED_ENOUGH = 0.5  # with fewer vectors than this share, estimates would outnumber facts
 
+LIKENESS = 0.75
+MAX_PAIRS = 100
+_COMPARED = 4
+
 
 class Ranker:
     def __init__(self, entries: Sequence[Entry]) -> None:
@@ -43,15 +50,17 @@ class Ranker:
         self._embed(Space(""), {})
         self._teach({}, ())
 
-    def with_vectors(self, space: Space, vectors: Mapping[bytes, Packed], lessons: Iterable[Lesson] = ()) -> "Ranker":
+    def with_vectors(
+        self, space: Space, vectors: Mapping[bytes, Packed], learned: Iterable[LearnedExample] = ()
+    ) -> "Ranker":
         ranker = copy.copy(self)
         ranker._embed(space, vectors)
-        ranker._teach(vectors, lessons)
+        ranker._teach(vectors, learned)
         return ranker
 
-    def with_lessons(self, vectors: Mapping[bytes, Packed], lessons: Iterable[Lesson]) -> "Ranker":
+    def with_learned(self, vectors: Mapping[bytes, Packed], learned: Iterable[LearnedExample]) -> "Ranker":
         ranker = copy.copy(self)
-        ranker._teach(vectors, lessons)
+        ranker._teach(vectors, learned)
         return ranker
 
     @property
@@ -119,13 +128,13 @@ class Ranker:
             Phrase(at, p.ids, vectors.get(p.key, b"")) for at, entry in owned for p in entry.not_for
         )
 
-    def _teach(self, vectors: Mapping[bytes, Packed], lessons: Iterable[Lesson]) -> None:
-        learned = [
-            Phrase(self._positions[lesson.capability], lesson.ids, vectors.get(lesson.key, b""))
-            for lesson in lessons
-            if lesson.capability in self._positions
+    def _teach(self, vectors: Mapping[bytes, Packed], learned: Iterable[LearnedExample]) -> None:
+        phrases = [
+            Phrase(self._positions[example.capability], example.ids, vectors.get(example.key, b""))
+            for example in learned
+            if example.capability in self._positions
         ]
-        self._examples = Examples(self._phrases(self._written + learned), self.summaries)
+        self._examples = Examples(self._phrases(self._written + phrases), self.summaries)
 
     def _phrases(self, phrases: Iterable[Phrase]) -> Phrases:
         return Phrases(list(phrases), self._words, len(self.entries))
@@ -135,3 +144,21 @@ def _best(scores: Floats, count: int) -> Integers:
     """The positions of the highest scores, best first."""
     leading = np.argpartition(-scores, count)[:count] if len(scores) > count else np.arange(len(scores))
     return leading[np.lexsort((leading, -scores[leading]))]
+
+
+def confusable(ranker: Ranker, capabilities: Mapping[str, Capability]) -> list[tuple[str, str, float]]:
+    """The pairs of capabilities that are easily confused, each with its likeness, the likeliest first.
+
+    Two are confused if one scores nearly as well as the other when the other's own description is the intent.
+    """
+    vectors = ranker.summaries.by_text()
+    pairs: dict[tuple[str, str], float] = {}
+    for position, entry in enumerate(ranker.entries):
+        description = normalise(capabilities[entry.name].description[:MAX_TEXT])
+        matches = ranker.rank(description, vectors.get(position, b"")).matches
+        own = next((match.score for match in matches if match.name == entry.name), 0.0)
+        for rival in matches[:_COMPARED]:
+            if rival.name != entry.name and rival.score > max(LIKENESS * own, 0):
+                pair = min(entry.name, rival.name), max(entry.name, rival.name)
+                pairs[pair] = max(pairs.get(pair, 0), rival.score / max(own, rival.score))
+    return [(*pair, pairs[pair]) for pair in sorted(pairs, key=lambda pair: -pairs[pair])[:MAX_PAIRS]]

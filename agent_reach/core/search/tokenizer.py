@@ -33,20 +33,20 @@ _stemmer = Stemmer.Stemmer("english", 0)
 _stemmer_lock = threading.Lock()  # a stemmer keeps state between calls
 
 
-def terms(text: str) -> list[str]:
+def tokenize(text: str) -> list[str]:
     found: list[str] = []
     for unspaced, word in _WORD.findall(unicodedata.normalize("NFKC", text)):
-        found += _character_terms(unspaced) if unspaced else _word_terms(word)
+        found += _character_tokens(unspaced) if unspaced else _word_tokens(word)
     return found
 
 
-def _character_terms(run: str) -> list[str]:
+def _character_tokens(run: str) -> list[str]:
     pairs = [run[start : start + 2] for start in range(len(run) - 1)]
-    return [term for term in (*pairs, *run) if not _STOP_CHARACTERS.issuperset(term)]
+    return [token for token in (*pairs, *run) if not _STOP_CHARACTERS.issuperset(token)]
 
 
 @lru_cache(maxsize=16_384)
-def _word_terms(word: str) -> tuple[str, ...]:
+def _word_tokens(word: str) -> tuple[str, ...]:
     parts = [part.casefold() for part in HUMP.split(word)]
     found = []
     for part in parts:

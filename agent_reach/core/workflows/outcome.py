@@ -57,7 +57,7 @@ def failure_of(progress: Progress) -> Failure:
     return Failure(fault.code, message, advice, effect=Effect.APPLIED, data=data)
 
 
-def legacy_of(progress: Progress) -> list[Compensation]:
+def remaining_compensations(progress: Progress) -> list[Compensation]:
     """What it leaves for a later rollback. An undo that has failed is a person's, and is not handed on."""
     return [
         *progress.compensations,

@@ -50,7 +50,7 @@ class Head(Record):
     capability: str
     time: float
     fingerprint: str = ""
-    terms: str = ""  # under which its results were allowed
+    access_label: str = msgspec.field(name="terms", default="")  # of the results; see `policy.end_users`
     run_id: str = ""
     context: dict[str, str] = {}
     trace_id: str = ""

@@ -8,8 +8,7 @@ from agent_reach.common.clock import rfc3339
 from agent_reach.common.failure import Failure
 from agent_reach.common.problems import suggest
 from agent_reach.core.limits.account import MAX_STRETCHED_LIFE
-from agent_reach.core.limits.quotas import quotas_of
-from agent_reach.core.limits.rules import Limit, budgets_of, limits_of
+from agent_reach.core.limits.rules import Limit, budgets_of, limits_of, quotas_of
 from agent_reach.core.providers import inherited_budgets
 from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import limits_pb2 as pb

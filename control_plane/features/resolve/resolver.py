@@ -60,7 +60,7 @@ class Resolver:
             rerank_timeout=self._settings.rerank_timeout.seconds if self._settings.rerank_url else 0,
             hidden=frozenset(name for name in self.usage.hidden if version.grants(agent, name)),
             vectors=self.progress.revision,
-            lessons=self.lessons.revisions.values.get(agent, ""),
+            learned=self.lessons.revisions.values.get(agent, ""),
         )
 
     async def resolve_as(self, agent: str, question: Question) -> Resolution:
@@ -78,7 +78,7 @@ class Resolver:
 
     async def confusable(self, agent: str = "") -> list[tuple[str, str, float]]:
         """Pairs among one agent's capabilities, or among all. Raises `Failure`."""
-        from agent_reach.core.search.confusion import confusable
+        from agent_reach.core.search.ranker import confusable
 
         version = self._registry.current
         ranker = await self._ranker(version, agent or None)
@@ -96,7 +96,7 @@ class Resolver:
 
     async def _ranker(self, version: Version, agent: str | None) -> "Ranker":
         """For an agent, or with None for the whole catalog."""
-        from agent_reach.core.search.entries import Entry, Lesson
+        from agent_reach.core.search.entries import Entry, LearnedExample
         from agent_reach.core.search.ranker import Ranker
         from agent_reach.core.search.vectors import Space
 
@@ -120,7 +120,7 @@ class Resolver:
                 vectors |= await self.vectors.of(space.model, version.catalog, names)
             with contextlib.suppress(ModelError):
                 vectors |= await self.model.lessons([lesson.intent for lesson in learned])
-        lessons = (Lesson.of(lesson.capability, lesson.intent) for lesson in learned)
+        lessons = (LearnedExample.of(lesson.capability, lesson.intent) for lesson in learned)
         ranker = await in_background(lambda: Ranker(entries).with_vectors(space or Space(""), vectors, lessons))
         self._rankers[agent or ""] = (version.number, state), ranker
         return ranker

@@ -6,12 +6,11 @@ import httpx
 
 from agent_reach.catalog.spec import parse
 from agent_reach.common.exact_json import digest
-from agent_reach.connectors.events.requests import ServerSentEvents
-from agent_reach.connectors.events.sse import EventStream, ServerEvent
 from agent_reach.connectors.exchange import CredentialRefusedError
 from agent_reach.connectors.http.fields import Headers
 from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.http.spec import HttpSettings
+from agent_reach.connectors.http.sse import EventStream, ServerEvent, ServerSentEvents
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url
 from control_plane.features.sources.inlet import MAX_EVENT_BYTES, Received
 from control_plane.features.sources.source import Source

@@ -14,8 +14,8 @@ from nats.js.api import AckPolicy, ConsumerConfig, DeliverPolicy
 
 from agent_reach.catalog.spec import parse
 from agent_reach.common import exact_json
-from agent_reach.connectors.events.requests import NatsSubscription
 from agent_reach.connectors.nats.connection import open_nats
+from agent_reach.connectors.nats.spec import NatsSubscription
 from control_plane.features.sources.inlet import Received
 from control_plane.features.sources.source import Source
 

@@ -10,8 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from agent_reach.common.exact_json import Json, as_text
-from agent_reach.connectors.events.signatures import verify
-from agent_reach.connectors.webhook import Signature
+from agent_reach.connectors.webhook import Signature, verify
 from agent_reach.replies.values import json_value, unlabelled_value
 from agent_reach.runtime.web import bounded_body
 from control_plane.app.core import Core

@@ -4,8 +4,8 @@ from websockets.exceptions import ConnectionClosed
 
 from agent_reach.catalog.spec import parse
 from agent_reach.common.exact_json import as_text
-from agent_reach.connectors.events.requests import WebSocketSubscription
 from agent_reach.connectors.websocket.connection import open_websocket
+from agent_reach.connectors.websocket.spec import WebSocketSubscription
 from control_plane.features.sources.inlet import Received
 from control_plane.features.sources.source import Source
 

@@ -51,7 +51,7 @@ class Deliveries:
         current = {name: self._vault.peek(name, spec) for name, spec in self._used.items()}
         for name, delivery in current.items():
             # A sidecar that starts after a rotation masks the old secret too. One of another entry is not its to know.
-            if delivery.credential and (earlier := self._current.get(name)) and earlier.terms == delivery.terms:
+            if delivery.credential and (earlier := self._current.get(name)) and earlier.spec_hash == delivery.spec_hash:
                 current[name] = delivery.replacing(earlier)
         if current != self._current:
             self._current = current

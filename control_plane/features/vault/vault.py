@@ -105,7 +105,9 @@ class Vault:
                 delivery = Delivery(self._static(name, spec))
         except SecretError as error:
             delivery = error.delivery
-        return msgspec.structs.replace(delivery, per_user=spec.per_user, terms=terms_of(spec), expiring=spec.renewed)
+        return msgspec.structs.replace(
+            delivery, per_user=spec.per_user, spec_hash=terms_of(spec), expiring=spec.renewed
+        )
 
     async def replace(self, name: str, field: str, secret: str) -> None:
         spec = self.spec(name)

@@ -13,7 +13,7 @@ from agent_reach.common.failure import Code, Effect, Failure, unavailable
 from agent_reach.common.params.reading import fingerprint
 from agent_reach.core.limits.rules import RunBudgetExceeded
 from agent_reach.core.policy.approvals import applies, reason_of, rules_of
-from agent_reach.core.policy.end_users import is_anothers, owned, who_is
+from agent_reach.core.policy.end_users import access_label_for, belongs_to_another, user_id_of
 from agent_reach.v1 import approvals_pb2 as pb
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
 from sidecar.features.actions.refusals import Unapproved
@@ -128,9 +128,9 @@ class Approvals:
         while True:
             approval = await self._link.call(self._stub.Check, request)
             if approval.call_json and call.parent is None:  # a workflow waits for its own steps, with no token needed
-                terms = owned("", approval.end_user)
-                await self._end_users.check(call, loads(approval.call_json)["capability"], terms=terms)
-                if is_anothers(terms, call.end_user):
+                access_label = access_label_for("", approval.end_user)
+                await self._end_users.check(call, loads(approval.call_json)["capability"], access_label=access_label)
+                if belongs_to_another(access_label, call.end_user):
                     message = "This approval was asked for with a different user token."
                     raise Failure(Code.NOT_ALLOWED, message, "Make the call again, which asks anew.")
             if approval.state != "pending" or call.remaining < POLL_INTERVAL + _TIME_TO_ANSWER:
@@ -143,7 +143,7 @@ def _subject(call: Call) -> str:
 
 
 def _owned_subject(subject: str, end_user: str) -> str:
-    return digest([subject, who_is(end_user)]) if end_user else subject
+    return digest([subject, user_id_of(end_user)]) if end_user else subject
 
 
 def _scope(call: Call) -> str:

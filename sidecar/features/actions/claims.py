@@ -13,8 +13,7 @@ from agent_reach.common.background import Background
 from agent_reach.common.clock import Clock
 from agent_reach.common.failure import Code, Effect, Failure, outcome_unknown
 from agent_reach.common.params.reading import fingerprint
-from agent_reach.core.actions.duplicates import Phase, Relation, Step, next_step, relation_of
-from agent_reach.core.actions.keys import Key, Keys
+from agent_reach.core.actions.duplicates import Key, Keys, Phase, Relation, Step, next_step, relation_of
 from agent_reach.core.actions.states import Move
 from agent_reach.core.policy.approvals import rules_of
 from agent_reach.v1 import actions_pb2 as pb

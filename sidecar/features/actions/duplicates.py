@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from agent_reach.common.exact_json import digest
 from agent_reach.common.failure import Failure
-from agent_reach.core.actions.keys import Key
+from agent_reach.core.actions.duplicates import Key
 from agent_reach.v1 import actions_pb2 as pb
 from agent_reach.v1.actions_pb2_grpc import ActionsStub
 from sidecar.features.actions.refusals import key_of_another_user

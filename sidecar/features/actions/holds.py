@@ -10,7 +10,7 @@ import msgspec
 
 from agent_reach.common.clock import Clock
 from agent_reach.common.failure import Effect, Failure, outcome_unknown, unavailable
-from agent_reach.core.actions.keys import Key
+from agent_reach.core.actions.duplicates import Key
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.features.actions.writer import Writer
 from sidecar.features.audit.records import record_of

@@ -13,8 +13,8 @@ from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure
 from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.core.audit.capture import Capture
-from agent_reach.core.audit.masking import Echoes
 from agent_reach.core.audit.record import CUT, SEQUEL, Record
+from agent_reach.core.audit.secrets import SecretValues
 from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.replies.reply import Reply
 from sidecar.pipeline.call import Call, Handler, Result
@@ -27,7 +27,7 @@ MAX_TEXT_LENGTH = 4000
 MAX_ATTEMPTS = 50
 
 _BY_NAME_ONLY = SecretParams()
-_NO_ECHOES = Echoes(())
+_NO_ECHOES = SecretValues(())
 
 MAX_REPLIES = 3  # the last ones
 
@@ -83,8 +83,8 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
     return record
 
 
-def echoes_of(call: Call) -> Echoes:
-    return Echoes(secrets_of(call))
+def echoes_of(call: Call) -> SecretValues:
+    return SecretValues(secrets_of(call))
 
 
 def secrets_of(call: Call) -> list[str]:
@@ -118,7 +118,7 @@ def _secrets(call: Call) -> SecretParams:
     return secrets if call.admitted else secrets.unchecked
 
 
-def _note_result(record: Record, call: Call, plan: Plan, answer: Result | Failure, echoes: Echoes | None) -> None:
+def _note_result(record: Record, call: Call, plan: Plan, answer: Result | Failure, echoes: SecretValues | None) -> None:
     capture = capture_of(plan)
     record.kind, record.recipe = plan.capability.kind, capture.recipe
     if call.admitted:
@@ -158,7 +158,7 @@ def _said(answer: Result | Failure) -> JsonObject:
     return {key: value for key, value in said.items() if value}
 
 
-def _tidied(said: JsonObject, echoes: Echoes) -> JsonObject:
+def _tidied(said: JsonObject, echoes: SecretValues) -> JsonObject:
     """Masked, and only then cut, so that no half of a secret is left."""
     for key, value in said.items():
         if key == "attempts":

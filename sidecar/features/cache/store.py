@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cachetools import TLRUCache
 
 from agent_reach.common import exact_json
-from agent_reach.core.limits.memory import decoded
+from agent_reach.runtime.memory import decoded
 from sidecar.pipeline.call import Call, Result
 
 LARGEST_SHARE = 4  # one result takes at most a quarter, so that it cannot push out all the rest
@@ -58,8 +58,8 @@ class Store:
 def key_of(call: Call) -> Hashable:
     """The same for the same parameters and end user, until the catalog changes anything that bears on the result."""
     assert call.plan is not None
-    credential_terms = call.plan.upstream and call.plan.upstream.delivered.terms
-    question = exact_json.canonical([call.params, call.request.context, call.request.user_token, credential_terms])
+    credential_hash = call.plan.upstream and call.plan.upstream.delivered.spec_hash
+    question = exact_json.canonical([call.params, call.request.context, call.request.user_token, credential_hash])
     # A standing is never used again once its plan is replaced, even if the catalog is rolled back.
     return call.plan.standing, hashlib.sha256(question).digest()
 

@@ -42,17 +42,17 @@ class EndUsers:
 
         return handle
 
-    async def check(self, call: Call, *capabilities: str, terms: str = "", stand_ins: bool = False) -> None:
+    async def check(self, call: Call, *capabilities: str, access_label: str = "", stand_ins: bool = False) -> None:
         """Raises `Failure` unless the call may act for an end user wherever the capabilities do.
 
-        `terms` are those of something stored that the call is about to read. With `stand_ins`, a token is also
+        `access_label` is that of something stored that the call is about to read. With `stand_ins`, a token is also
         tried for their fallbacks and variants, whose results may be stored as theirs.
         """
         if (
             call.end_user or call.compensations is not None
         ):  # a step's was checked as its workflow began, and may have no token
             return
-        names = [*capabilities, voucher_in(terms)]
+        names = [*capabilities, voucher_in(access_label)]
         for plan in self._acting_for_users(names):
             await self._prove(call, plan)
         if stand_ins and call.request.user_token and not call.end_user:

@@ -92,7 +92,9 @@ class Credentials:
             raise Failure(Code.NOT_ALLOWED, message, "Nothing was sent. The agent's code must pass them.")
         if len(call.request.user_token) > MAX_SECRET_LENGTH:
             raise Failure(Code.TOO_LARGE, f"A user token is at most {MAX_SECRET_LENGTH:,} characters.")
-        key = digest([upstream.digest, upstream.delivered.terms, dict(call.request.context), call.request.user_token])
+        key = digest(
+            [upstream.digest, upstream.delivered.spec_hash, dict(call.request.context), call.request.user_token]
+        )
         if (kept := self._exchanged.get(key)) and kept.credential != rejected:
             return kept
         self._exchanged.pop(key, None)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from agent_reach.common import exact_json
 from agent_reach.common.background import wait_for_event
 from agent_reach.common.failure import Code, Failure, shutting_down, unavailable
-from agent_reach.core.limits.memory import ENCODINGS, SMALL_CALL_BYTES, Budget, Hold
+from agent_reach.runtime.memory import ENCODINGS, SMALL_CALL_BYTES, MemoryPool, Reservation
 from agent_reach.v1 import events_pb2
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.features.events.filters import EventFilter, EventFilters
@@ -60,7 +60,7 @@ class Feeds(NamedTuple):
 
     filters: EventFilters
     gating: Gating
-    memory: Budget
+    memory: MemoryPool
     on_invalidating: Callable[[], None]  # called before the agent is given an event that makes cached results stale
 
 
@@ -132,27 +132,32 @@ class Feed:
             while len(self._unacknowledged) >= self._window.size:
                 self._room.clear()
                 await self._room.wait()
-            hold = Hold(budget=self._memory)
+            reservation = Reservation(pool=self._memory)
             try:
-                await self._write(await self._take(hold), write)
+                await self._write(await self._take(reservation), write)
             finally:
-                hold.release()
+                reservation.release()
 
-    async def _take(self, hold: Hold) -> list[events_pb2.StoredEvent]:
+    async def _take(self, reservation: Reservation) -> list[events_pb2.StoredEvent]:
         """As many events as there is memory for. The rest stay in Redis, and are taken again."""
         while taken := list(await self.reader.take(self._window.size - len(self._unacknowledged))):
             given, self._given = self._given, set()
             taken = [each for each in taken if each.cursor not in given]
             sizes = list(accumulate(each.ByteSize() for each in taken))
             small = bisect_right(sizes, SMALL_CALL_BYTES)
-            if small == len(taken) or hold.shared or hold.overdrawn or hold.budget.take(hold, ENCODINGS * sizes[-1]):
+            if (
+                small == len(taken)
+                or reservation.shared
+                or reservation.overdrawn
+                or reservation.pool.take(reservation, ENCODINGS * sizes[-1])
+            ):
                 break
             self.reader.put_back()
             taken = copy.deepcopy(taken[:small])  # a part of a message keeps all of it in memory
             self._given = given | {each.cursor for each in taken}
             if taken:
                 break
-            await hold.reserve(ENCODINGS * sizes[-1])
+            await reservation.reserve(ENCODINGS * sizes[-1])
         return taken
 
     async def _write(self, taken: list[events_pb2.StoredEvent], write: Callable[[pb.Event], Awaitable[None]]) -> None:

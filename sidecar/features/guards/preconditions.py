@@ -5,7 +5,7 @@ from collections.abc import Callable
 from agent_reach.catalog.actions import Precondition
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Failure
-from agent_reach.core.policy.preconditions import applies, degraded, judge, unchecked
+from agent_reach.core.policy.preconditions import applies, check, degraded, unchecked
 from agent_reach.templates import Scope, compile_value
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
@@ -22,7 +22,7 @@ class Preconditions:
         async def handle(call: Call) -> Result:
             for spec, params in checks:
                 if applies(spec, call.params, call.request.context):
-                    judge(spec, call.params, call.request.context, await self._ask(spec, params, call))
+                    check(spec, call.params, call.request.context, await self._ask(spec, params, call))
             return await inner(call)
 
         return handle if checks else inner

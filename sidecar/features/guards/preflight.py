@@ -15,7 +15,7 @@ from agent_reach.common.built_ins import DRY_RUN
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Failure, invalid_params
 from agent_reach.core.policy.approvals import rules_of
-from agent_reach.core.preflight.forecast import Forecast, check_room
+from agent_reach.core.preflight.forecast import Forecast, check_headroom
 from agent_reach.core.preflight.preflight import Preflight
 from agent_reach.core.providers import budgets_along
 from agent_reach.core.results.batches import count_parts
@@ -61,7 +61,7 @@ class Preflights:
 
     def before_guards(self, plan: Plan, inner: Handler) -> Handler:
         async def handle(call: Call) -> Result:
-            await self._check_room(call, self._forecast(plan, call, is_guarded=False))
+            await self._check_headroom(call, self._forecast(plan, call, is_guarded=False))
             return await inner(call)
 
         return handle if plan.capability.steps or plan.capability.preconditions else inner
@@ -73,7 +73,7 @@ class Preflights:
             except Unapproved:
                 forecast = self._forecast(plan, call)
                 if not plan.capability.cache:  # a cached result would take nothing
-                    await self._check_room(call, forecast)
+                    await self._check_headroom(call, forecast)
                 raise
 
         may_overspend = plan.agent.run_budget_approval and plan.capability.cost.micros
@@ -86,7 +86,9 @@ class Preflights:
             forecast = self._forecast(plan, call)
             if count_parts(capability.batch, call.params) > 1:
                 # Being refused by its run's budget is what has the approval stage ask a person.
-                await self._check_room(call, forecast, asks=forecast.payer == plan.name and not call.over_run_budget)
+                await self._check_headroom(
+                    call, forecast, asks=forecast.payer == plan.name and not call.over_run_budget
+                )
             return await inner(call)
 
         delegates = any(variant.capability for variant in capability.variants)
@@ -100,9 +102,9 @@ class Preflights:
             check_cost(call, forecast.cost)  # which knows what this call, and those that it serves, have spent
         return forecast
 
-    async def _check_room(self, call: Call, forecast: Forecast, *, asks: bool = False) -> None:
+    async def _check_headroom(self, call: Call, forecast: Forecast, *, asks: bool = False) -> None:
         if forecast.quotas:
-            check_room(forecast.quotas.values(), await self._ledger.spent(forecast.counted, call))
+            check_headroom(forecast.quotas.values(), await self._ledger.spent(forecast.counted, call))
         if budgets := [need for need in forecast.budgets if asks or need is not forecast.waivable]:
             for lease in await self._ledger.acquire(budgets, call.child(forecast.payer, {})):
                 lease.used -= forecast.cost

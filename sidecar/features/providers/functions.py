@@ -7,8 +7,8 @@ from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Failure
 from agent_reach.common.providers import result_of
 from agent_reach.connectors.base import Attempt
-from agent_reach.core.limits.memory import room_to_decode
 from agent_reach.replies.reply import Reply
+from agent_reach.runtime.memory import reserve_to_decode
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from agent_reach.v1.relay_pb2_grpc import RelayStub
 from sidecar.link.link import Link
@@ -42,5 +42,5 @@ class Functions:
                 answer = await self._link.call(self._stub.Invoke, invocation, attempt.timeout)
             except Failure as failure:
                 answer = Answer(kind=Answer.KIND_LOST, message=failure.message)
-        await room_to_decode(answer.data_json.encode(), unasked=True)
+        await reserve_to_decode(answer.data_json.encode(), unsolicited=True)
         return Reply(result_of(call.request.capability, answer))

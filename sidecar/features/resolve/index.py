@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from agent_reach.common.background import Background
 from agent_reach.common.failure import Failure
 from agent_reach.core.search.answers import MAX_TEXTS, ResolveState
-from agent_reach.core.search.entries import Entry, Lesson
+from agent_reach.core.search.entries import Entry, LearnedExample
 from agent_reach.core.search.ranker import Ranker
 from agent_reach.core.search.vectors import Packed, Space
+from agent_reach.runtime.memory import release_free_memory
 from agent_reach.runtime.offload import in_background, paced
-from agent_reach.runtime.process import release_free_memory
 from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.resolve_pb2_grpc import CatalogCareStub, RankingStub
 from sidecar.link.link import Link
@@ -38,7 +38,7 @@ class Index:
         self._entries: dict[str, Entry] = {}  # by the plan's fingerprint and name
         self._space = Space("")
         self._vectors: dict[bytes, Packed] = {}
-        self._lessons: dict[tuple[str, str], Lesson] = {}
+        self._lessons: dict[tuple[str, str], LearnedExample] = {}
         self._lessons_revision = ""
         self._building = asyncio.Lock()
         self._fetching = asyncio.Lock()  # or a slow, older list of lessons could land last
@@ -109,9 +109,9 @@ class Index:
                 for names in _batches(list(self._lacking(self._entries.values())), MAX_TEXTS):
                     request = pb.GetVectorsRequest(capabilities=names)
                     fetched += self._keep(await self._link.call(self._ranking.GetVectors, request))
-            if taught := state.lessons != self._lessons_revision:
+            if taught := state.learned != self._lessons_revision:
                 await self._fetch_lessons()
-                self._lessons_revision = state.lessons
+                self._lessons_revision = state.learned
         finally:
             if fetched or self._ranker.space != self._space:
                 await self._rebuild(vectors_changed=True)
@@ -136,7 +136,9 @@ class Index:
             reply = await self._link.call(self._care.ListLessons, pb.LessonFilter())
             pairs = [(lesson.capability, lesson.intent) for lesson in reply.lessons]
             old = self._lessons
-            self._lessons = await in_background(lambda: {pair: old.get(pair) or Lesson.of(*pair) for pair in pairs})
+            self._lessons = await in_background(
+                lambda: {pair: old.get(pair) or LearnedExample.of(*pair) for pair in pairs}
+            )
         for key in {each.key for each in old.values()} - {each.key for each in self._lessons.values()}:
             self._vectors.pop(key, None)
 
@@ -146,7 +148,7 @@ class Index:
             if vectors_changed:
                 self._adopt(await in_background(self._ranker.with_vectors, self._space, self._vectors, lessons))
             else:
-                self._ranker = await in_background(self._ranker.with_lessons, self._vectors, lessons)
+                self._ranker = await in_background(self._ranker.with_learned, self._vectors, lessons)
 
     def _adopt(self, ranker: Ranker) -> None:
         """Keeps only the vectors that are in use, and no second copy of those that the ranker holds."""

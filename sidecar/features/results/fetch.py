@@ -5,11 +5,11 @@ from agent_reach.catalog.results import MIN_TOKENS
 from agent_reach.common import exact_json
 from agent_reach.common.built_ins import FETCH
 from agent_reach.common.failure import Code, Failure, invalid_params
-from agent_reach.core.limits.memory import room_to_decode, room_to_read
-from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, is_anothers, unowned
+from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, belongs_to_another, policy_hash_in
 from agent_reach.core.results import query
 from agent_reach.core.results.gate import LIFETIME, page
 from agent_reach.core.results.trimming import Gated
+from agent_reach.runtime.memory import reserve_to_decode, reserve_to_read
 from agent_reach.runtime.offload import offload
 from sidecar.features.credentials.end_users import EndUsers
 from sidecar.features.results.gating import token_budget
@@ -58,10 +58,10 @@ class Fetch:
             raise Failure(Code.INVALID_PARAMS, message, f"Check the ref. {_GET_IT_AGAIN}")
         plan = self._table.look_up(kept.capability)
         plan.standing.check()
-        await self._end_users.check(call, plan.name, terms=kept.terms)
-        if is_anothers(kept.terms, call.end_user):
+        await self._end_users.check(call, plan.name, access_label=kept.access_label)
+        if belongs_to_another(kept.access_label, call.end_user):
             raise Failure(Code.NOT_ALLOWED, f"ref: {WITHHELD_FROM_ANOTHER}", _GET_IT_AGAIN)
-        if policy_hash_of(plan) != unowned(kept.terms):
+        if policy_hash_of(plan) != policy_hash_in(kept.access_label):
             message = f"What this agent may see of {plan.name} has changed since the result was kept."
             raise Failure(Code.NOT_ALLOWED, message, _GET_IT_AGAIN)
         call.notes["fetched"] = plan.name
@@ -73,8 +73,8 @@ class Fetch:
             else token_budget(tokens, kept.source, "", (), truncated=True)
         )
         path, offset = call.params.get("path", "").strip(), int(call.params.get("offset", 0))
-        await room_to_read(_PACKING * len(kept.compressed), buffered=len(kept.compressed))
-        await room_to_decode(data_json := await offload(kept.data_json), unasked=True)
+        await reserve_to_read(_PACKING * len(kept.compressed), buffered=len(kept.compressed))
+        await reserve_to_decode(data_json := await offload(kept.data_json), unsolicited=True)
         gated, data = await offload(lambda: _read(data_json, path, offset, budget))
         return Result(
             data,

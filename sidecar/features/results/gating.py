@@ -13,10 +13,10 @@ from agent_reach.catalog.results import MIN_TOKENS, FieldPath, ResultSpec
 from agent_reach.common.exact_json import encode, loads
 from agent_reach.common.failure import Failure
 from agent_reach.common.render import AFTER_SUCCESS, render
-from agent_reach.core.limits.memory import UNCOUNTED_BYTES, room_to_keep
 from agent_reach.core.results.gate import Gate
 from agent_reach.core.results.tokens import estimate, estimate_by_sample, fits, shorten
 from agent_reach.core.results.trimming import Gated
+from agent_reach.runtime.memory import UNCOUNTED_BYTES, reserve_for_result
 from agent_reach.runtime.offload import offload_if_large
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.features.results.refs import REF_BYTES, Refs
@@ -71,7 +71,7 @@ class Gating:
             if result.ref:  # a fetch, which has been through the gate
                 return result
             if len(encoded := result.encoded()) > UNCOUNTED_BYTES:
-                await room_to_keep(encoded)
+                await reserve_for_result(encoded)
             shown = call.shown_as or plan
             spec = shown.capability.result
             tokens, steps = (

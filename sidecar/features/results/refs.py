@@ -15,7 +15,7 @@ from cachetools import TTLCache
 
 from agent_reach.common.exact_json import digest
 from agent_reach.common.failure import Failure
-from agent_reach.core.policy.end_users import owned, scoped
+from agent_reach.core.policy.end_users import access_label_for, scoped
 from agent_reach.core.results.gate import LIFETIME, MAX_RESULT_BYTES, OVERHEAD_BYTES
 from agent_reach.runtime.offload import offload_if_large
 from agent_reach.v1 import results_pb2, results_pb2_grpc
@@ -29,7 +29,7 @@ _SHARING_TIMEOUT = 2.0
 
 class Kept(msgspec.Struct, array_like=True):
     capability: str
-    terms: str  # under which it was allowed
+    access_label: str
     source: str
     compressed: bytes
 
@@ -59,7 +59,7 @@ class Refs:
         """The new ref: empty if the result is too large to keep."""
         compressed = await offload_if_large(len(data_json), lambda: zlib.compress(data_json, 1))
         content = msgspec.msgpack.encode(
-            Kept(plan.name, owned(policy_hash_of(plan), call.end_user), source, compressed)
+            Kept(plan.name, access_label_for(policy_hash_of(plan), call.end_user), source, compressed)
         )
         if len(content) > MAX_RESULT_BYTES:
             return ""

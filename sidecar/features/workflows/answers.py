@@ -8,9 +8,9 @@ from dataclasses import replace
 from agent_reach.common.background import Background
 from agent_reach.common.exact_json import digest
 from agent_reach.common.failure import Code, Effect, Failure, unavailable
-from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, is_anothers, unowned
+from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, belongs_to_another, policy_hash_in
 from agent_reach.core.results.output_filter import OutputFilter
-from agent_reach.core.workflows.outcome import failure_of, legacy_of, output_of, report_of, summary_of
+from agent_reach.core.workflows.outcome import failure_of, output_of, remaining_compensations, report_of, summary_of
 from agent_reach.core.workflows.progress import Progress
 from agent_reach.core.workflows.records import decode_event, decode_head
 from agent_reach.v1 import workflows_pb2 as pb
@@ -79,7 +79,7 @@ class Answers:
         progress = Progress(head, map(decode_event, entry.events))
         if entry.state == "closed":
             message = "A person has closed it, and has dealt with whatever it left."
-            report = None if is_anothers(head.terms, call.end_user) else report_of(progress)
+            report = None if belongs_to_another(head.access_label, call.end_user) else report_of(progress)
             raise Failure(Code.OUTCOME_UNKNOWN, message, "Ask them.", effect=Effect.UNKNOWN, data=report)
         self._table.look_up(head.capability, direct=False)  # or nobody has heard it
         self._hand_over(call, entry_id, progress)
@@ -96,7 +96,7 @@ class Answers:
 
     def _filtered(self, call: Call, progress: Progress) -> Result:
         head = progress.head
-        if is_anothers(head.terms, call.end_user):
+        if belongs_to_another(head.access_label, call.end_user):
             if progress.failed:
                 raise replace(failure_of(progress), message=f"It failed. {WITHHELD_FROM_ANOTHER}", data=None)
             return Result(None, summary=f"It has finished. {WITHHELD_FROM_ANOTHER}", degraded=True)
@@ -106,7 +106,7 @@ class Answers:
         except Failure as failure:
             output_filter.redact_failure(failure)
             raise
-        if unowned(head.terms) != policy_hash_of_workflow(self._table, head.capability):
+        if policy_hash_in(head.access_label) != policy_hash_of_workflow(self._table, head.capability):
             summary = "It has finished. Its result is withheld, because what this agent may see has changed."
             return Result(None, summary=summary, degraded=True)
         result.data, result.source = output_filter.result(result.data), head.capability
@@ -118,7 +118,7 @@ class Answers:
         self._learn_secrets(call, progress)
         self._work.spawn(self._acknowledge(call, entry_id))
         if (compensations := call.step_compensations) is not None:
-            compensations += legacy_of(progress)
+            compensations += remaining_compensations(progress)
 
     def _learn_secrets(self, call: Call, progress: Progress) -> None:
         call.secrets = progress.secrets
@@ -151,10 +151,10 @@ def _result_of(progress: Progress) -> Result:
 
 def policy_hash_of_workflow(table: Table, name: str) -> str:
     """Changes with whatever decides what the workflow, or any step within it, may return."""
-    terms: dict[str, str] = {}
+    hashes: dict[str, str] = {}
     waiting = [name]
     while waiting:
-        if (name := waiting.pop()) not in terms and (plan := table.plans.get(name)):
-            terms[name] = policy_hash_of(plan)
+        if (name := waiting.pop()) not in hashes and (plan := table.plans.get(name)):
+            hashes[name] = policy_hash_of(plan)
             waiting += [step.capability for step in plan.capability.steps]
-    return digest(terms)
+    return digest(hashes)

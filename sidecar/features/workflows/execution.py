@@ -8,7 +8,7 @@ from dataclasses import replace
 from agent_reach.common import exact_json
 from agent_reach.common.failure import Code
 from agent_reach.core.policy.end_users import owner_in
-from agent_reach.core.workflows.outcome import legacy_of, report_of
+from agent_reach.core.workflows.outcome import remaining_compensations, report_of
 from agent_reach.core.workflows.progress import Progress, Task, fault_of
 from agent_reach.core.workflows.records import (
     MAX_EVENT_BYTES,
@@ -67,7 +67,7 @@ class Execution:
             self._withdrawn |= self._caller.has_gone
         await self._note(Note([Compensation(self._head.nonce, self._head.capability, unknown=True)], pending=True))
         await self._run_tasks()
-        await self._note(Note(legacy_of(progress)))
+        await self._note(Note(remaining_compensations(progress)))
         write = pb.WorkflowWrite(state=progress.state)
         if progress.state == "flagged":
             write.report_json, write.blocks_twins = exact_json.dumps(report_of(progress)), bool(self._head.steps)
@@ -122,7 +122,7 @@ class Execution:
     async def _note(self, note: Note) -> None:
         head = self._head
         if head.in_run:
-            note.end_user = owner_in(head.terms)
+            note.end_user = owner_in(head.access_label)
             request = note_for(head.run_id, head.context, head.nonce, note)
             await self._journal.link.retry(self._journal.stub.Note, request, goes_on=always)
 
@@ -139,7 +139,7 @@ class Execution:
             lineage=lineage,
         )
         call = Call(request, trace_id=head.trace_id, id=head.call_id, secrets=self.progress.secrets)
-        call.end_user = owner_in(head.terms)
+        call.end_user = owner_in(head.access_label)
         # Without its caller's, a workflow that was taken over would drop out of its trace.
         call.traceparent = caller.traceparent if caller else call.as_parent
         return call

@@ -6,7 +6,7 @@ from collections import Counter
 from cachetools import LRUCache
 
 from agent_reach.common.failure import Effect, Failure
-from agent_reach.core.policy.end_users import is_anothers, owned, scoped
+from agent_reach.core.policy.end_users import access_label_for, belongs_to_another, scoped
 from agent_reach.core.workflows.records import Compensation, Head, decode_note
 from agent_reach.v1 import workflows_pb2 as pb
 from sidecar.features.credentials.end_users import EndUsers
@@ -40,9 +40,11 @@ class Runs:
         left = set[str]()
         for stored in reversed(read.notes):
             note = decode_note(stored.content)
-            terms = owned("", note.end_user)
-            await end_users.check(call, *(compensation.undo for compensation in note.compensations), terms=terms)
-            if is_anothers(terms, call.end_user):
+            access_label = access_label_for("", note.end_user)
+            await end_users.check(
+                call, *(compensation.undo for compensation in note.compensations), access_label=access_label
+            )
+            if belongs_to_another(access_label, call.end_user):
                 left.add(_ANOTHERS)
                 continue
             head.compensations += note.compensations

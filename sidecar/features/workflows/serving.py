@@ -14,10 +14,9 @@ from agent_reach.common.background import Background
 from agent_reach.common.built_ins import ROLLBACK
 from agent_reach.common.failure import Code, Effect, Failure, invalid_params, outcome_unknown, unavailable
 from agent_reach.common.params.reading import fingerprint
-from agent_reach.core.actions.duplicates import Phase, Step, next_step, relation_of
-from agent_reach.core.actions.keys import Keys
+from agent_reach.core.actions.duplicates import Keys, Phase, Step, next_step, relation_of
 from agent_reach.core.actions.states import Move
-from agent_reach.core.policy.end_users import owned, unowned
+from agent_reach.core.policy.end_users import access_label_for, policy_hash_in
 from agent_reach.core.workflows.records import HANDLE, MAX_HEAD_BYTES, Head, decode_head, encode
 from agent_reach.v1 import workflows_pb2 as pb
 from sidecar.features.actions.duplicates import UNHEARD, Marks, has_chosen_key
@@ -78,7 +77,7 @@ class Workflows:
         if head is None or (head.run_id, head.context) != (call.request.run_id, call.request.context):
             message = "job: no workflow of this run has this handle. One that is over is kept for a day."
             raise Failure(Code.INVALID_PARAMS, message, "Check the handle. Do not call the workflow again.")
-        await self._end_users.check(call, head.capability, terms=head.terms)
+        await self._end_users.check(call, head.capability, access_label=head.access_label)
         return await self._answers.later(call, entry_id, entry)
 
     async def _roll_back(self, call: Call) -> Result:
@@ -87,7 +86,7 @@ class Workflows:
             raise invalid_params("A rollback undoes a run, and this call names none. The agent's code must set run_id.")
         head, request = self._head(call.plan, call), self._request(call.plan, call)
         left = await self._runs.gather(call, head, request, self._end_users)
-        head.terms = owned(unowned(head.terms), call.end_user)
+        head.access_label = access_label_for(policy_hash_in(head.access_label), call.end_user)
         result = await self._begin(call, head, request)
         if left and not isinstance(result, Unfinished):
             result.degraded, result.summary = True, f"{result.summary} {left}"
@@ -115,7 +114,7 @@ class Workflows:
             capability=plan.name,
             time=time.time(),
             fingerprint=_fingerprint(call),
-            terms=owned(policy_hash_of_workflow(self._table, plan.name), call.end_user),
+            access_label=access_label_for(policy_hash_of_workflow(self._table, plan.name), call.end_user),
             run_id=call.request.run_id,
             context=dict(call.request.context),
             trace_id=call.trace_id,
@@ -143,7 +142,7 @@ class Workflows:
             entry, same_key = await self._answers.read(begun.id), begun.kind == _Kind.KIND_KEY_HELD
             if not entry.state:
                 raise unavailable("An earlier call's record has just expired.")
-            await self._end_users.check(call, terms=decode_head(entry.head).terms)
+            await self._end_users.check(call, access_label=decode_head(entry.head).access_label)
             head = decode_head(entry.head)
             if head.fingerprint != request.fingerprint:
                 raise key_reused()

@@ -5,7 +5,7 @@ import pytest
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import parse
 from agent_reach.core.results.allowlist import result_shape
-from agent_reach.mcp.structured import structured_content
+from agent_reach.mcp.server import structured_content
 from agent_reach.sdk.outcome import Outcome
 from agent_reach.v1 import sidecar_pb2 as pb
 

@@ -7,7 +7,7 @@ from websockets.asyncio.server import serve
 from agent_reach.common import exact_json
 from agent_reach.common.failure import Cause, Code, Effect
 from agent_reach.connectors.base import Credential
-from agent_reach.core.limits.memory import Budget
+from agent_reach.runtime.memory import MemoryPool
 from tests.support.balancer import Balancer
 from tests.support.budgets import holding, needs_memory
 from tests.support.connectors import Driven, until
@@ -21,7 +21,7 @@ class Upstream:
     """Greets, then does what each message says."""
 
     def __init__(self):
-        self.handshakes, self.held = [], []
+        self.handshakes, self.current_reservation = [], []
 
     def connector(self, path="/", credential=KEY, **settings):
         return Driven({"websocket": {"url": f"ws://127.0.0.1:{self.port}{path}", **settings}}, credential)
@@ -40,11 +40,16 @@ class Upstream:
             message = exact_json.loads(text)
             reply = exact_json.dumps({"id": message.get("id"), "done": True, "value": message.get("value")})
             if message["do"] == "hold":
-                self.held.append(reply)
+                self.current_reservation.append(reply)
             elif message["do"] == "drop":
                 connection.transport.abort()
             else:
-                for each in [exact_json.dumps({"id": message.get("id"), "done": False}), reply, reply, *self.held]:
+                for each in [
+                    exact_json.dumps({"id": message.get("id"), "done": False}),
+                    reply,
+                    reply,
+                    *self.current_reservation,
+                ]:
                     await connection.send(each)
 
 
@@ -66,7 +71,7 @@ async def test_calls_share_a_connection_and_replies_are_matched_in_any_order(ups
     value = [Decimal("1234567890123456.70"), '","id":1 ../ --flag $(id)']
     async with upstream.connector(id_field="id") as socket:
         first = asyncio.create_task(ask(socket, "first", "hold"))
-        await until(lambda: upstream.held)
+        await until(lambda: upstream.current_reservation)
         assert (await ask(socket, value), await first) == (value, "first")
         assert await ask(socket, KEY.secret) == "[credential]"
     assert len(upstream.handshakes) == 1
@@ -119,5 +124,5 @@ async def test_a_large_reply_is_kept_only_when_there_is_memory_and_one_that_cann
         request = ASK | {"reply_when": {"body.done": True}}
         assert (await needs_memory(lambda: socket.call(request, params)))["value"] == params["value"]
     async with upstream.connector(id_field="id") as socket:
-        with holding(Budget(2**18)):
+        with holding(MemoryPool(2**18)):
             assert (await socket.failure(request, params)).code == Code.TOO_LARGE

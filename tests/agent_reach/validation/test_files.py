@@ -7,7 +7,7 @@ import pytest
 from agent_reach.catalog.documents import Document
 from agent_reach.common.problems import CatalogError
 from agent_reach.validation.catalog import validate
-from agent_reach.validation.editor_schema import editor_schema
+from agent_reach.validation.entries import editor_schema
 from agent_reach.validation.files import CatalogFiles
 
 GOOD = """\

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from agent_reach.catalog.events import Changes
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import parse
-from agent_reach.connectors.events.signatures import verify
-from agent_reach.connectors.events.sse import EventStream
-from agent_reach.connectors.webhook import Signature
+from agent_reach.connectors.http.sse import EventStream
+from agent_reach.connectors.webhook import Signature, verify
 from agent_reach.core.events import changes, labels_of, wanted_by
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from agent_reach.connectors.mcp.refusals import never_ran
+from agent_reach.connectors.mcp.connector import never_ran
 
 SCHEMA = {"type": "object", "required": ["id"]}
 

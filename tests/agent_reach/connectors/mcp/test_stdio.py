@@ -8,7 +8,7 @@ import pytest
 from agent_reach.common.failure import Code, Effect
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.mcp.pins import pin_of
-from agent_reach.core.limits.memory import Budget
+from agent_reach.runtime.memory import MemoryPool
 from tests.support.budgets import holding
 from tests.support.connectors import Driven, is_running, until
 from tests.support.mcp_server import ANY_ARGUMENTS, COMMAND
@@ -172,6 +172,6 @@ async def test_the_operator_is_told_once_of_a_changed_or_missing_tool():
 
 async def test_a_message_that_cannot_fit_in_memory_fails_before_it_is_decoded():
     async with faulty() as server:
-        with holding(Budget(2**16)):
+        with holding(MemoryPool(2**16)):
             assert (await server.failure({"tool": "flood"}, {"size": 1_000_000})).code == Code.TOO_LARGE
         assert await server.call({"tool": "flood"}, {"size": 1}) == {"text": "x"}

@@ -8,7 +8,7 @@ from agent_reach.common import exact_json
 from agent_reach.common.failure import Failure
 from agent_reach.common.params.reading import fingerprint
 from agent_reach.common.problems import CatalogError
-from agent_reach.core.actions.keys import Keys
+from agent_reach.core.actions.duplicates import Keys
 from agent_reach.core.policy.approvals import applies
 from agent_reach.validation.catalog import validate
 

@@ -5,7 +5,7 @@ import pytest
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.results import AuditSpec
 from agent_reach.core.audit.capture import Capture
-from agent_reach.core.audit.masking import Echoes
+from agent_reach.core.audit.secrets import SecretValues
 
 RESULT = {"a": 'x":', "apiKey": {"k": ["hush}", 4242]}, "b": [{"pin": "hush,"}], "token": 4242, "c": 1}
 
@@ -23,10 +23,10 @@ def test_secret_fields_are_masked_at_any_depth_and_others_kept():
 
 def test_no_cut_leaves_part_of_a_secret():
     for size in range(120):
-        text = shown({"said": 'hush"hush', **RESULT}, size, Echoes(['hush"hush']))
+        text = shown({"said": 'hush"hush', **RESULT}, size, SecretValues(['hush"hush']))
         assert "hu" not in text and "42" not in text
 
 
 @pytest.mark.parametrize("text", ["p w/d", "p%20w%2Fd"])
 def test_a_secret_is_hidden_as_a_url_spells_it_too(text):
-    assert Echoes(["p w/d"]).hide_in({"url": [f"x={text}", 5]}) == {"url": ["x=[masked]", 5]}
+    assert SecretValues(["p w/d"]).hide_in({"url": [f"x={text}", 5]}) == {"url": ["x=[masked]", 5]}

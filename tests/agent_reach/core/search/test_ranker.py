@@ -3,7 +3,7 @@ import pytest
 
 from agent_reach.catalog.model import Capability
 from agent_reach.core.search.answers import Match, choose, reordered
-from agent_reach.core.search.entries import Entry, Lesson
+from agent_reach.core.search.entries import Entry, LearnedExample
 from agent_reach.core.search.ranker import Ranker
 from agent_reach.core.search.text import normalise
 from agent_reach.core.search.vectors import Space, pack
@@ -59,7 +59,9 @@ def test_examples_and_tags_raise_a_capability_and_examples_never_lower_it():
 
 
 def test_a_lesson_does_not_starve_a_capability_that_has_none():
-    taught = ranker().with_lessons({}, [Lesson.of("tickets.get", f"find my {word} ticket") for word in ("old", "new")])
+    taught = ranker().with_learned(
+        {}, [LearnedExample.of("tickets.get", f"find my {word} ticket") for word in ("old", "new")]
+    )
     assert next(iter(scores(taught, "find support tickets"))) == "tickets.search"
 
 

@@ -152,4 +152,9 @@ async def test_the_size_of_redis_is_the_least_that_is_stated_or_else_half_of_its
 def test_a_failure_that_took_effect_is_still_a_failure_without_its_data():
     stored = StoredOutcome("terms", bytes(MB), "Two parts failed.", code="PARTIAL", suggestion="Send those again.")
     short = decode(without_data(encode(stored)))
-    assert (short.terms, short.data, short.code, short.suggestion) == ("terms", None, "PARTIAL", "Send those again.")
+    assert (short.access_label, short.data, short.code, short.suggestion) == (
+        "terms",
+        None,
+        "PARTIAL",
+        "Send those again.",
+    )

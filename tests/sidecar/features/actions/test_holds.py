@@ -1,7 +1,7 @@
 import asyncio
 
 from agent_reach.common.clock import Clock
-from agent_reach.core.actions.keys import Keys
+from agent_reach.core.actions.duplicates import Keys
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.features.actions.holds import Hold
 from sidecar.pipeline.call import Call, Request

@@ -8,6 +8,7 @@
 """
 
 import asyncio
+import ctypes
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
@@ -18,7 +19,6 @@ from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.core.limits import footprint
 from agent_reach.core.limits.footprint import Footprint
 from agent_reach.runtime.offload import offload, offload_if_large
-from agent_reach.runtime.process import release_free_memory
 
 T = TypeVar("T")
 
@@ -31,73 +31,75 @@ _MORE_FOR_ACTIONS = 3  # a reply that cannot be asked for again is dropped only 
 
 
 class _Waiter(NamedTuple):
-    hold: "Hold"
+    reservation: "Reservation"
     amount: int
     granted: asyncio.Future[None]
 
 
-class Budget:
+class MemoryPool:
     def __init__(self, size: int) -> None:
         self.size, self.largest = size, size * LARGEST_SHARE
         self.used = self.overdraft = 0
-        self._borrower: Hold | None = None
+        self._borrower: Reservation | None = None
         self._waiters: dict[bool, dict[_Waiter, None]] = {False: {}, True: {}}  # by whether they wait to read
         self._waiting_bytes = 0
 
-    def take(self, hold: "Hold", amount: int, *, to_read: bool = False) -> bool:
+    def take(self, reservation: "Reservation", amount: int, *, to_read: bool = False) -> bool:
         """Reserves without waiting, if that can be done."""
         room = min(self.size // 2 if to_read else self.size, max(self.largest - self.overdraft, 0))
-        if hold.shared + amount <= SMALL_CALL_BYTES:
+        if reservation.shared + amount <= SMALL_CALL_BYTES:
             room += self.size // 4
         if self.used + amount <= room:
             self.used += amount
-            hold.shared += amount
-        elif self._borrower is None or self._borrower is (hold.family or hold):
-            self._borrower = hold.family or hold
+            reservation.shared += amount
+        elif self._borrower is None or self._borrower is (reservation.root or reservation):
+            self._borrower = reservation.root or reservation
             self.overdraft += amount
-            hold.overdrawn += amount
+            reservation.overdrawn += amount
         else:
             return False
         return True
 
-    async def wait_to_take(self, hold: "Hold", amount: int, timeout: float | None, *, to_read: bool, has: int) -> None:
+    async def wait_to_take(
+        self, reservation: "Reservation", amount: int, timeout: float | None, *, to_read: bool, has: int
+    ) -> None:
         """Raises `Failure` if no room comes in time, or if the `has` bytes that it holds meanwhile are too many."""
-        most = self.size * (1 if hold.can_start_over() else _MORE_FOR_ACTIONS)
+        most = self.size * (1 if reservation.can_start_over() else _MORE_FOR_ACTIONS)
         if has and self._waiting_bytes and self._waiting_bytes + has > most:
-            raise hold.worded(short_of_memory())
-        waiter = _Waiter(hold, amount, asyncio.Future())
+            raise reservation.worded(short_of_memory())
+        waiter = _Waiter(reservation, amount, asyncio.Future())
         self._waiters[to_read][waiter] = None
         self._waiting_bytes += has
         try:
             async with asyncio.timeout(timeout):
                 await waiter.granted
         except TimeoutError:
-            raise hold.worded(short_of_memory()) from None
+            raise reservation.worded(short_of_memory()) from None
         finally:
             self._waiters[to_read].pop(waiter, None)
             self._waiting_bytes -= has
 
-    def give_back(self, hold: "Hold") -> None:
-        self.used -= hold.shared
-        self.overdraft -= hold.overdrawn
-        hold.shared = hold.overdrawn = 0
+    def give_back(self, reservation: "Reservation") -> None:
+        self.used -= reservation.shared
+        self.overdraft -= reservation.overdrawn
+        reservation.shared = reservation.overdrawn = 0
         if not self.overdraft:
             self._borrower = None
         for to_read, waiters in self._waiters.items():
             for waiter in list(waiters):
-                if not waiter.granted.done() and self.take(waiter.hold, waiter.amount, to_read=to_read):
+                if not waiter.granted.done() and self.take(waiter.reservation, waiter.amount, to_read=to_read):
                     waiter.granted.set_result(None)
 
 
-class Hold(msgspec.Struct, eq=False, kw_only=True):
+class Reservation(msgspec.Struct, eq=False, kw_only=True):
     """What one call has of a budget. A subclass says what its call allows."""
 
-    budget: Budget
-    family: "Hold | None" = None  # the outermost of calls that wait for each other, and so overdraw together
+    pool: MemoryPool
+    root: "Reservation | None" = None  # the outermost of calls that wait for each other, and so overdraw together
     shared: int = 0
     overdrawn: int = 0
     decoded: int = 0  # the footprint of its replies
-    inherited: "Hold | None" = None  # a nested call's, whose result this one may pass on
+    inherited: "Reservation | None" = None  # a nested call's, whose result this one may pass on
     is_over: bool = False
 
     def timeout(self) -> float | None:
@@ -115,8 +117,8 @@ class Hold(msgspec.Struct, eq=False, kw_only=True):
     async def reserve(self, amount: int, *, to_read: bool = False, has: int = 0) -> None:
         """`has` is what the call holds already, and has not reserved. Raises `Failure`."""
         try:
-            if not self.budget.take(self, amount, to_read=to_read):
-                await self.budget.wait_to_take(self, amount, self.timeout(), to_read=to_read, has=has)
+            if not self.pool.take(self, amount, to_read=to_read):
+                await self.pool.wait_to_take(self, amount, self.timeout(), to_read=to_read, has=has)
         finally:
             if self.is_over and (task := asyncio.current_task()):  # an action that runs on after its answer
                 task.add_done_callback(lambda _: self.release())
@@ -125,21 +127,21 @@ class Hold(msgspec.Struct, eq=False, kw_only=True):
         self, data: bytes, weigh: Callable[[bytes], Footprint] = footprint.of_json, *, copies: int = 0, has: int = 0
     ) -> None:
         """`copies` are those that the connector makes. Raises `Failure`, with `TOO_LARGE` if it can never fit."""
-        if len(data) <= _UNWEIGHED_BYTES and self.decoded < self.budget.size:
+        if len(data) <= _UNWEIGHED_BYTES and self.decoded < self.pool.size:
             await self.reserve_decoded(_USUAL_GROWTH * len(data), len(data), has=has)
             return
-        copies, left = max(copies, self.copies()), self.budget.largest - self.decoded
+        copies, left = max(copies, self.copies()), self.pool.largest - self.decoded
         size = (await offload_if_large(len(data) // 16, lambda: weigh(data))).with_copies(copies)
         if size > left and weigh is footprint.of_json:
             size = (await offload(lambda: footprint.of_json_closely(data))).with_copies(copies)
         await self.reserve_decoded(size, len(data), has=has)
 
     async def reserve_decoded(self, size: int, encoded_size: int, *, has: int = 0) -> None:
-        if self.decoded + size > self.budget.largest:
-            raise self.worded(too_large_to_decode(self.decoded + size, self.budget.largest))
+        if self.decoded + size > self.pool.largest:
+            raise self.worded(too_large_to_decode(self.decoded + size, self.pool.largest))
         self.decoded += size
         await self.reserve(size + ENCODINGS * encoded_size, has=has)
-        if size > self.budget.size:  # or it would come on top of what the C library has kept of the last such one
+        if size > self.pool.size:  # or it would come on top of what the C library has kept of the last such one
             release_free_memory()
 
     def worded(self, failure: Failure) -> Failure:
@@ -152,7 +154,7 @@ class Hold(msgspec.Struct, eq=False, kw_only=True):
             )
         return failure
 
-    def inherit(self, nested: "Hold") -> None:
+    def inherit(self, nested: "Reservation") -> None:
         """Keeps an ended call's memory, in place of the last one's."""
         if self.inherited:
             self.inherited.release()
@@ -165,45 +167,45 @@ class Hold(msgspec.Struct, eq=False, kw_only=True):
         if self.inherited:
             self.inherited.release()
         if self.shared or self.overdrawn:
-            self.budget.give_back(self)
+            self.pool.give_back(self)
 
 
 # The running call's hold on the memory for replies. None where nothing is bounded, as in the control plane.
-held: ContextVar[Hold | None] = ContextVar("held", default=None)
+current_reservation: ContextVar[Reservation | None] = ContextVar("reservation", default=None)
 
 
-async def room_to_read(size: int, *, buffered: int = 0) -> None:
+async def reserve_to_read(size: int, *, buffered: int = 0) -> None:
     """`buffered` is what a library reads ahead meanwhile."""
-    if hold := held.get():
-        await hold.reserve(size, to_read=True, has=buffered)
+    if reservation := current_reservation.get():
+        await reservation.reserve(size, to_read=True, has=buffered)
 
 
-async def room_to_decode(
-    data: bytes, weigh: Callable[[bytes], Footprint] = footprint.of_json, *, copies: int = 0, unasked: bool = False
+async def reserve_to_decode(
+    data: bytes, weigh: Callable[[bytes], Footprint] = footprint.of_json, *, copies: int = 0, unsolicited: bool = False
 ) -> None:
-    """Waits for room for `data` as a value. It came `unasked` if nothing limits how many such can wait."""
-    if len(data) > UNCOUNTED_BYTES and (hold := held.get()):
-        await hold.reserve_to_decode(data, weigh, copies=copies, has=len(data) * unasked)
+    """Waits for room for `data` as a value. It came `unsolicited` if nothing limits how many such can wait."""
+    if len(data) > UNCOUNTED_BYTES and (reservation := current_reservation.get()):
+        await reservation.reserve_to_decode(data, weigh, copies=copies, has=len(data) * unsolicited)
 
 
-async def decoded(data: bytes, decode: Callable[[bytes], T], *, unasked: bool = False) -> T:
+async def decoded(data: bytes, decode: Callable[[bytes], T], *, unsolicited: bool = False) -> T:
     """For text that may be JSON."""
     if len(data) <= UNCOUNTED_BYTES:
         return decode(data)
-    await room_to_decode(data, unasked=unasked)
+    await reserve_to_decode(data, unsolicited=unsolicited)
     return await offload_if_large(len(data), lambda: decode(data))
 
 
-async def room_to_keep(encoded: bytes) -> None:
+async def reserve_for_result(encoded: bytes) -> None:
     """For a query's result that was decoded with no reservation, as a plug-in connector's is."""
-    hold = held.get()
-    if hold and not (hold.decoded or hold.inherited) and hold.can_start_over():
-        await hold.reserve_to_decode(encoded, has=footprint.of_json(encoded).with_copies(0))
+    reservation = current_reservation.get()
+    if reservation and not (reservation.decoded or reservation.inherited) and reservation.can_start_over():
+        await reservation.reserve_to_decode(encoded, has=footprint.of_json(encoded).with_copies(0))
 
 
 def largest_value() -> int | None:
     """The most that the running call could decode, if that is bounded."""
-    return hold.budget.largest if (hold := held.get()) else None
+    return reservation.pool.largest if (reservation := current_reservation.get()) else None
 
 
 def is_too_dense(message: bytes, largest: int | None, copies: int = 0) -> bool:
@@ -223,3 +225,9 @@ def too_large_to_decode(size: int, largest: int) -> Failure:
     message = f"The reply would take about {size >> 20} MiB of memory, and one call may hold {largest >> 20} MiB."
     advice = "Ask for less at a time, or tell the operator to raise the sidecar's --call-memory-mb."
     return Failure(Code.TOO_LARGE, message, advice, effect=Effect.UNKNOWN)
+
+
+def release_free_memory() -> None:
+    """glibc holds on to what large temporary arrays took. Other C libraries have no such call, and no such need."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

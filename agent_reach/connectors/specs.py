@@ -1,7 +1,7 @@
-"""Values to and from JSON, for connectors whose messages have no content type."""
+"""The pieces of the catalog format that several connectors share: a server's URL, and a message's payload."""
 
 from collections.abc import Callable
-from decimal import Decimal
+from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from agent_reach.catalog.spec import Spec
 from agent_reach.common import exact_json
@@ -10,10 +10,19 @@ from agent_reach.common.failure import invalid_params
 from agent_reach.templates import ABSENT, Scope, Text, compile_value
 
 
-def exact_number(text: str) -> Json:
-    """JSON has no NaN or infinity, so those stay text."""
-    number = Decimal(text)
-    return number if number.is_finite() else str(number)
+def server_url(url: str, *schemes: str) -> SplitResult:
+    """Raises `ValueError`, which never quotes the URL, since it may hold a password."""
+    parts = urlsplit(url)
+    if parts.scheme not in schemes:
+        raise ValueError(f"The URL must start with one of: {', '.join(f'{scheme}://' for scheme in schemes)}.")
+    if "@" in parts.netloc or any("password" in key for key in parse_qs(parts.query)):
+        raise ValueError("The URL holds a user or a password. Declare a `credential`, and name it on the connector.")
+    try:
+        if parts.hostname and parts.port != 0:
+            return parts
+    except ValueError:
+        pass
+    raise ValueError("The URL needs a host and, if it has a port, one from 1 to 65535.")
 
 
 class Payload(Spec):

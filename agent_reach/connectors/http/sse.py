@@ -1,7 +1,12 @@
-"""Reads text/event-stream, as the HTML standard defines it."""
+"""Server-sent events: a subscription's request, and text/event-stream as the HTML standard defines it."""
 
 import codecs
 from typing import NamedTuple
+
+from agent_reach.catalog.spec import Spec
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.connectors.http.fields import check_headers
+from agent_reach.connectors.http.spec import HttpRequest
 
 
 class ServerEvent(NamedTuple):
@@ -53,3 +58,16 @@ class EventStream:
         data, fields, self._data, self._fields = self._data, self._fields, bytearray(), {}
         self.last_id = fields.get(b"id", self.last_id)
         return ServerEvent(fields.get(b"event") or "message", fields.get(b"id", ""), bytes(data[:-1])) if data else None
+
+
+class ServerSentEvents(Spec):
+    path: str = ""
+    query: JsonObject = {}
+    headers: JsonObject = {}
+
+    def __post_init__(self) -> None:
+        check_headers(self.headers)
+
+    @property
+    def http(self) -> HttpRequest:
+        return HttpRequest(path=self.path, query=self.query, headers=self.headers)
