@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -11,8 +11,7 @@ from agent_reach.common.defaults import CONTROL_PLANE_ADDRESS
 from agent_reach.runtime.embedding.loading import DEFAULT_MODEL, MODEL_HELP, URL_HELP
 from agent_reach.runtime.logs import LogFormat
 from agent_reach.runtime.tls import PLAINTEXT_HELP, Certificate, is_local
-
-Risk: TypeAlias = Literal["volatile-redis", "lone-primary", "split-audit"]
+from control_plane.features.setup.rules import Risk
 
 _POD_CREDENTIALS = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

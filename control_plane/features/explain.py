@@ -6,15 +6,10 @@ from agent_reach.core.policy.pauses import Pause
 from agent_reach.core.preflight.explain import Case
 from agent_reach.runtime.tokens import READERS, Identity
 from agent_reach.v1 import explain_pb2 as pb
-from control_plane.app.core import Core
 from control_plane.features.limits.counters import Counters
 from control_plane.features.registry.registry import Registry
 from control_plane.state.mirror import Mirror
 from control_plane.state.rpc import Refusal, allow
-
-
-async def install(core: Core) -> None:
-    core.services.add(pb, "Explainer", ExplainService(core.registry, core.pauses, Counters(core.redis)))
 
 
 class ExplainService:

@@ -13,13 +13,15 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from control_plane.app.core import Core
+from agent_reach.common.background import Background
 from control_plane.features.actions import keyspace
-from control_plane.features.fleet.roster import ages_of_older_replicas, is_stale
 from control_plane.features.queues.queues import is_sealed_line, line_of
+from control_plane.features.vault.vault import Vault
 from control_plane.state.connecting import FORMAT, FORMAT_KEY
+from control_plane.state.presence import STALE_AFTER, Presence
 from control_plane.state.redis import SOCKET_TIMEOUT
 from control_plane.state.seal import Seal, is_marked
 
@@ -31,73 +33,74 @@ LANDED_AFTER = 3 * SOCKET_TIMEOUT
 log = logging.getLogger(__name__)
 
 
-async def install(core: Core) -> None:
-    stored, unfinished = await core.redis.mget(FORMAT_KEY, UNFINISHED)
-    core.vault.format = int(stored or FORMAT)
-    if core.vault.format == FORMAT and not unfinished:
-        return
-    if core.vault.format == FORMAT or not await ages_of_older_replicas(core.redis):
-        await _migrate(core)
-    else:
-        log.info("Writing Redis's format %d until the last replica of the earlier release has gone", core.vault.format)
-    core.background.spawn(_finish(core))
+class Migration:
+    def __init__(self, redis: Redis, vault: Vault, presence: Presence[bytes]) -> None:
+        self._redis, self._vault, self._presence = redis, vault, presence
 
-
-async def _finish(core: Core) -> None:
-    while True:
-        try:
-            if core.vault.format < FORMAT:
-                await _outlast_older_replicas(core)
-                await _migrate(core)
-            await asyncio.sleep(LANDED_AFTER)
-            await _migrate(core)
-            await core.redis.delete(UNFINISHED)
-        except RedisError as error:
-            log.warning("The migration to format %d waits for Redis: %s", FORMAT, error)
-            await asyncio.sleep(SOCKET_TIMEOUT)
+    async def start(self, background: Background) -> None:
+        """Sets the format that the vault writes, and migrates at once if no older replica is listed."""
+        stored, unfinished = await self._redis.mget(FORMAT_KEY, UNFINISHED)
+        written = self._vault.format = int(stored or FORMAT)
+        if written == FORMAT and not unfinished:
+            return
+        if written == FORMAT or not await self._presence.ages_of_older_replicas():
+            await self._migrate()
         else:
-            return log.info("Redis is migrated to format %d", FORMAT)
+            log.info("Writing Redis's format %d until the last replica of the earlier release has gone", written)
+        background.spawn(self._finish())
 
+    async def _finish(self) -> None:
+        while True:
+            try:
+                if self._vault.format < FORMAT:
+                    await self._outlast_older_replicas()
+                    await self._migrate()
+                await asyncio.sleep(LANDED_AFTER)
+                await self._migrate()
+                await self._redis.delete(UNFINISHED)
+            except RedisError as error:
+                log.warning("The migration to format %d waits for Redis: %s", FORMAT, error)
+                await asyncio.sleep(SOCKET_TIMEOUT)
+            else:
+                return log.info("Redis is migrated to format %d", FORMAT)
 
-async def _outlast_older_replicas(core: Core) -> None:
-    quiet = 0
-    while quiet < QUIET_LOOKS and int(await core.redis.get(FORMAT_KEY) or FORMAT) < FORMAT:
-        await asyncio.sleep(INTERVAL)
-        quiet = quiet + 1 if all(map(is_stale, await ages_of_older_replicas(core.redis))) else 0
+    async def _outlast_older_replicas(self) -> None:
+        quiet = 0
+        while quiet < QUIET_LOOKS and int(await self._redis.get(FORMAT_KEY) or FORMAT) < FORMAT:
+            await asyncio.sleep(INTERVAL)
+            ages = await self._presence.ages_of_older_replicas()
+            quiet = quiet + 1 if all(age > STALE_AFTER for age in ages) else 0
 
+    async def _migrate(self) -> None:
+        log.info("Migrating Redis to format %d", FORMAT)
+        await self._redis.mset({FORMAT_KEY: FORMAT, UNFINISHED: 1})
+        self._vault.format = FORMAT
+        actions, events = await self._vault.seal("actions"), await self._vault.seal("events")
+        await self._rewrite(keyspace.approval("*"), (b"request", b"note"), lambda value: _encrypted(actions, value))
+        await self._rewrite(keyspace.claim("*"), (b"entry",), lambda value: _encrypted(actions, value))
+        await self._rewrite("reach:{queue:*}:meta", (b"position",), lambda value: _encrypted(events, value))
+        await self._rewrite("reach:{queue:*}:group:*", (b"about",), lambda value: _line(events, value))
+        async for key in self._redis.scan_iter("reach:{queue:*}:dead", count=1000):
+            await self._rewrite_dead_letters(events, key)
 
-async def _migrate(core: Core) -> None:
-    log.info("Migrating Redis to format %d", FORMAT)
-    await core.redis.mset({FORMAT_KEY: FORMAT, UNFINISHED: 1})
-    core.vault.format = FORMAT
-    actions, events = await core.vault.seal("actions"), await core.vault.seal("events")
-    await _rewrite(core, keyspace.approval("*"), (b"request", b"note"), lambda value: _encrypted(actions, value))
-    await _rewrite(core, keyspace.claim("*"), (b"entry",), lambda value: _encrypted(actions, value))
-    await _rewrite(core, "reach:{queue:*}:meta", (b"position",), lambda value: _encrypted(events, value))
-    await _rewrite(core, "reach:{queue:*}:group:*", (b"about",), lambda value: _line(events, value))
-    async for key in core.redis.scan_iter("reach:{queue:*}:dead", count=1000):
-        await _rewrite_dead_letters(core, events, key)
+    async def _rewrite(self, pattern: str, fields: tuple[bytes, ...], change: Callable[[bytes], bytes]) -> None:
+        async for key in self._redis.scan_iter(pattern, count=1000):
+            values: Any = await self._redis.hmget(key, fields)
+            for field, old in zip(fields, values, strict=True):
+                if old and (new := change(old)) != old:
+                    await self._vault.cipher.swap(key, field, old, new)
+
+    async def _rewrite_dead_letters(self, seal: Seal, key: bytes) -> None:
+        async for field, old in self._redis.hscan_iter(key):
+            time, about, reason, data = old.split(b"\n", 3)
+            new = b"\n".join([time, _line(seal, about), _line(seal, reason), _encrypted(seal, data)])
+            if new != old and await self._vault.cipher.swap(key, field, old, new):
+                await self._redis.hincrby(key.removesuffix(b"dead") + b"meta", "dead", len(new) - len(old))
 
 
 def _encrypted(seal: Seal, value: bytes) -> bytes:
-    return value if is_marked(value) else seal.close_marked(value)
+    return value if is_marked(value) else seal.encrypt_marked(value)
 
 
 def _line(seal: Seal, line: bytes) -> bytes:
     return line if is_sealed_line(line) else line_of(seal, line)
-
-
-async def _rewrite(core: Core, pattern: str, fields: tuple[bytes, ...], change: Callable[[bytes], bytes]) -> None:
-    async for key in core.redis.scan_iter(pattern, count=1000):
-        values: Any = await core.redis.hmget(key, fields)
-        for field, old in zip(fields, values, strict=True):
-            if old and (new := change(old)) != old:
-                await core.vault.cipher.swap(key, field, old, new)
-
-
-async def _rewrite_dead_letters(core: Core, seal: Seal, key: bytes) -> None:
-    async for field, old in core.redis.hscan_iter(key):
-        time, about, reason, data = old.split(b"\n", 3)
-        new = b"\n".join([time, _line(seal, about), _line(seal, reason), _encrypted(seal, data)])
-        if new != old and await core.vault.cipher.swap(key, field, old, new):
-            await core.redis.hincrby(key.removesuffix(b"dead") + b"meta", "dead", len(new) - len(old))

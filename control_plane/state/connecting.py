@@ -20,9 +20,9 @@ from redis.exceptions import AuthenticationError, ClusterDownError, ReadOnlyErro
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
-from control_plane.state.redis import SOCKET_TIMEOUT, EvenIfFull, primaries
+from control_plane.state.redis import SOCKET_TIMEOUT, EvenIfFull
 
-STARTUP_PATIENCE = 30.0
+STARTUP_TIMEOUT = 30.0
 FORMAT = 2  # of everything in Redis. `control_plane.features.migration` brings an earlier one up to it.
 FORMAT_KEY = "reach:{meta}:format"
 _NO_KEY = "reach:{meta}:nothing"
@@ -102,24 +102,6 @@ async def find_primary_again(redis: Redis) -> None:
         cast(type[_Following], redis.connection_pool.connection_class).generation += 1
 
 
-async def memory_of(redis: Redis, size: int | None = None) -> tuple[int, int]:
-    """Redis's size and what it uses, in bytes. Each is zero if Redis does not say.
-
-    With no `size` and no `maxmemory`, the size is half of its machine's memory, since a rewrite of its log can double
-    what it takes. A Cluster counts as its smallest node, as full as its fullest, because all claims are on one.
-    """
-    nodes = [
-        (
-            min(filter(None, (size, info.get("maxmemory"))), default=info.get("total_system_memory", 0) // 2),
-            info.get("used_memory", 0) - info.get("mem_not_counted_for_evict", 0),
-        )
-        for info in await _infos(redis, "memory")
-    ]
-    if not (smallest := min((its_size for its_size, _ in nodes), default=0)):
-        return 0, max((used for _, used in nodes), default=0)
-    return smallest, max(used * smallest // its_size for its_size, used in nodes)
-
-
 def _client(url: str) -> Redis:
     parts = urlsplit(url)
     scheme, _, topology = parts.scheme.partition("+")
@@ -154,7 +136,7 @@ def _client(url: str) -> Redis:
 
 
 async def _wait_for(redis: Redis) -> None:
-    give_up = time.monotonic() + STARTUP_PATIENCE
+    give_up = time.monotonic() + STARTUP_TIMEOUT
     while True:
         try:
             await redis.delete(_NO_KEY)  # a write, which a demoted primary refuses, and which a full one allows
@@ -173,8 +155,3 @@ async def _check_format(redis: Redis) -> None:
         raise ValueError(
             f"Redis holds format {stored}, and this release reads {FORMAT}. Run the release that wrote it."
         )
-
-
-async def _infos(redis: Redis, section: str) -> list[dict[str, Any]]:
-    """Each primary's INFO, because hosted services turn CONFIG off."""
-    return [await redis.info(section, **route) for route in primaries(redis)]

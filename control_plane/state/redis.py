@@ -3,8 +3,8 @@
 Keys are `reach:{tag}:...`. The keys of one script share a tag, and are all passed in KEYS. A write whose reply was lost
 may have run, so each script carries an id that makes repeating it harmless.
 
-Redis refuses none of our writes for lack of memory. What agents add is admitted by `core.memory`, well before Redis is
-full, and the rest is small and must go on: pauses, revocations, notices, settlements and the work that frees memory.
+Redis refuses none of our writes for lack of memory. The memory feature refuses what agents add well before Redis is
+full. The rest is small and must go on: pauses, revocations, notices, settlements and the work that frees memory.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -16,7 +16,7 @@ from redis.asyncio import Redis, RedisCluster
 from redis.exceptions import OutOfMemoryError, RedisError, ResponseError
 
 SOCKET_TIMEOUT = 5.0  # a blocking read must ask for less
-REPLICA_PATIENCE_MS = 1000
+REPLICA_TIMEOUT_MS = 1000
 
 # A full Redis lets a script run to its end once it has made a write that needs no memory. This one changes nothing.
 # Unlike the flag `allow-oom`, it also runs on the in-memory store of `reach dev`.
@@ -45,7 +45,7 @@ class EvenIfFull:
             return await execute("EVAL", _ONE_COMMAND, 1, args[1], args[0], *args[2:])
 
 
-class Replicas:
+class RedisReplicas:
     """The replicas of Redis that must hold a write before anybody is told that it is done."""
 
     def __init__(self, redis: Redis) -> None:
@@ -72,7 +72,7 @@ class Replicas:
         self.failures = failures
 
     @asynccontextmanager
-    async def holding(self) -> AsyncIterator[None]:
+    async def confirming(self) -> AsyncIterator[None]:
         """Waits, after the block, until they hold all that it wrote. It runs in any case, unlike a script."""
         before = None
         with suppress(RedisError):  # the primary that is away may not be one that the block needs
@@ -96,10 +96,10 @@ class Replicas:
         # WAIT covers the writes of its own connection, and all before them. The SET makes one, if there was none.
         route, wanted = _route(self._redis, key), self.wanted
         pipeline = self._redis.pipeline(transaction=False)
-        for command in (*commands, ("EVAL", _ONE_COMMAND, 1, f"{key}:wait", "SET", "", "PX", REPLICA_PATIENCE_MS)):
+        for command in (*commands, ("EVAL", _ONE_COMMAND, 1, f"{key}:wait", "SET", "", "PX", REPLICA_TIMEOUT_MS)):
             pipeline.execute_command(*command, **route)
         if wanted:
-            pipeline.execute_command("WAIT", wanted, REPLICA_PATIENCE_MS, **route)
+            pipeline.execute_command("WAIT", wanted, REPLICA_TIMEOUT_MS, **route)
         replies = await pipeline.execute()
         holding = replies[-1] if wanted else 0
         if holding < wanted or route != _route(self._redis, key):
@@ -107,7 +107,7 @@ class Replicas:
         return list(replies[: len(commands)])
 
 
-def load_script(redis: Redis, beside: str, name: str, replicas: Replicas | None = None) -> Script:
+def load_script(redis: Redis, beside: str, name: str, replicas: RedisReplicas | None = None) -> Script:
     """The Lua file `name` in the folder of the module whose `__file__` is `beside`. Any `replicas` confirm it."""
     source = _EVEN_IF_FULL + Path(beside).with_name(name).read_text(encoding="utf-8")
     unconfirmed = redis.register_script(source)

@@ -11,7 +11,7 @@ import logging
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import grpc
 from google.protobuf.message_factory import GetMessageClass
@@ -19,9 +19,7 @@ from redis.exceptions import RedisError
 
 from agent_reach.runtime.server import Server
 from agent_reach.runtime.tokens import Identity, Role
-from control_plane.features.access.guard import Guard
-from control_plane.features.access.service_accounts import CannotJudgeError
-from control_plane.state.redis import NoRoomError, NotReplicatedError, Replicas
+from control_plane.state.redis import NoRoomError, NotReplicatedError, RedisReplicas
 
 MethodT = TypeVar("MethodT", bound=Callable[..., Any])
 
@@ -56,11 +54,19 @@ def allow(*roles: Role) -> Callable[[MethodT], MethodT]:
     return mark
 
 
+class TokenChecks(Protocol):
+    """Both checks raise `ValueError` with the reason for a refusal."""
+
+    async def identify(self, token: str) -> Identity: ...
+
+    def check(self, identity: Identity) -> None: ...
+
+
 class Services:
-    def __init__(self, server: Server, guard: Guard, replicas: Replicas) -> None:
+    def __init__(self, server: Server, authenticator: TokenChecks, replicas: RedisReplicas) -> None:
         self.names: list[str] = []
         self._server = server
-        self._guard = guard
+        self._authenticator = authenticator
         self._replicas = replicas
         self._methods: dict[str, Any] = {}
         # Given the operator, the method's name, the request, and the reply or the error.
@@ -104,7 +110,7 @@ class Services:
         outcome: Any = None
         is_confirmed = True
         try:
-            async with self._replicas.holding():
+            async with self._replicas.confirming():
                 outcome = await _permitted(self._methods[name], caller)(request, caller)
         except Exception as error:
             is_confirmed, outcome = False, error if outcome is None else outcome
@@ -136,15 +142,15 @@ class Services:
         try:
             if scheme.lower() != "bearer":
                 raise ValueError("Send a token, in the header `authorization: Bearer <token>`.")
-            return await self._guard.identify(token.strip())
+            return await self._authenticator.identify(token.strip())
         except ValueError as error:
             raise Refusal(str(error), grpc.StatusCode.UNAUTHENTICATED) from None
-        except CannotJudgeError as error:
+        except ReviewUnavailableError as error:
             raise Refusal(str(error), grpc.StatusCode.UNAVAILABLE) from None
 
     def _recheck(self, caller: Identity) -> None:
         try:
-            self._guard.check(caller)
+            self._authenticator.check(caller)
         except ValueError as error:
             raise Refusal(str(error), grpc.StatusCode.UNAUTHENTICATED) from None
 
@@ -177,3 +183,7 @@ async def _translated(context: Any) -> AsyncIterator[None]:
         log.exception("An RPC failed")
         # gRPC would send the exception's own text, which may hold anything.
         await context.abort(grpc.StatusCode.INTERNAL, "The control plane failed. Its log has the cause.")
+
+
+class ReviewUnavailableError(Exception):
+    """The token may well be good, so its holder must not take this for a refusal."""

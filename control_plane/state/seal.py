@@ -23,23 +23,23 @@ class Seal:
         named = f"{agent}\0{digest}".encode()
         return hashlib.blake2b(named, digest_size=NAME_LENGTH // 2, key=self._naming_key).hexdigest()
 
-    def close(self, content: bytes) -> bytes:
+    def encrypt(self, content: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + self._cipher.encrypt(nonce, content, None) if content else b""
 
-    def open(self, sealed: bytes) -> bytes:
-        """Empty if it was closed under another key."""
+    def decrypt(self, sealed: bytes) -> bytes:
+        """Empty if it was encrypted under another key."""
         try:
             return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None) if sealed else b""
         except InvalidTag:
             return b""
 
-    def close_marked(self, content: bytes) -> bytes:
+    def encrypt_marked(self, content: bytes) -> bytes:
         """For a place where Redis's format 1 kept content in the clear, so that the two can be told apart."""
-        return _MARK + self.close(content) if content and not self.writes_format_1() else content
+        return _MARK + self.encrypt(content) if content and not self.writes_format_1() else content
 
-    def open_marked(self, stored: bytes) -> bytes:
-        return self.open(stored.removeprefix(_MARK)) if is_marked(stored) else stored
+    def decrypt_marked(self, stored: bytes) -> bytes:
+        return self.decrypt(stored.removeprefix(_MARK)) if is_marked(stored) else stored
 
 
 def is_marked(stored: bytes) -> bool:

@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from control_plane.app.settings import Risk
+from control_plane.features.setup.rules import Risk
 from tests.support.certificates import Authority
 from tests.support.kubernetes import CHART, helm, rendered
 

@@ -21,8 +21,7 @@ from agent_reach.cli.manifests.manifests import inject
 from agent_reach.cli.manifests.sidecar import Sidecar
 from agent_reach.common.wire import bearer
 from agent_reach.v1.fleet_pb2_grpc import FleetStub
-from control_plane.app.settings import Settings
-from control_plane.features.access.service_accounts import ServiceAccounts
+from control_plane.features.access.service_accounts import ApiServer, ServiceAccounts
 from tests.support.certificates import Authority
 from tests.support.kubelet import Pod
 from tests.support.kubernetes import CHART, Kubernetes, example_chart
@@ -160,14 +159,14 @@ def test_a_refused_token_is_not_sent_to_the_api_server_at_each_try(cluster, inst
         return sum(map(int, re.findall(r'\napiserver_request_total.*"tokenreviews".* (\d+)', metrics)))
 
     async def tries():
-        accounts = ServiceAccounts(settings, None, Redis(), None, None)  # a refusal never connects to Redis
+        accounts = ServiceAccounts(server, None, Redis(), None, None)  # a refusal never connects to Redis
         async with accounts.http:
             for _ in range(200):
                 with pytest.raises(ValueError, match="does not accept"):
                     await accounts.identify(token)
 
     credentials = installed.control_plane.path("control-plane", CREDENTIALS)
-    settings = Settings(kubernetes_audience="x", kubernetes_api=cluster.url, kubernetes_credentials=credentials)
+    server = ApiServer(cluster.url, credentials, "x")
     token, before = cluster.token(AGENTS, "support"), reviews()
 
     asyncio.run(tries())

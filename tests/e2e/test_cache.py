@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from redis.asyncio import Redis
 
-from control_plane.features.cache.log import invalidate
+from control_plane.features.cache.invalidation import invalidate
 from tests.support.processes import eventually
 
 CATALOG = """

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from agent_reach.core.audit.record import Record
 from agent_reach.v1.actions_pb2 import Verdict
 from control_plane.features.actions import keyspace
-from control_plane.features.actions.claims import UNTOLD_FOR, Claims, Sender, Terms, Write
+from control_plane.features.actions.claims import UNACKNOWLEDGED_FOR, ClaimMetadata, Claims, Sender, Write
 from control_plane.features.actions.entries import Entry
 from control_plane.state.seal import Seal
 from tests.properties.clocked import on_empty_redis
@@ -51,7 +51,7 @@ class Model:
         elif news == "unknown":
             claim.state = "unknown"
         else:
-            claim.state, claim.untold_until = "done", now + UNTOLD_FOR * 1000 if news == "applied" else 0
+            claim.state, claim.untold_until = "done", now + UNACKNOWLEDGED_FOR * 1000 if news == "applied" else 0
 
     def states(self, now):
         return {key: "unknown" if c.state == "running" and now > c.due else c.state for key, c in self.claims.items()}
@@ -62,7 +62,7 @@ steps = st.one_of(
     st.tuples(st.just("claim"), keys, st.sampled_from([False, False, True])),
     st.tuples(st.sampled_from(["applied", "none", "unknown"]), recent, st.sampled_from(["prompt", "late"])),
     st.tuples(st.sampled_from(["told", "again"]), recent, st.none()),
-    st.tuples(st.just("wait"), st.sampled_from([DUE_MS, 3 * DUE_MS, UNTOLD_FOR * 1000]), st.none()),
+    st.tuples(st.just("wait"), st.sampled_from([DUE_MS, 3 * DUE_MS, UNACKNOWLEDGED_FOR * 1000]), st.none()),
 )
 
 
@@ -82,9 +82,9 @@ def test_claims_follow_the_model_and_no_effect_goes_unjournaled(redis_server, st
                 await claims.lapse_overdue()
             elif step == "claim":
                 asked.append((which, f"token-{len(asked)}"))
-                terms = msgspec.json.encode(Terms(which == "keyless", "support", KEYS[which], [], b""))
+                metadata = msgspec.json.encode(ClaimMetadata(which == "keyless", "support", KEYS[which], [], b""))
                 expected = model.claim(*asked[-1], how, redis.now_ms)
-                assert await write("claim", *asked[-1], DUE_MS, int(how), ENTRY, terms) == expected
+                assert await write("claim", *asked[-1], DUE_MS, int(how), ENTRY, metadata) == expected
             elif step == "again":
                 await claims.write(written[::-which], Sender("sidecar"))
             elif asked:

@@ -14,6 +14,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import jwt
@@ -23,10 +25,10 @@ from redis.exceptions import RedisError
 
 from agent_reach.common.exact_json import digest
 from agent_reach.runtime.tokens import Identity, Role
-from control_plane.app.settings import Settings
 from control_plane.features.registry.registry import Registry
 from control_plane.state.mirror import Mirror
 from control_plane.state.redis import load_script
+from control_plane.state.rpc import ReviewUnavailableError
 
 _ACCOUNT_PREFIX = "system:serviceaccount:"
 REVIEWS_AT_ONCE = 16  # so that a storm of connections reuses a few of ours, and waits here with no time-out
@@ -37,8 +39,10 @@ _POD_KEYS = ["reach:{access}:pods", "reach:{access}:pods-by-expiry"]
 log = logging.getLogger(__name__)
 
 
-class CannotJudgeError(Exception):
-    """The token may well be good, so its holder must not take this for a refusal."""
+class ApiServer(NamedTuple):
+    url: str
+    credentials: Path  # the folder with the control plane's own `token`, and `ca.crt`
+    audience: str  # that a token must have been made for
 
 
 @dataclass(repr=False)
@@ -55,16 +59,16 @@ class ServiceAccounts:
 
     def __init__(
         self,
-        settings: Settings,
+        server: ApiServer,
         registry: Registry,
         redis: Redis,
         revocations: Mirror[float],
         on_refusal: Callable[[], None],
     ) -> None:
         self._note_pod, self._revocations = load_script(redis, __file__, "pods.lua"), revocations
-        self._settings, self._registry, self._on_refusal = settings, registry, on_refusal
-        trust = ssl.create_default_context(cafile=settings.kubernetes_credentials / "ca.crt")
-        self.http = httpx.AsyncClient(base_url=settings.kubernetes_api, verify=trust, trust_env=False)
+        self._server, self._registry, self._on_refusal = server, registry, on_refusal
+        trust = ssl.create_default_context(cafile=server.credentials / "ca.crt")
+        self.http = httpx.AsyncClient(base_url=server.url, verify=trust, trust_env=False)
         self._good: dict[str, _Reviewed] = {}  # by token id
         self._refused: TTLCache[str, str] = TTLCache(10_000, REFUSAL_SECONDS)
         self._turns = asyncio.Semaphore(REVIEWS_AT_ONCE)
@@ -75,7 +79,7 @@ class ServiceAccounts:
             async with self._turns:
                 await self._admit(token_id, token)
         if not self._registry.current.number:
-            raise CannotJudgeError("No catalog has been applied yet.")
+            raise ReviewUnavailableError("No catalog has been applied yet.")
         good = self._good[token_id]
         return Identity(Role.AGENT, self._agent_of(good), token_id, good.issued, good.expires, account=good.account)
 
@@ -85,12 +89,12 @@ class ServiceAccounts:
         if self._agent_of(self._good[identity.token_id]) != identity.name:
             raise ValueError(f"The service account {identity.account} now belongs to another agent.")
 
-    async def review_again(self) -> None:
-        await asyncio.sleep(self._settings.kubernetes_recheck.seconds)
+    async def review_again(self, after: float) -> None:
+        await asyncio.sleep(after)
         for token_id, good in list(self._good.items()):
             try:
                 await self._review(good.token)
-            except CannotJudgeError as error:
+            except ReviewUnavailableError as error:
                 log.warning("Tokens cannot be checked again: %s", error)
                 return
             except ValueError:
@@ -125,9 +129,9 @@ class ServiceAccounts:
         raise ValueError(f"No agent lists the service account {reviewed.account} in `service_accounts`.")
 
     async def _review(self, token: str) -> _Reviewed:
-        audience = self._settings.kubernetes_audience
+        audience = self._server.audience
         try:
-            own_token = (self._settings.kubernetes_credentials / "token").read_text().strip()  # it rotates too
+            own_token = (self._server.credentials / "token").read_text().strip()  # it rotates too
             reply = await self.http.post(
                 "/apis/authentication.k8s.io/v1/tokenreviews",
                 json={"spec": {"token": token, "audiences": [audience]}},
@@ -135,7 +139,7 @@ class ServiceAccounts:
             )
             status = reply.raise_for_status().json()["status"]
         except (OSError, httpx.HTTPError, ValueError, KeyError) as error:
-            raise CannotJudgeError(f"Kubernetes did not review the token: {error!r}") from None
+            raise ReviewUnavailableError(f"Kubernetes did not review the token: {error!r}") from None
         user = status.get("user", {}).get("username", "")
         # An authenticator that knows nothing of audiences accepts the token and lists none.
         if not (status.get("authenticated") and audience in status.get("audiences", ())):

@@ -56,7 +56,7 @@ class Charges:
         keys = [keyspace.sender(sender.name)] if sender.name else []
         for write in writes:
             if write.id and write.kind != "probe":
-                keys += keyspace.claim(write.id), keyspace.twins(write.fingerprint)
+                keys += keyspace.claim(write.id), keyspace.duplicates(write.fingerprint)
         self._memory.charge(Account("records", sender.agent), *keys)
 
     async def evict(self, account: Account, size: int) -> None:
@@ -68,7 +68,7 @@ class Charges:
             claims: Any = await reads.execute()
         arguments: list[bytes] = []
         for token, sealed in claims:
-            arguments += token or b"", self._seal.close(_shortened(self._seal.open(sealed or b"")))
+            arguments += token or b"", self._seal.encrypt(_shortened(self._seal.decrypt(sealed or b"")))
         await self._evict(keys, arguments)
         self._memory.charge(account, *keys)
 

@@ -9,19 +9,21 @@ import msgspec
 from redis.asyncio import Redis
 
 from control_plane.features.actions import keyspace
-from control_plane.state.redis import Replicas, load_script, server_time
+from control_plane.state.redis import RedisReplicas, load_script, server_time
 
 RETENTION = 24 * 3600
-UNTOLD_FOR = 3600  # how long an action that took effect, with its caller none the wiser, answers for an identical one
+UNACKNOWLEDGED_FOR = (
+    3600  # how long an action that took effect, with its caller none the wiser, answers for an identical one
+)
 LAPSE_GRACE = 2.0  # past its due time, for a settlement that is on its way
 PAGE = 1000
-TWINS_SEARCHED = 100  # the latest ones
+DUPLICATES_SEARCHED = 100  # the latest ones
 
 Effect: TypeAlias = Literal["applied", "none", "unknown"]
 Timing: TypeAlias = Literal["prompt", "late", "concluded"]
 
 
-class Terms(msgspec.Struct, array_like=True):
+class ClaimMetadata(msgspec.Struct, array_like=True):
     """What a claim was taken with. write.lua reads `keyless`, which must stay first."""
 
     keyless: bool
@@ -56,41 +58,47 @@ class Written(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Held:
+class StoredClaim:
     id: str
     state: Literal["running", "unknown", "done"]
     age: float  # seconds in that state
     token: str
-    terms: Terms
+    metadata: ClaimMetadata
     sealed_entry: bytes  # until it is done
     sealed_outcome: bytes
 
     def settlement(self, effect: Effect, entry: bytes = b"", sealed_outcome: bytes = b"") -> Write:
         """By someone other than its holder. The token makes it harmless to repeat."""
         arguments = (effect, "concluded", entry, sealed_outcome)
-        return Write("settle", 0, self.id, self.token, self.terms.fingerprint, self.terms.approvals, arguments)
+        return Write("settle", 0, self.id, self.token, self.metadata.fingerprint, self.metadata.approvals, arguments)
 
 
 _NOBODY = Sender()
 
 
 class Claims:
-    def __init__(self, redis: Redis, replicas: Replicas | None = None) -> None:
+    def __init__(self, redis: Redis, replicas: RedisReplicas | None = None) -> None:
         self.seen = 0  # the highest position that Redis has acknowledged to this replica
         self.replica = ""  # tells this replica's `seen` from the others'
         self._redis = redis
         self._write = load_script(redis, __file__, "write.lua", replicas)
-        self._forgive = load_script(redis, __file__, "forgive.lua")
+        self._acknowledge_loss = load_script(redis, __file__, "acknowledge_loss.lua")
         self._mark = load_script(redis, __file__, "mark.lua")
 
     async def write(self, writes: Sequence[Write], sender: Sender = _NOBODY) -> Written:
         """With no writes, it only checks that Redis has lost none."""
-        keys = [keyspace.BOOKS, keyspace.sender(sender.name), keyspace.RUNNING, keyspace.UNKNOWN, keyspace.JOURNAL]
+        keys = [keyspace.POSITIONS, keyspace.sender(sender.name), keyspace.RUNNING, keyspace.UNKNOWN, keyspace.JOURNAL]
         keys += (keyspace.REPORTERS, keyspace.CHECKS)
-        arguments: list[Any] = [self.seen, sender.answered, sender.position, RETENTION * 1000, UNTOLD_FOR * 1000]
+        arguments: list[Any] = [
+            self.seen,
+            sender.answered,
+            sender.position,
+            RETENTION * 1000,
+            UNACKNOWLEDGED_FOR * 1000,
+        ]
         arguments += (sender.agent, self.replica)
         for kind, number, action_id, token, fingerprint, approvals, own in writes:
-            keys += (keyspace.claim(action_id), keyspace.twins(fingerprint), *map(keyspace.approval, approvals))
+            keys += (keyspace.claim(action_id), keyspace.duplicates(fingerprint), *map(keyspace.approval, approvals))
             arguments += (kind, number, action_id, token, len(approvals), *own)
         while not (reply := await self._write(keys, arguments)):  # Redis is new, and some replica has yet to check it
             await asyncio.sleep(0.05)
@@ -103,11 +111,12 @@ class Claims:
         agents: Any = await self._redis.smembers(keyspace.REPORTERS)
         return set(map(bytes.decode, agents))
 
-    async def forgive_loss(self) -> bool:
+    async def acknowledge_loss(self) -> bool:
+        """Whether a loss was waiting to be acknowledged."""
         await self.write([])
-        return bool(await self._forgive([keyspace.BOOKS, keyspace.REPORTERS], []))
+        return bool(await self._acknowledge_loss([keyspace.POSITIONS, keyspace.REPORTERS], []))
 
-    async def read(self, *ids: str) -> list[Held]:
+    async def read(self, *ids: str) -> list[StoredClaim]:
         """Those of the claims that exist."""
         now = await server_time(self._redis)
         async with self._redis.pipeline(transaction=False) as pipeline:
@@ -116,15 +125,15 @@ class Claims:
             found = await pipeline.execute()
         return [_held(action_id, fields, now) for action_id, fields in zip(ids, found, strict=True) if fields]
 
-    async def twins(self, fingerprint: str) -> list[Held]:
-        return await self.read(*await twins_in(self._redis, keyspace.twins(fingerprint)))
+    async def duplicates(self, fingerprint: str) -> list[StoredClaim]:
+        return await self.read(*await duplicates_in(self._redis, keyspace.duplicates(fingerprint)))
 
     async def mark(self, name: str, value: str, replacing: str) -> str:
         """The value that stood in the way, or nothing if the mark was set."""
         standing: bytes = await self._mark([keyspace.mark(name)], [value, replacing, RETENTION])
         return standing.decode()
 
-    async def unsettled(self) -> list[Held]:
+    async def unsettled(self) -> list[StoredClaim]:
         """The oldest unknown claims, then the running ones."""
         unknown: Any = await self._redis.zrange(keyspace.UNKNOWN, 0, PAGE - 1)
         running: Any = await self._redis.zrange(keyspace.RUNNING, 0, PAGE - 1)
@@ -140,23 +149,23 @@ class Claims:
             await self.write([held.settlement("unknown") for held in claims if held.state == "unknown"])
 
 
-async def twins_in(redis: Redis, key: str) -> list[str]:
+async def duplicates_in(redis: Redis, key: str) -> list[str]:
     """The ids that stand in the way of an identical call: the open ones, then the untold ones from the latest."""
-    ids: Any = await redis.zrevrangebyscore(key, "+inf", await server_time(redis) * 1000, 0, TWINS_SEARCHED)
+    ids: Any = await redis.zrevrangebyscore(key, "+inf", await server_time(redis) * 1000, 0, DUPLICATES_SEARCHED)
     return [each.decode() for each in ids]
 
 
-def _held(action_id: str, fields: dict[bytes, bytes], now: float) -> Held:
+def _held(action_id: str, fields: dict[bytes, bytes], now: float) -> StoredClaim:
     state: Any = fields[b"state"].decode()
     since, due = int(fields[b"since"]) / 1000, int(fields[b"due"]) / 1000
     if state == "running" and now > due:
         state, since = "unknown", due
-    return Held(
+    return StoredClaim(
         action_id,
         state,
         max(0.0, now - since),
         fields[b"token"].decode(),
-        msgspec.json.decode(fields[b"terms"], type=Terms),
+        msgspec.json.decode(fields[b"terms"], type=ClaimMetadata),
         fields[b"entry"],
         fields.get(b"outcome", b""),
     )

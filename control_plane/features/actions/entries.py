@@ -15,6 +15,9 @@ from control_plane.state.seal import Seal
 
 _record_decoder = msgspec.json.Decoder(Record)
 
+MAX_NOTE_LENGTH = 1000
+NOT_APPLIED = "NOT_APPLIED"  # the code in the audit record of an action that turned out to have had no effect
+
 
 class Entry(msgspec.Struct, array_like=True):
     agent: str
@@ -30,7 +33,7 @@ class Entry(msgspec.Struct, array_like=True):
     @classmethod
     def decode(cls, stored: bytes, seal: Seal) -> Self | None:
         """None if nothing is stored, or its key is lost."""
-        encoded = seal.open_marked(stored)
+        encoded = seal.decrypt_marked(stored)
         return msgspec.json.decode(encoded, type=cls) if encoded else None
 
     @classmethod
@@ -39,7 +42,7 @@ class Entry(msgspec.Struct, array_like=True):
         return cls(agent, Record(0, "", "", "", "", 0, 0, "", "{}", "", ""))
 
     def encode(self, seal: Seal) -> bytes:
-        return seal.close_marked(msgspec.json.encode(self))
+        return seal.encrypt_marked(msgspec.json.encode(self))
 
     def readable(self) -> JsonObject:
         row: Any = SimpleNamespace(agent=self.agent, **msgspec.structs.asdict(self.record))

@@ -20,10 +20,10 @@ NOTICE_KIND = "unknown_outcome"
 _CHANGE = b"change"
 
 
-async def journal_change(redis: Redis, seal: Seal, change: Entry) -> None:
+async def journal_change(redis: Redis, seal: Seal, operator: str, change: Record) -> None:
     """For an operator's change whose record the audit database does not take just now."""
     event = b"prompt" if seal.writes_format_1() else _CHANGE  # which format 1 would take for an action's late reply
-    await redis.rpush(keyspace.JOURNAL, b"%b - %b" % (event, change.encode(seal)))
+    await redis.rpush(keyspace.JOURNAL, b"%b - %b" % (event, Entry(operator, change).encode(seal)))
 
 
 class Journal:

@@ -2,7 +2,9 @@
 
 _PREFIX = "reach:{actions}:"
 
-BOOKS = _PREFIX + "books"  # `position`, which every batch raises; `lost`; and the position at which that was `forgiven`
+POSITIONS = (
+    _PREFIX + "books"
+)  # `position`, which every batch raises; `lost`; and the position at which that was `forgiven`
 REPORTERS = _PREFIX + "reporters"  # the agents whose sidecars say that writes were lost
 CHECKS = _PREFIX + "checks"  # for each replica, the Redis server that it last checked for lost writes, and when
 RUNNING = _PREFIX + "running"  # ids, by when each is due
@@ -16,7 +18,7 @@ def claim(action_id: str) -> str:
     return f"{_PREFIX}claim:{action_id}"
 
 
-def twins(fingerprint: str) -> str:
+def duplicates(fingerprint: str) -> str:
     """The ids that stand in the way of an identical action, by when each stops doing so."""
     return f"{_PREFIX}twins:{fingerprint}"
 

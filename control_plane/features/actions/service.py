@@ -1,34 +1,22 @@
-"""The `Actions` service, and the work that keeps claims moving."""
+"""The `Actions` service: sidecars' claims, and what operators see of them and decide about them."""
 
-import asyncio
-import contextlib
 import logging
-from collections.abc import Awaitable, Callable
 from typing import Any
 
+import grpc
 import msgspec
-from redis.exceptions import RedisError
 
 from agent_reach.common import exact_json
 from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import actions_pb2 as pb
-from agent_reach.v1 import approvals_pb2
-from control_plane.app.core import Core
 from control_plane.features.actions import keyspace
 from control_plane.features.actions.charges import NO_ROOM, Charges
-from control_plane.features.actions.claims import Claims, Effect, Sender, Terms, Timing, Write
-from control_plane.features.actions.desk import ActionDesk
-from control_plane.features.actions.entries import Entry
-from control_plane.features.actions.journal import Journal
-from control_plane.features.actions.witness import Witness
-from control_plane.features.approvals.desk import ApprovalDesk
-from control_plane.features.approvals.service import ApprovalsService
+from control_plane.features.actions.claims import ClaimMetadata, Claims, Effect, Sender, StoredClaim, Timing, Write
+from control_plane.features.actions.entries import MAX_NOTE_LENGTH, NOT_APPLIED, Entry
 from control_plane.features.memory.memory import Memory
 from control_plane.state.rpc import Refusal, allow
 from control_plane.state.seal import Seal
 
-JOURNAL_INTERVAL = 0.2
-WATCH_INTERVAL = 1.0
 MAX_MARK_LENGTH = 64
 
 _EFFECTS: dict[int, Effect] = {pb.ACTION_EFFECT_NONE: "none", pb.ACTION_EFFECT_APPLIED: "applied"}
@@ -36,39 +24,9 @@ _EFFECTS: dict[int, Effect] = {pb.ACTION_EFFECT_NONE: "none", pb.ACTION_EFFECT_A
 log = logging.getLogger(__name__)
 
 
-async def install(core: Core) -> None:
-    claims, seal = Claims(core.redis, core.replicas), await core.vault.seal("actions")
-    witness = Witness(claims, core.inbox, core.settings.state_dir / "redis-position")
-    journal = Journal(core.redis, core.audit, core.inbox, seal)
-    approvals = ApprovalDesk(core.redis, seal, core.inbox)
-    charges = Charges(core.redis, seal, core.memory)
-    core.memory.evictors["outcomes"] = charges.evict
-
-    async def drain() -> None:
-        with contextlib.suppress(Refusal):  # the audit database is away, which has an alarm
-            await journal.drain()
-            await core.memory.ledger.clear_backlog()
-
-    core.services.add(pb, "Actions", ActionsService(claims, seal, charges, core.memory))
-    core.services.add(approvals_pb2, "Approvals", ApprovalsService(approvals, core.memory, core.registry))
-    core.cleanup.callback(witness.save)
-    core.background.repeat(lambda: _every(WATCH_INTERVAL, witness.check))
-    core.duties.run("action-journal", lambda: _every(JOURNAL_INTERVAL, drain))
-    core.duties.run("action-lapses", lambda: _every(WATCH_INTERVAL, claims.lapse_overdue, approvals.tidy))
-
-
-async def _every(seconds: float, *steps: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        for step in steps:
-            with contextlib.suppress(RedisError):  # the bus reports that Redis is away
-                await step()
-        await asyncio.sleep(seconds)
-
-
 class ActionsService:
     def __init__(self, claims: Claims, seal: Seal, charges: Charges, memory: Memory) -> None:
         self._claims, self._seal, self._charges, self._memory = claims, seal, charges, memory
-        self._desk = ActionDesk(claims, seal)
 
     @allow(Role.AGENT)
     async def write(self, request: pb.ActionWrites, caller: Identity) -> pb.Verdicts:
@@ -106,22 +64,22 @@ class ActionsService:
             repeats = 1 if claim.repeat else claim.past or 0
             if claim.probe:
                 return Write("probe", write.number, action_id, "", fingerprint, (), (0, repeats, "", ""))
-            terms = Terms(
+            metadata = ClaimMetadata(
                 claim.keyless,
                 agent,
                 fingerprint,
                 approvals,
-                seal.close(claim.idempotency_key.encode()),
+                seal.encrypt(claim.idempotency_key.encode()),
                 self._run(agent, claim.run_id),
             )
             entry = Entry.sent_by(agent, claim.record).encode(seal) if action_id else b""
-            arguments = (claim.due_ms, repeats, entry, msgspec.json.encode(terms))
+            arguments = (claim.due_ms, repeats, entry, msgspec.json.encode(metadata))
             return Write("claim", write.number, action_id, write.token, fingerprint, approvals, arguments)
         settle = write.settle
         effect = _EFFECTS.get(settle.effect, "unknown")
         timing: Timing = "late" if settle.late else "prompt"
         entry = Entry.sent_by(agent, settle.record).encode(seal) if settle.record or effect == "unknown" else b""
-        own = (effect, timing, entry, seal.close(settle.outcome))
+        own = (effect, timing, entry, seal.encrypt(settle.outcome))
         return Write("settle", write.number, action_id, write.token, fingerprint, approvals, own)
 
     @allow(Role.AGENT)
@@ -129,20 +87,20 @@ class ActionsService:
         fingerprint = self._seal.name(caller.name, request.fingerprint)
         run = self._run(caller.name, request.run_id) if request.HasField("run_id") else None
         found = await self._claims.read(request.id)
-        if run is not None and found and found[0].terms.run != run:
-            found = [held for held in await self._claims.twins(fingerprint) if held.terms.run == run] or found
+        if run is not None and found and found[0].metadata.run != run:
+            found = [held for held in await self._claims.duplicates(fingerprint) if held.metadata.run == run] or found
         for held in found:
-            if held.terms.agent == caller.name:
-                identical = held.terms.fingerprint == fingerprint
+            if held.metadata.agent == caller.name:
+                identical = held.metadata.fingerprint == fingerprint
                 return pb.HeldAction(
                     id=held.id,
                     state=held.state,
                     age_ms=int(held.age * 1000),
                     identical=identical,
-                    same_run=held.terms.run == run,
+                    same_run=held.metadata.run == run,
                     token=held.token,
-                    idempotency_key=self._seal.open(held.terms.sealed_key).decode() if identical else "",
-                    outcome=self._seal.open(held.sealed_outcome) if identical else b"",
+                    idempotency_key=self._seal.decrypt(held.metadata.sealed_key).decode() if identical else "",
+                    outcome=self._seal.decrypt(held.sealed_outcome) if identical else b"",
                 )
         return pb.HeldAction(state="free")
 
@@ -152,34 +110,53 @@ class ActionsService:
     @allow(Role.AGENT)
     async def mark(self, request: pb.ActionMark, caller: Identity) -> pb.ActionMark:
         name, value = self._seal.name(caller.name, request.name), request.value[:MAX_MARK_LENGTH]
-        async with self._memory.keeping(caller.name, len(value), keyspace.mark(name)):
+        async with self._memory.reserving(caller.name, len(value), keyspace.mark(name)):
             return pb.ActionMark(value=await self._claims.mark(name, value, request.replacing))
 
     @allow(*APPROVERS, Role.AGENT)
     async def conclude(self, request: pb.Conclusion, caller: Identity) -> pb.HeldAction:
-        held, by = await self._desk.find(request.id.strip()), caller.name
+        held, by = await self._find(request.id.strip()), caller.name
         if caller.role is Role.AGENT:
             by = "verify"
-            if (held.terms.agent, held.token) != (caller.name, request.token):
+            if (held.metadata.agent, held.token) != (caller.name, request.token):
                 raise Refusal("That is not the claim which was verified.")
-        agent = held.terms.agent
+        agent = held.metadata.agent
         outcome = await self._charges.fitted(agent, request.outcome)
-        await self._desk.settle(held, applied=request.applied, by=by, note=request.note, outcome=outcome)
+        await self._settle(held, request, by, outcome)
         self._charges.charge(Sender(agent=agent), [held.settlement("none")])
         return pb.HeldAction(id=held.id, state="done" if request.applied else "free")
 
     @allow(*READERS)
     async def list(self, request: pb.ListActionsRequest, caller: Identity) -> pb.HeldActions:
-        reply = pb.HeldActions(writes_lost=await self._desk.writes_lost())
-        for held in await self._desk.unsettled():
-            entry = Entry.decode(held.sealed_entry, self._seal) or Entry.blank(held.terms.agent)
+        lost = (await self._claims.write([])).writes_lost or bool(await self._claims.reporters())
+        reply = pb.HeldActions(writes_lost=lost)
+        for held in await self._claims.unsettled():
+            entry = Entry.decode(held.sealed_entry, self._seal) or Entry.blank(held.metadata.agent)
             call_json = exact_json.dumps(entry.readable())
             reply.actions.add(id=held.id, state=held.state, age_ms=int(held.age * 1000), call_json=call_json)
         return reply
 
     @allow(Role.ADMIN)
     async def acknowledge_loss(self, request: pb.AcknowledgeLossRequest, caller: Identity) -> pb.LossAcknowledged:
-        was_lost = await self._desk.acknowledge_loss()
+        was_lost = await self._claims.acknowledge_loss()
         if was_lost:
             log.warning("%s acknowledged that Redis lost writes. Actions run again.", caller.name)
         return pb.LossAcknowledged(was_lost=was_lost)
+
+    async def _find(self, action_id: str) -> StoredClaim:
+        for held in await self._claims.read(action_id):
+            return held
+        raise Refusal(f"No action has the id {action_id!r}. It may have been settled.", grpc.StatusCode.NOT_FOUND)
+
+    async def _settle(self, held: StoredClaim, conclusion: pb.Conclusion, by: str, outcome: bytes) -> None:
+        """Raises `Refusal` unless the claim's outcome is still unknown."""
+        if held.state != "unknown":
+            message = f"The action {held.id} is {held.state}, and only an unknown outcome can be settled."
+            raise Refusal(message, grpc.StatusCode.FAILED_PRECONDITION)
+        status, code = ("STATUS_OK", "") if conclusion.applied else ("STATUS_ERROR", NOT_APPLIED)
+        call, note = Entry.decode(held.sealed_entry, self._seal), conclusion.note[:MAX_NOTE_LENGTH]
+        entry = call.sequel(status, code, settled_by=by, note=note).encode(self._seal) if call else b""
+        effect: Effect = "applied" if conclusion.applied else "none"
+        written = await self._claims.write([held.settlement(effect, entry, self._seal.encrypt(outcome))])
+        if not written.verdicts[0][0]:
+            raise Refusal(f"The action {held.id} has just been settled.", grpc.StatusCode.FAILED_PRECONDITION)

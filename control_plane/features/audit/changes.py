@@ -1,22 +1,52 @@
-"""The audit record of a change that an operator made, or tried to make."""
+"""Records each change that an operator made, or tried to make."""
 
+import asyncio
 import secrets
 import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
+from redis.exceptions import RedisError
 
 from agent_reach.common import exact_json
+from agent_reach.common.background import Background
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.core.audit.record import CHANGE, Record
 from agent_reach.runtime.tokens import Identity
+from control_plane.features.audit.log import AuditLog
 from control_plane.state.rpc import Refusal
 
 CHANGE_PREFIX = "admin."
+STORE_TIMEOUT = 2.0
 _MAX_TEXT = 500
 _MAX_ITEMS = 100
+
+
+class ChangeRecorder:
+    """`defer` takes an operator's name and a record, and keeps them in Redis until the database is back."""
+
+    def __init__(self, log: AuditLog, defer: Callable[[str, Record], Awaitable[None]], background: Background) -> None:
+        self._log, self._defer, self._background = log, defer, background
+
+    async def record(self, caller: Identity, method: str, request: Message, outcome: Any) -> None:
+        """The change has been made, so its operator is not kept waiting for a database that is away."""
+        record = change_record(caller, method, request, outcome)
+        storing = self._background.spawn(self._store(caller.holder, record))
+        await asyncio.wait([storing], timeout=STORE_TIMEOUT)
+        if not storing.done():
+            with suppress(RedisError):  # this replica then goes on trying by itself
+                await self._defer(caller.holder, record)
+                storing.cancel()
+
+    async def _store(self, operator: str, record: Record) -> None:
+        while True:
+            with suppress(Refusal):
+                return await self._log.append(operator, record.trace_id, [record])
+            await asyncio.sleep(1)
 
 
 def change_record(caller: Identity, method: str, request: Message, outcome: Message | Exception) -> Record:

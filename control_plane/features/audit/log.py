@@ -4,26 +4,34 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, TypeVar
 
 from agent_reach.core.audit.record import Record
-from control_plane.app.settings import Settings
-from control_plane.features.audit.database import open_database, reachable
+from control_plane.features.audit.database import Database, reachable
 from control_plane.features.audit.store import AuditStore
+from control_plane.features.inbox.alarms import Alarm
 from control_plane.state.rpc import Refusal
 
 T = TypeVar("T")
 
+MAINTENANCE_INTERVAL = 5.0
 STUCK_AFTER = 10.0  # with batches waiting, and none stored
 FAILURE_LASTS = 30.0  # unless a batch is stored. Its sender tries again, but perhaps on another replica.
+
+UNWRITABLE = Alarm(
+    "audit_store",
+    "the audit database",
+    "The audit database cannot be written: it is away, or its disk is full. The control plane's log has the cause. "
+    "Records wait in the sidecars' spools and in Redis, and calls are refused once they have no room there.",
+)
 
 
 class AuditLog:
     """Its methods raise `Refusal` while the database is away."""
 
-    def __init__(self, settings: Settings, cleanup: AsyncExitStack) -> None:
-        self.store = AuditStore(open_database(settings.audit_url, settings.state_dir))
+    def __init__(self, database: Database, cleanup: AsyncExitStack) -> None:
+        self.store = AuditStore(database)
         self.listeners: list[Callable[[str, Sequence[Record]], None]] = []  # told of each agent's stored batch
         cleanup.callback(self.store.engine.dispose)
         self._writer = cleanup.enter_context(ThreadPoolExecutor(1, "audit"))  # SQLite takes one writer at a time
@@ -61,6 +69,13 @@ class AuditLog:
         """Deletes what is older, a little at a time, so that batches are stored in between."""
         while await _on(self._writer, self.store.prune, before_us):
             pass
+
+    async def maintain(self, retention_us: int) -> None:
+        """Folds and prunes once, and rests. Every replica does this, since each may have a SQLite file of its own."""
+        with suppress(Refusal):
+            await self.fold()
+            await self.prune(self.store.now_us - retention_us if retention_us else 0)
+        await asyncio.sleep(MAINTENANCE_INTERVAL)
 
     async def read(self, work: Callable[..., T], *arguments: Any) -> T:
         return await _on(self._readers, work, *arguments)

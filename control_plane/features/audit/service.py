@@ -1,79 +1,36 @@
 """The `Audit` and `Reports` services."""
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
-from functools import partial
-from typing import Any
 
 import grpc
 import msgspec
 import sqlalchemy as sa
-from google.protobuf.message import Message
 from redis.exceptions import RedisError
 
 from agent_reach.common import exact_json
 from agent_reach.core.audit.record import Record, gap_notice, is_gap
-from agent_reach.runtime.process import StartupError
 from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import audit_pb2 as pb
-from control_plane.app.core import Core
-from control_plane.features.actions.entries import Entry
-from control_plane.features.actions.journal import journal_change
 from control_plane.features.audit import search
 from control_plane.features.audit.advice import advise
-from control_plane.features.audit.changes import change_record
 from control_plane.features.audit.log import AuditLog
 from control_plane.features.audit.readable import parsed, readable
 from control_plane.features.audit.report import report
 from control_plane.features.audit.tally import DAY
 from control_plane.features.audit.tree import tree_of
-from control_plane.features.inbox.alarms import Alarm
+from control_plane.features.inbox.inbox import Inbox
+from control_plane.features.registry.registry import Registry
+from control_plane.features.resolve.coverage import Coverage
 from control_plane.state.rpc import Refusal, allow
-
-UPKEEP_INTERVAL = 5.0
-CHANGE_TIMEOUT = 2.0
-
-_UNWRITABLE = Alarm(
-    "audit_store",
-    "the audit database",
-    "The audit database cannot be written: it is away, or its disk is full. The control plane's log has the cause. "
-    "Records wait in the sidecars' spools and in Redis, and calls are refused once they have no room there.",
-)
 
 _batch_decoder = msgspec.json.Decoder(list[Record])
 
 
-async def install(core: Core) -> None:
-    retention = core.settings.audit_retention
-    if retention and not retention.seconds:
-        raise StartupError("An --audit-retention of zero would delete every record. Leave it out to keep them all.")
-    store = core.audit.store
-    await asyncio.to_thread(store.database.migrate)
-    store.is_known = lambda name: name in core.registry.current.catalog.capabilities
-    store.secrets = lambda: core.registry.current.secrets
-    service = AuditService(core)
-    core.services.add(pb, "Audit", service)
-    core.services.add(pb, "Reports", ReportsService(core))
-    core.services.on_change.append(service.record_change)
-    core.alarms.watch(_UNWRITABLE.kind, lambda: [_UNWRITABLE] if core.audit.is_failing else [])
-    core.background.repeat(partial(_keep_up, core.audit, int(retention.seconds * 1e6) if retention else 0))
-
-
-async def _keep_up(audit: AuditLog, retention_us: int) -> None:
-    """Every replica does this, since each may have a SQLite file of its own."""
-    with suppress(Refusal):
-        await audit.fold()
-        await audit.prune(audit.store.now_us - retention_us if retention_us else 0)
-    await asyncio.sleep(UPKEEP_INTERVAL)
-
-
 class AuditService:
-    def __init__(self, core: Core) -> None:
-        self._log, self._registry, self._background = core.audit, core.registry, core.background
-        self._engine, self._inbox = core.audit.store.engine, core.inbox
-        self._redis, self._vault = core.redis, core.vault
+    def __init__(self, log: AuditLog, inbox: Inbox) -> None:
+        self._log, self._engine, self._inbox = log, log.store.engine, inbox
 
     @allow(Role.AGENT)
     async def append(self, request: pb.AuditBatch, caller: Identity) -> pb.AuditReceipt:
@@ -88,16 +45,6 @@ class AuditService:
             with suppress(RedisError):  # the record stands, and a Redis that is away must not hold up the audit
                 await self._inbox.post_for_sidecar("audit", subject, message, caller.name)
         return pb.AuditReceipt()
-
-    async def record_change(self, caller: Identity, method: str, request: Message, outcome: Any) -> None:
-        """The change has been made, so its operator is not kept waiting for a database that is away."""
-        record = change_record(caller, method, request, outcome)
-        storing = self._background.spawn(self._store_change(caller.holder, record))
-        await asyncio.wait([storing], timeout=CHANGE_TIMEOUT)
-        if not storing.done():
-            with suppress(RedisError):  # this replica then goes on trying by itself
-                await journal_change(self._redis, await self._vault.seal("actions"), Entry(caller.holder, record))
-                storing.cancel()
 
     @allow(*READERS)
     async def search(self, request: pb.AuditQuery, caller: Identity) -> AsyncIterator[pb.AuditPage]:
@@ -123,17 +70,10 @@ class AuditService:
             raise Refusal(message, grpc.StatusCode.NOT_FOUND)
         return await self._log.read(tree_of, own, others)
 
-    async def _store_change(self, operator: str, record: Record) -> None:
-        while True:
-            with suppress(Refusal):
-                return await self._log.append(operator, record.trace_id, [record])
-            await asyncio.sleep(1)
-
 
 class ReportsService:
-    def __init__(self, core: Core) -> None:
-        self._log, self._store = core.audit, core.audit.store
-        self._registry, self._coverage = core.registry, core.resolver.coverage
+    def __init__(self, log: AuditLog, registry: Registry, coverage: Coverage) -> None:
+        self._log, self._store, self._registry, self._coverage = log, log.store, registry, coverage
 
     @allow(*READERS)
     async def report(self, request: pb.ReportRequest, caller: Identity) -> pb.CallReport:

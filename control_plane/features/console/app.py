@@ -11,15 +11,14 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from control_plane.app.core import Core
 from control_plane.features.console.gate import Gate, Page
-from control_plane.features.console.pages import calls, catalog, inbox, overview, resolve
+from control_plane.features.console.pages import calls, catalog, inbox
 from control_plane.features.console.sessions import Sessions
-from control_plane.features.console.view.rendering import compile_templates, render
+from control_plane.features.console.view.visit import Backend, compile_templates, render
 from control_plane.state.rpc import Refusal
 
 PAGES: dict[str, Page] = {
-    "/": overview.overview,
+    "/": catalog.overview,
     "/inbox": inbox.inbox,
     "/calls": calls.history,
     "/calls.csv": calls.export,
@@ -29,7 +28,7 @@ PAGES: dict[str, Page] = {
     "/capability": catalog.capability,
     "/agents": catalog.agents,
     "/agent": catalog.agent,
-    "/resolve": resolve.resolve,
+    "/resolve": catalog.resolve,
 }
 
 # No page has a script, or a style of its own.
@@ -50,9 +49,9 @@ _STATUSES = {
 }
 
 
-def console_app(core: Core, sessions: Sessions) -> ASGIApp:
+def console_app(backend: Backend, sessions: Sessions) -> ASGIApp:
     compile_templates()
-    gate = Gate(core, sessions)
+    gate = Gate(backend, sessions)
     routes = [
         *(Route(path, gate.before(page)) for path, page in PAGES.items()),
         Route("/inbox/decide", gate.before(inbox.decide), methods=["POST"]),

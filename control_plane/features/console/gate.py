@@ -14,10 +14,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from agent_reach.runtime.web import bounded_body
-from control_plane.app.core import Core
 from control_plane.features.console.sessions import LIFETIMES, Sessions, SignedOut
-from control_plane.features.console.view.rendering import render
-from control_plane.features.console.view.visit import Visit, redirect
+from control_plane.features.console.view.visit import Backend, Visit, redirect, render
 from control_plane.state.rpc import Refusal
 
 COOKIE = "reach_console"
@@ -27,8 +25,8 @@ Page = Callable[[Visit], Awaitable[Response]]
 
 
 class Gate:
-    def __init__(self, core: Core, sessions: Sessions) -> None:
-        self._core, self._sessions = core, sessions
+    def __init__(self, backend: Backend, sessions: Sessions) -> None:
+        self._backend, self._sessions = backend, sessions
 
     def before(self, page: Page) -> Callable[[Request], Awaitable[Response]]:
         async def guarded(request: Request) -> Response:
@@ -41,7 +39,7 @@ class Gate:
             form_key = hmac.digest(secret.encode(), b"form", "sha256").hex()
             if is_change and not hmac.compare_digest(form.get("form_key", "").encode(), form_key.encode()):
                 raise _forbidden("This form is from an earlier sign-in, so nothing was changed. Load its page again.")
-            request.state.visit = Visit(self._core, request, operator, form, form_key)
+            request.state.visit = Visit(self._backend, request, operator, form, form_key)
             return await page(request.state.visit)
 
         return guarded
@@ -59,7 +57,7 @@ class Gate:
         except SignedOut as reason:
             return _sign_in_form(str(reason), destination, 401)
         operator = await self._sessions.operator(secret)
-        await self._core.services.record(operator, "Console.SignIn", Empty(), Empty())
+        await self._backend.services.record(operator, "Console.SignIn", Empty(), Empty())
         response = redirect(destination)
         # The origin tells of TLS that ends at a proxy.
         secure = request.headers.get("origin", str(request.url)).startswith("https:")

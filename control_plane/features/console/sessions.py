@@ -8,11 +8,14 @@ import hmac
 import secrets
 from typing import Any, Literal
 
+import grpc
 import msgspec
 from redis.asyncio import Redis
 
 from agent_reach.runtime.tokens import READERS, Identity, MasterKey
-from control_plane.features.access.guard import Guard
+from agent_reach.v1 import console_pb2 as pb
+from control_plane.features.access.tokens import Authenticator
+from control_plane.state.rpc import Refusal, allow
 
 Kind = Literal["link", "session"]
 
@@ -24,8 +27,8 @@ class SignedOut(Exception):
 
 
 class Sessions:
-    def __init__(self, redis: Redis, master_key: MasterKey, guard: Guard) -> None:
-        self._redis, self._guard = redis, guard
+    def __init__(self, redis: Redis, master_key: MasterKey, authenticator: Authenticator) -> None:
+        self._redis, self._authenticator = redis, authenticator
         self._keys = master_key.derive_all("console")
 
     async def offer(self, operator: Identity) -> str:
@@ -35,12 +38,12 @@ class Sessions:
     async def open_by_code(self, code: str) -> str:
         for name in self._names("link", code):
             if stored := await self._redis.getdel(name):
-                return await self._store("session", self._judged(stored))
+                return await self._store("session", self._checked(stored))
         raise SignedOut("This link has been used, or is too old. `reach console` prints a new one.")
 
     async def open_by_token(self, token: str) -> str:
         try:
-            operator = await self._guard.identify(token)
+            operator = await self._authenticator.identify(token)
         except ValueError as error:
             raise SignedOut(error) from None
         if operator.role not in READERS:
@@ -50,7 +53,7 @@ class Sessions:
     async def operator(self, secret: str) -> Identity:
         for name in self._names("session", secret):
             if stored := await self._redis.get(name):
-                return self._judged(stored)
+                return self._checked(stored)
         raise SignedOut("Your sign-in has ended." if secret else "")
 
     async def close(self, secret: str) -> None:
@@ -61,13 +64,28 @@ class Sessions:
         await self._redis.set(self._names(kind, secret)[0], msgspec.json.encode(operator), ex=LIFETIMES[kind])
         return secret
 
-    def _judged(self, stored: Any) -> Identity:
+    def _checked(self, stored: Any) -> Identity:
         operator = msgspec.json.decode(stored, type=Identity)
         try:
-            self._guard.check(operator)
+            self._authenticator.check(operator)
         except ValueError as error:
             raise SignedOut(error) from None
         return operator
 
     def _names(self, kind: Kind, secret: str) -> list[str]:
         return [f"reach:{{console}}:{kind}:{hmac.digest(key, secret.encode(), 'sha256').hex()}" for key in self._keys]
+
+
+class ConsoleService:
+    def __init__(self, sessions: Sessions, url: str) -> None:
+        self._sessions, self._url = sessions, url
+
+    @allow(*READERS)
+    async def create_link(self, request: pb.CreateLinkRequest, caller: Identity) -> pb.SignInLink:
+        if not self._url:
+            message = "This control plane serves no console. Start it with --console-listen."
+            raise Refusal(message, grpc.StatusCode.FAILED_PRECONDITION)
+        url = request.console_url.strip().rstrip("/") or self._url
+        if not url.startswith(("http://", "https://")):
+            raise Refusal(f"The console's URL starts with https:// or http://, and {url!r} does not.")
+        return pb.SignInLink(url=f"{url}/sign-in?code={await self._sessions.offer(caller)}")

@@ -1,1 +1,1 @@
-"""Receives events for subscriptions, stores them, and hands them to sidecars."""
+"""Hands stored events to sidecars, and shows operators those that could not be delivered."""

@@ -13,10 +13,10 @@ from agent_reach.common.params.secrets import SecretParams
 from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.runtime.tokens import APPROVERS, READERS, Identity
 from agent_reach.v1 import events_pb2 as pb
-from control_plane.app.core import Core
-from control_plane.features.inbox.inbox import notice_id
-from control_plane.features.queues.messages import DeadLetter, Member
-from control_plane.features.sources.inlet import queue_of
+from control_plane.features.inbox.inbox import Inbox, notice_id
+from control_plane.features.queues.messages import DeadLetter, Member, queue_of
+from control_plane.features.queues.queues import Queues
+from control_plane.features.registry.registry import Registry
 from control_plane.state.rpc import Refusal, allow
 from control_plane.state.seal import Seal
 
@@ -25,10 +25,9 @@ _MAILBOX = Capability(kind="subscription", description="An agent's messages.")
 
 
 class DeadLettersService:
-    def __init__(self, core: Core, mail_seal: Seal) -> None:
-        self._mail_seal = mail_seal
-        self._registry, self._queues, self._inbox = core.registry, core.queues, core.inbox
-        core.queues.on_dead_letter.append(self._buried)
+    def __init__(self, registry: Registry, queues: Queues, mail_seal: Seal, inbox: Inbox) -> None:
+        self._registry, self._queues, self._mail_seal, self._inbox = registry, queues, mail_seal, inbox
+        queues.on_dead_letter.append(self._on_dead_letter)
 
     @allow(*READERS)
     async def list(self, request: pb.ListDeadLettersRequest, caller: Identity) -> AsyncIterator[pb.DeadLetter]:
@@ -37,11 +36,11 @@ class DeadLettersService:
             raise Refusal(f"No subscription is named {request.capability!r}.", grpc.StatusCode.NOT_FOUND)
         of_context = self._registry.current.secrets.context.marked
         for name in (request.capability,) if request.capability else names:
-            screen = OutputFilter(capability) if (capability := names[name]) else None
+            output_filter = OutputFilter(capability) if (capability := names[name]) else None
             secrets = SecretParams(*((capability.input, capability.output) if capability else ()), names=of_context)
             async for letter in self._queues.dead_letters(queue_of(name)):
-                data = self._mail_seal.open(letter.data) if capability is _MAILBOX else letter.data
-                yield _message(name, letter._replace(data=data), screen, secrets)
+                data = self._mail_seal.decrypt(letter.data) if capability is _MAILBOX else letter.data
+                yield _message(name, letter._replace(data=data), output_filter, secrets)
 
     @allow(*APPROVERS)
     async def decide(self, request: pb.DeadLetterDecision, caller: Identity) -> pb.DeadLetterDecided:
@@ -63,7 +62,7 @@ class DeadLettersService:
         declared = {name: each for name, each in catalog.capabilities.items() if each.kind == "subscription"}
         return {**dict.fromkeys(noticed), **declared, **dict.fromkeys(map(mailbox_of, catalog.agents), _MAILBOX)}
 
-    async def _buried(self, queue: str, member: Member, stalled: bool) -> None:
+    async def _on_dead_letter(self, queue: str, member: Member, stalled: bool) -> None:
         if queue.startswith(queue_of("")):
             await self._update_notice(queue.removeprefix(queue_of("")), stalled)
 
@@ -80,9 +79,13 @@ def _id(key: str) -> str:
     return exact_json.digest(key)[:12]
 
 
-def _message(name: str, letter: DeadLetter, screen: OutputFilter | None, secrets: SecretParams) -> pb.DeadLetter:
+def _message(name: str, letter: DeadLetter, output_filter: OutputFilter | None, secrets: SecretParams) -> pb.DeadLetter:
     try:
-        data_json = exact_json.dumps(secrets.masked(screen.result(exact_json.loads(letter.data)))) if screen else ""
+        data_json = (
+            exact_json.dumps(secrets.masked(output_filter.result(exact_json.loads(letter.data))))
+            if output_filter
+            else ""
+        )
     except (Failure, ValueError):  # the second, if its key is lost
         data_json = ""
     return pb.DeadLetter(

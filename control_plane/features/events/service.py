@@ -1,4 +1,4 @@
-"""The `Events` service, and the start of everything that receives events."""
+"""The `Events` service, through which sidecars read subscriptions and mailboxes."""
 
 from collections.abc import Iterable
 from typing import Any, cast
@@ -9,15 +9,10 @@ from agent_reach.common import exact_json
 from agent_reach.common.built_ins import MESSAGES, mailbox_of
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import events_pb2 as pb
-from control_plane.app.core import Core
-from control_plane.features.events.dead_letters import DeadLettersService
-from control_plane.features.peers.mail import seal_for_peers
-from control_plane.features.queues.messages import Delivery, Fault, Member
-from control_plane.features.queues.queues import keys_of_group
-from control_plane.features.registry.version import Version
-from control_plane.features.sources.inlet import queue_of
-from control_plane.features.sources.listening import keep_listening
-from control_plane.features.vault.problems import SecretError
+from control_plane.features.memory.memory import Memory
+from control_plane.features.queues.messages import Delivery, Fault, Member, queue_of
+from control_plane.features.queues.queues import Queues, keys_of_group
+from control_plane.features.registry.registry import Registry
 from control_plane.state.rpc import Refusal, allow
 from control_plane.state.seal import Seal
 
@@ -25,39 +20,9 @@ WAIT = 1.0
 MAX_TAKEN = 1024
 
 
-async def install(core: Core) -> None:
-    mail_seal = await seal_for_peers(core)
-    core.services.add(pb, "Events", EventsService(core, mail_seal))
-    core.services.add(pb, "DeadLetters", DeadLettersService(core, mail_seal))
-    core.duties.run("events", lambda: keep_listening(core))
-    core.registry.advisers.append(lambda version: _webhook_troubles(core, version))
-    core.fleet.status_notes.append(lambda: _webhook_troubles(core, core.registry.current))
-    if address := core.settings.webhook_listen:
-        from agent_reach.runtime.web import serving_http
-        from control_plane.features.sources.webhooks import Webhooks
-
-        await core.registry.refresh()  # or the first webhooks would be answered with 404
-        certificate = core.settings.certificate_for(address)
-        await core.cleanup.enter_async_context(serving_http("webhooks", Webhooks(core).app, address, certificate))
-
-
-def _webhook_troubles(core: Core, version: Version) -> list[str]:
-    troubles = []
-    for name, connector in version.catalog.connectors.items():
-        if connector.kind == "webhook":
-            try:
-                core.vault.peek_secret(connector.settings.signature.secret)
-            except SecretError as error:
-                troubles += [] if error.delivery.transient else [f"The webhook {name} is disabled: {error}."]
-            if not core.settings.webhook_listen:
-                troubles.append(f"The webhook {name} receives nothing: the control plane has no --webhook-listen.")
-    return troubles
-
-
 class EventsService:
-    def __init__(self, core: Core, mail_seal: Seal) -> None:
-        self._registry, self._queues, self._mail_seal = core.registry, core.queues, mail_seal
-        self._memory = core.memory
+    def __init__(self, registry: Registry, queues: Queues, mail_seal: Seal, memory: Memory) -> None:
+        self._registry, self._queues, self._mail_seal, self._memory = registry, queues, mail_seal, memory
 
     @allow(Role.AGENT)
     async def settle(self, request: pb.SettleEventsRequest, caller: Identity) -> pb.EventsSettled:
@@ -70,7 +35,7 @@ class EventsService:
         member = _member(reader, caller)._replace(about=about, start=cast(Any, request.start))
         faults = [Fault(each.cursor, each.reason, each.final) for each in request.failures]
         queue = _queue(reader.capability, caller)
-        async with self._memory.keeping(caller.name, len(request.about_json), *keys_of_group(queue, member.group)):
+        async with self._memory.reserving(caller.name, len(request.about_json), *keys_of_group(queue, member.group)):
             await self._queues.settle(queue, member, request.acks, faults, request.leave)
         return pb.EventsSettled()
 
@@ -79,7 +44,7 @@ class EventsService:
         name, count = request.reader.capability, min(max(request.count, 1), MAX_TAKEN)
         await self._granted(name, caller)
         queue, member = _queue(name, caller), _member(request.reader, caller)
-        async with self._memory.keeping(caller.name, 0, *keys_of_group(queue, member.group), under_way=True):
+        async with self._memory.reserving(caller.name, 0, *keys_of_group(queue, member.group), under_way=True):
             taken = await self._queues.take(queue, member, request.turn, count, WAIT)
         await self._granted(name, caller)
         return self._stored(name, taken)
@@ -93,7 +58,7 @@ class EventsService:
 
     def _stored(self, name: str, deliveries: Iterable[Delivery], cursor: str = "") -> pb.StoredEvents:
         if name == MESSAGES:
-            deliveries = [each._replace(data=self._mail_seal.open(each.data)) for each in deliveries]
+            deliveries = [each._replace(data=self._mail_seal.decrypt(each.data)) for each in deliveries]
         events = [
             pb.StoredEvent(cursor=at, data=data, failures=failed, gap=gap) for at, data, failed, gap in deliveries
         ]

@@ -6,13 +6,17 @@ last sent, so a slow sidecar holds no queue and a new one needs no history.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from agent_reach.v1 import fleet_pb2 as pb
 
 CHUNK_BYTES = 2**20
 
 Render: TypeAlias = Callable[[str], bytes | None]  # from an agent's name to its state, or None if there is none yet
+
+
+class Observable(Protocol):
+    listeners: list[Callable[[], None]]
 
 
 class Session:
@@ -31,7 +35,10 @@ class Fleet:
         self._renders: dict[str, Render] = {}
         self._rendered: dict[str, dict[str, bytes | None]] = {}
 
-    def add_topic(self, topic: str, render: Render) -> None:
+    def add_topic(self, topic: str, render: Render, *sources: Observable) -> None:
+        """The topic is rendered anew whenever one of `sources` changes, or `changed` is called."""
+        for source in sources:
+            source.listeners.append(lambda: self.changed(topic))
         self._renders[topic] = render
         self._rendered[topic] = {}
 

@@ -9,9 +9,11 @@ import grpc
 from agent_reach.common.background import wait_for_event
 from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import fleet_pb2 as pb
-from control_plane.app.core import Core
-from control_plane.features.fleet.fleet import Session
+from control_plane.features.fleet.fleet import Fleet, Session
 from control_plane.features.fleet.roster import Roster
+from control_plane.features.inbox.inbox import Inbox
+from control_plane.features.registry.registry import Registry
+from control_plane.state.bus import Bus
 from control_plane.state.rpc import Refusal, allow
 
 HEARTBEAT = 5.0
@@ -19,16 +21,9 @@ MAX_DISABLED = 100
 MAX_TEXT_LENGTH = 300
 
 
-async def install(core: Core) -> None:
-    roster = Roster(core.redis, core.fleet)
-    core.background.repeat(roster.publish)
-    core.cleanup.push_async_callback(roster.withdraw)
-    core.services.add(pb, "Fleet", FleetService(core, roster))
-
-
 class FleetService:
-    def __init__(self, core: Core, roster: Roster) -> None:
-        self._core, self._fleet, self._roster = core, core.fleet, roster
+    def __init__(self, fleet: Fleet, roster: Roster, registry: Registry, inbox: Inbox, bus: Bus) -> None:
+        self._fleet, self._roster, self._registry, self._inbox, self._bus = fleet, roster, registry, inbox, bus
 
     @allow(Role.AGENT)
     async def watch(self, states: AsyncIterator[pb.SidecarState], caller: Identity) -> AsyncIterator[pb.Push]:
@@ -37,7 +32,7 @@ class FleetService:
         listening = asyncio.create_task(self._listen(session, states))
         try:
             while not self._fleet.closed:
-                if not self._core.bus.current:
+                if not self._bus.current:
                     # This replica may not know of a revocation, so the sidecar must not take it for current.
                     raise Refusal("The control plane cannot reach Redis.", grpc.StatusCode.UNAVAILABLE)
                 async for push in self._fleet.pushes(session):
@@ -52,15 +47,15 @@ class FleetService:
     async def _listen(self, session: Session, states: AsyncIterator[pb.SidecarState]) -> None:
         async for state in states:
             session.state = _bounded(state, session.state.agent)
-            if state.version and not self._core.registry.current.number:
+            if state.version and not self._registry.current.number:
                 message = "Redis holds no catalog, and sidecars serve the last one that they had. Apply it again."
-                await self._core.inbox.post("redis", "catalog lost", message)
+                await self._inbox.post("redis", "catalog lost", message)
             self._roster.changed.set()
 
     @allow(*READERS, Role.TEAM)
     async def get_status(self, request: pb.GetStatusRequest, caller: Identity) -> pb.FleetStatus:
         return pb.FleetStatus(
-            version=self._core.registry.current.number,
+            version=self._registry.current.number,
             sidecars=await self._roster.sidecars(),
             notes=[line for notes in self._fleet.status_notes for line in notes()],
             problems=[line for problems in self._fleet.status_problems for line in problems()],

@@ -24,7 +24,7 @@ class Query:
         self.connector = create_connector(query.connector, catalog.connectors[query.connector])
         self.timeout = query.timeout.seconds if query.timeout else DEFAULT_TIMEOUT
         self._send = mapped(query, prepare_request(self.connector, query))
-        self._judge = ResponseClassifier(query.connector, query.response)
+        self._classifier = ResponseClassifier(query.connector, query.response)
         self._scope = scope_of(Intake(query).checked(params), {})
         self._wants = [Want(limit, limit.stem, 1) for limit in limits_of(catalog, "", name, ()) if limit.per is None]
         self._counters = counters
@@ -38,4 +38,4 @@ class Query:
     async def result(self, credential: Credential | None) -> Json:
         """It has passed no allowlist. Raises `Failure` or `TimeoutError`."""
         async with asyncio.timeout(self.timeout):
-            return self._judge.result_of(await self._send(Attempt(self._scope, self.timeout, credential)))
+            return self._classifier.result_of(await self._send(Attempt(self._scope, self.timeout, credential)))

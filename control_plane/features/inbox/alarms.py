@@ -1,4 +1,4 @@
-"""`core.alarms`: conditions that need an operator for as long as they last.
+"""Conditions that need an operator for as long as they last.
 
 Each is in the log, `reach status` and `reach doctor`, and has a notice that closes by itself.
 """

@@ -1,14 +1,19 @@
-"""The one place for notices to the operator. A notice stays until it is dismissed."""
+"""The one place for notices to the operator, and the `Inbox` service. A notice stays until it is dismissed."""
 
 import logging
 import time
 from typing import Any, cast
 
+import grpc
 import msgspec
 from redis.asyncio import Redis
 
+from agent_reach.common.clock import rfc3339
 from agent_reach.common.exact_json import digest
+from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
+from agent_reach.v1 import inbox_pb2 as pb
 from control_plane.state.redis import load_script
+from control_plane.state.rpc import Refusal, allow
 
 NOTICES = "reach:{inbox}:notices"
 UNFORWARDED = "reach:{inbox}:unforwarded"
@@ -18,6 +23,8 @@ MAX_OPEN_FOR_AGENT = 100
 MORE = "more"  # the subject of the notice that stands for those of an agent which found no room
 
 log = logging.getLogger(__name__)
+
+SIDECAR_KINDS = ("audit", "breaker", "connector", "drift")  # the others raise alerts or offer decisions
 
 
 class Notice(msgspec.Struct):
@@ -92,3 +99,31 @@ class Inbox:
 
     async def forwarded(self, identifier: str) -> None:
         await self._redis.zrem(UNFORWARDED, identifier)
+
+
+class InboxService:
+    def __init__(self, inbox: Inbox) -> None:
+        self._inbox = inbox
+
+    @allow(Role.AGENT)
+    async def post(self, request: pb.Notice, caller: Identity) -> pb.Posted:
+        if request.kind not in SIDECAR_KINDS:
+            raise Refusal(f"A sidecar's notice is of one of these kinds: {', '.join(SIDECAR_KINDS)}.")
+        await self._inbox.post_for_sidecar(request.kind, request.subject[:300], request.message, caller.name)
+        return pb.Posted()
+
+    @allow(*READERS)
+    async def list(self, request: pb.ListNoticesRequest, caller: Identity) -> pb.Notices:
+        notices = await self._inbox.notices()
+        return pb.Notices(notices=[_message(notice) for notice in notices if request.kind in ("", notice.kind)])
+
+    @allow(*APPROVERS)
+    async def dismiss(self, request: pb.Notice, caller: Identity) -> pb.Notice:
+        notice = await self._inbox.dismiss(request.id)
+        if notice is None:
+            raise Refusal(f"No open notice has the id {request.id!r}.", grpc.StatusCode.NOT_FOUND)
+        return _message(notice)
+
+
+def _message(notice: Notice) -> pb.Notice:
+    return pb.Notice(**msgspec.structs.asdict(notice) | {"time": rfc3339(notice.time)})

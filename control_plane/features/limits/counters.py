@@ -1,16 +1,27 @@
-"""The limits' counters in Redis. The rules are in lease.lua and settle.lua."""
+"""The limits' counters in Redis, and their calendar periods. The rules are in lease.lua and settle.lua."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from redis.asyncio import Redis
 
 from agent_reach.core.limits.rules import Limit
-from control_plane.features.limits.periods import period_end
-from control_plane.state.redis import Replicas, load_script, server_time
+from control_plane.state.redis import RedisReplicas, load_script, server_time
+
+_LENGTHS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
+_FIRST_MONDAY = 4 * 86400
 
 RUN_MEMORY = 7 * 86400  # how long an idle run's total is kept
+
+
+def period_end(period: str, now: float) -> int:
+    if period == "month":
+        today = datetime.fromtimestamp(now, UTC)
+        return int(datetime(today.year + today.month // 12, today.month % 12 + 1, 1, tzinfo=UTC).timestamp())
+    length = _LENGTHS[period]
+    return int(now - (now - _FIRST_MONDAY) % length + 0.5) + length
 
 
 class Want(NamedTuple):
@@ -35,7 +46,7 @@ class Refused:
 
 
 class Counters:
-    def __init__(self, redis: Redis, replicas: Replicas | None = None) -> None:
+    def __init__(self, redis: Redis, replicas: RedisReplicas | None = None) -> None:
         self._redis = redis
         self._lease = load_script(redis, __file__, "lease.lua", replicas)
         self._settle = load_script(redis, __file__, "settle.lua")

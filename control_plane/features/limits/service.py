@@ -12,9 +12,7 @@ from agent_reach.core.limits.rules import Limit, budgets_of, limits_of, quotas_o
 from agent_reach.core.providers import inherited_budgets
 from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import limits_pb2 as pb
-from control_plane.app.core import Core
-from control_plane.features.limits.counters import Counters, Refused, Request, Want, redis_keys
-from control_plane.features.limits.periods import period_end
+from control_plane.features.limits.counters import Counters, Refused, Request, Want, period_end, redis_keys
 from control_plane.features.memory.memory import MEMBER_BYTES, Memory
 from control_plane.features.memory.shares import Account
 from control_plane.features.registry.registry import Registry
@@ -22,10 +20,6 @@ from control_plane.state.redis import NoRoomError
 from control_plane.state.rpc import Refusal, allow
 
 MAX_ID_LENGTH = 64
-
-
-async def install(core: Core) -> None:
-    core.services.add(pb, "Limits", LimitService(Counters(core.redis, core.replicas), core.registry, core.memory))
 
 
 class LimitService:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from redis.asyncio import Redis
 
 from control_plane.features.memory.shares import Account
-from control_plane.state.redis import load_script, server_time
+from control_plane.state.redis import load_script, primaries, server_time
 
 T = TypeVar("T")
 
@@ -116,3 +116,26 @@ def _keys(account: Account) -> tuple[str, str]:
 def _pages(items: Collection[T]) -> list[list[T]]:
     listed = list(items)
     return [listed[start : start + PAGE] for start in range(0, len(listed), PAGE)]
+
+
+async def memory_of(redis: Redis, size: int | None = None) -> tuple[int, int]:
+    """Redis's size and what it uses, in bytes. Each is zero if Redis does not say.
+
+    With no `size` and no `maxmemory`, the size is half of its machine's memory, since a rewrite of its log can double
+    what it takes. A Cluster counts as its smallest node, as full as its fullest, because all claims are on one.
+    """
+    nodes = [
+        (
+            min(filter(None, (size, info.get("maxmemory"))), default=info.get("total_system_memory", 0) // 2),
+            info.get("used_memory", 0) - info.get("mem_not_counted_for_evict", 0),
+        )
+        for info in await _infos(redis, "memory")
+    ]
+    if not (smallest := min((its_size for its_size, _ in nodes), default=0)):
+        return 0, max((used for _, used in nodes), default=0)
+    return smallest, max(used * smallest // its_size for its_size, used in nodes)
+
+
+async def _infos(redis: Redis, section: str) -> list[dict[str, Any]]:
+    """Each primary's INFO, because hosted services turn CONFIG off."""
+    return [await redis.info(section, **route) for route in primaries(redis)]

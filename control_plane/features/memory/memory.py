@@ -1,4 +1,4 @@
-"""`core.memory`: admits writes to Redis by their account's share, and charges them to it.
+"""Admits writes to Redis by their account's share, and charges them to it.
 
 - A write is judged by the shares of the last `update`, and by what this replica has admitted since. That costs no round
   trip. A burst brings the next update forward, so the shares are never far behind.
@@ -8,18 +8,20 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from redis.asyncio import Redis
+from redis.exceptions import RedisError
 
-from control_plane.features.memory.ledger import ENTRY_BYTES, Charge, Ledger
+from agent_reach.common.background import wait_for_event
+from control_plane.features.memory.ledger import ENTRY_BYTES, Charge, Ledger, memory_of
 from control_plane.features.memory.shares import EVICTABLE, Account, Demand, Kind, Overdrafts, Shares
-from control_plane.state.connecting import memory_of
 from control_plane.state.redis import NoRoomError
 
 ASSUMED_SIZE = 512 * 2**20  # of a Redis that does not say
 MEMBER_BYTES = 128  # what Redis takes for a member of a hash or a sorted set, beside its content
 BURST = 0.005  # of Redis's memory
+INTERVAL, SHORTEST_INTERVAL = 1.0, 0.02  # between updates: usually, and during a burst
 ACCOUNTS_AT_A_TIME = 32
 EVICT_ABOVE = 0.75  # of a share, which leaves room for what arrives before the next eviction
 
@@ -44,7 +46,7 @@ class Memory:
         self._backlog = Counter[Account]()
 
     @asynccontextmanager
-    async def keeping(
+    async def reserving(
         self, agent: str, size: int, key: str, *more_keys: str, under_way: bool = False
     ) -> AsyncIterator[None]:
         """Around a write of about `size` bytes to the agent's records. If `key` exists, the work is under way.
@@ -58,8 +60,8 @@ class Memory:
             self.charge(Account("records", agent), key, *more_keys)
 
     @asynccontextmanager
-    async def keeping_evictable(self, account: Account, size: int, *keys: str) -> AsyncIterator[None]:
-        """Like `keeping`, for an account in which older data makes room."""
+    async def reserving_evictable(self, account: Account, size: int, *keys: str) -> AsyncIterator[None]:
+        """Like `reserving`, for an account in which older data makes room."""
         if not await self.make_room(account, size):
             raise self.refusal()
         try:
@@ -123,6 +125,13 @@ class Memory:
     def add_backlog(self, agent: str, size: int) -> None:
         """Charges the agent's records for audit records that wait in Redis, until the ledger's backlog is cleared."""
         self._backlog[Account("records", agent)] += size
+
+    async def update_when_due(self, demand: Callable[[], Demand]) -> None:
+        """Waits for a burst or for the interval, and updates once."""
+        await asyncio.sleep(SHORTEST_INTERVAL)
+        await wait_for_event(self.burst, INTERVAL)
+        with suppress(RedisError):  # the bus reports that Redis is away
+            await self.update(demand())
 
     async def update(self, demand: Demand) -> None:
         """Brings the ledger and the shares up to date, and evicts what has no room."""

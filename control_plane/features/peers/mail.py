@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import msgspec
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from agent_reach.common import exact_json
@@ -19,16 +20,16 @@ from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.core.events import labels_for
 from agent_reach.core.policy.end_users import scoped
 from agent_reach.core.providers import covered
-from control_plane.app.core import Core
-from control_plane.features.queues.messages import Message, Retention
-from control_plane.features.queues.wakeups import Wakeups
-from control_plane.features.sources.inlet import queue_of
-from control_plane.features.tasks.board import LIFETIME
+from control_plane.features.memory.memory import Memory
+from control_plane.features.providers.calls import LIFETIME
+from control_plane.features.queues.messages import MAILBOX_RETENTION, Message, queue_of
+from control_plane.features.queues.queues import Queues
+from control_plane.features.registry.registry import Registry
+from control_plane.state.bus import Bus
 from control_plane.state.redis import NoRoomError
 from control_plane.state.seal import Seal
 
 MAX_MESSAGE_BYTES = 2**18
-KEEP = Retention(10_000, 64 * 2**20, 7 * 86_400)
 
 
 class Envelope(msgspec.Struct, kw_only=True):
@@ -46,15 +47,10 @@ class Envelope(msgspec.Struct, kw_only=True):
     traceparent: str = ""
 
 
-async def seal_for_peers(core: Core) -> Seal:
-    return Seal(await core.vault.data_key("peers"))
-
-
 class Mail:
-    def __init__(self, core: Core, seal: Seal) -> None:
-        self._seal, self._memory = seal, core.memory
-        self._redis, self._registry, self._queues = core.redis, core.registry, core.queues
-        self._wakeups = Wakeups(core.redis, core.background)
+    def __init__(self, redis: Redis, bus: Bus, registry: Registry, queues: Queues, seal: Seal, memory: Memory) -> None:
+        self._redis, self._bus, self._registry, self._queues = redis, bus, registry, queues
+        self._seal, self._memory = seal, memory
 
     async def send(self, envelope: Envelope) -> JsonObject:
         """Raises `Failure` or `NoRoomError`, having stored no message."""
@@ -66,13 +62,13 @@ class Mail:
         recipients = self._recipients(envelope)
         if envelope.kind == "request":
             parties = [scoped(envelope.sender, envelope.context), envelope.sender, envelope.to]
-            async with self._memory.keeping(envelope.sender, 0, key := _key(envelope.id, "parties")):
+            async with self._memory.reserving(envelope.sender, 0, key := _key(envelope.id, "parties")):
                 await self._redis.set(key, " ".join(parties), ex=LIFETIME, nx=True)
         filters = {"kind": envelope.kind, "from": envelope.sender, "task": envelope.task, "context": envelope.context}
-        stored = Message(self._seal.close(data), f"{envelope.sender}/{envelope.id}", labels_for(filters))
+        stored = Message(self._seal.encrypt(data), f"{envelope.sender}/{envelope.id}", labels_for(filters))
         for agent in recipients:
             try:
-                await self._queues.append(queue_of(mailbox_of(agent)), [stored], KEEP)
+                await self._queues.append(queue_of(mailbox_of(agent)), [stored], MAILBOX_RETENTION)
             except NoRoomError as error:
                 raise error if agent == recipients[0] else RedisError("Redis filled up during a broadcast") from None
         return {"id": envelope.id, "to": recipients}
@@ -82,11 +78,11 @@ class Mail:
         if (await self._parties(request))[0] != scoped(sender, context):
             raise invalid_params("job: no request has this handle. One is kept for a day.")
         give_up, key = time.monotonic() + wait, _key(request, "response")
-        with self._wakeups.watching(key) as woken:
+        with self._bus.watching(key) as woken:
             while True:
                 response: Any = await self._redis.get(key)
                 if response or time.monotonic() >= give_up:
-                    return self._seal.open(response) if response else None
+                    return self._seal.decrypt(response) if response else None
                 await wait_for_event(woken, min(give_up - time.monotonic(), 1.0))
 
     def _recipients(self, envelope: Envelope) -> list[str]:
@@ -104,11 +100,11 @@ class Mail:
         _, envelope.to, addressee = await self._parties(envelope.in_reply_to)
         if addressee != envelope.sender:
             raise invalid_params("in_reply_to: no request with this id was sent to this agent in the last day.")
-        key, sealed = _key(envelope.in_reply_to, "response"), self._seal.close(exact_json.encode(envelope))
+        key, sealed = _key(envelope.in_reply_to, "response"), self._seal.encrypt(exact_json.encode(envelope))
         # It is charged to the agent that asked for it, so that requests cannot use up their addressee's share.
-        async with self._memory.keeping(envelope.to, len(sealed), key, under_way=True):
+        async with self._memory.reserving(envelope.to, len(sealed), key, under_way=True):
             await self._redis.set(key, sealed, ex=LIFETIME, nx=True)
-        await self._wakeups.signal(key)
+        await self._bus.try_signal(key)
         return {"id": envelope.id, "to": [envelope.to]}
 
     async def _parties(self, request: str) -> list[str]:

@@ -12,21 +12,13 @@ from agent_reach.common.providers import denial
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import peers_pb2 as pb
 from agent_reach.v1.provide_pb2 import Answer
-from control_plane.app.core import Core
-from control_plane.features.peers.mail import Envelope, Mail, seal_for_peers
+from control_plane.features.peers.mail import Envelope, Mail
 from control_plane.features.peers.shared_state import SharedState
 from control_plane.features.tasks.service import LONGEST_WAIT
 from control_plane.state.redis import NoRoomError
 from control_plane.state.rpc import Refusal, allow
 
 _envelopes = msgspec.json.Decoder(Envelope, float_hook=Decimal)
-
-
-async def install(core: Core) -> None:
-    seal = await seal_for_peers(core)
-    core.services.add(
-        pb, "Peers", PeersService(Mail(core, seal), SharedState(core.redis, core.replicas, seal, core.memory))
-    )
 
 
 class PeersService:

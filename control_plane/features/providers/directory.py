@@ -1,24 +1,23 @@
-"""Every live instance, on every replica. Each replica writes its own list to Redis, and a dead one's goes stale."""
+"""The live instances of every provider, on all replicas."""
 
 import asyncio
 import contextlib
-import secrets
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import msgspec
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
+from agent_reach.core.providers import CONNECTOR_PREFIX
 from control_plane.features.memory.memory import Memory
 from control_plane.features.providers.sessions import Session
+from control_plane.features.registry.registry import Registry
 from control_plane.state.bus import Bus
-from control_plane.state.redis import server_time
+from control_plane.state.presence import STALE_AFTER, Presence
 
 LISTS = "reach:{providers}:lists"
 INTERVAL = 1.0
-STALE_AFTER = 6.0
 _TOPIC = "providers"
 
 
@@ -32,16 +31,25 @@ class Instance(msgspec.Struct):
 
 
 class Directory:
-    def __init__(self, redis: Redis, bus: Bus, memory: Memory) -> None:
-        self.replica = secrets.token_hex(8)
-        self.sessions: set[Session] = set()  # this replica's
-        self.replicas: set[str] = set()  # that hold any
-        self.reachable: set[str] = set()  # the agents that take work
-        self.listeners: list[Callable[[], None]] = []  # called when `reachable` has changed
+    def __init__(self, redis: Redis, bus: Bus, registry: Registry, memory: Memory) -> None:
+        self._presence = Presence(redis, LISTS, _encode, _decode)
+        self.replica = self._presence.replica
+        self.sessions: set[Session] = set()  # the streams that this replica holds
+        self.replicas: set[str] = set()  # those that hold any instance
+        self.listeners: list[Callable[[], None]] = []  # called when an agent becomes reachable or unreachable
+        self._reachable: set[str] = set()  # the agents that take work
         self._by_agent: dict[str, list[Instance]] = {}
-        self._redis, self._bus, self._memory = redis, bus, memory
-        self._writing, self._reading = asyncio.Lock(), asyncio.Lock()  # or an older list could land last
+        self._bus, self._registry, self._memory = bus, registry, memory
+        self._reading = asyncio.Lock()  # or an older read could land last
         bus.follow(_TOPIC, self._read)
+
+    def unreachable_for(self, agent: str) -> bytes:
+        """The agent's connectors whose provider takes no work."""
+        return msgspec.json.encode(self._unreachable(self._registry.current.slice_for(agent)["connectors"]))
+
+    def notes(self) -> list[str]:
+        names = self._unreachable(self._registry.current.document["connectors"])
+        return [f"The provider {name.removeprefix(CONNECTOR_PREFIX)} is unreachable." for name in names]
 
     def instances_of(self, agent: str) -> list[Instance]:
         """Those on the lists that were written last come last."""
@@ -59,10 +67,13 @@ class Directory:
             with contextlib.suppress(RedisError):
                 await self._write()
 
+    def _unreachable(self, connectors: Iterable[str]) -> list[str]:
+        up = {CONNECTOR_PREFIX + agent for agent in self._reachable}
+        return [name for name in connectors if name.startswith(CONNECTOR_PREFIX) and name not in up]
+
     async def _write(self) -> None:
-        async with self._writing:
-            mine = [Instance(s.instance, s.agent, self.replica, s.digests, s.taking, s.load) for s in self.sessions]
-            await self._redis.hset(LISTS, self.replica, msgspec.json.encode([await server_time(self._redis), mine]))
+        mine = [Instance(s.instance, s.agent, self.replica, s.digests, s.taking, s.load) for s in self.sessions]
+        await self._presence.publish(mine)
         sizes = Counter[str]()
         for instance in mine:
             sizes[instance.agent] += len(msgspec.json.encode(instance))
@@ -71,19 +82,19 @@ class Directory:
 
     async def _read(self) -> None:
         async with self._reading:
-            stored: Any = await self._redis.hgetall(LISTS)
-            now = await server_time(self._redis) if stored else 0.0
-            lists = {key: msgspec.json.decode(each, type=tuple[float, list[Instance]]) for key, each in stored.items()}
-            by_agent: dict[str, list[Instance]] = {}
-            for replica, (written, instances) in sorted(lists.items(), key=lambda item: item[1][0]):
-                if now - written > STALE_AFTER:
-                    await self._redis.hdel(LISTS, replica)
-                    continue
-                for instance in instances:
-                    by_agent.setdefault(instance.agent, []).append(instance)
-            everyone = [instance for instances in by_agent.values() for instance in instances]
-            self._by_agent, self.replicas = by_agent, {instance.replica for instance in everyone}
-        if (reachable := {instance.agent for instance in everyone if instance.taking}) != self.reachable:
-            self.reachable = reachable
+            everyone = [instance for instances in (await self._presence.live()).values() for instance in instances]
+            self._by_agent, self.replicas = {}, {instance.replica for instance in everyone}
+            for instance in everyone:
+                self._by_agent.setdefault(instance.agent, []).append(instance)
+        if (reachable := {instance.agent for instance in everyone if instance.taking}) != self._reachable:
+            self._reachable = reachable
             for listener in self.listeners:
                 listener()
+
+
+def _encode(written_at: float, instances: list[Instance]) -> bytes:
+    return msgspec.json.encode([written_at, instances])
+
+
+def _decode(field: bytes) -> tuple[float, list[Instance]]:
+    return msgspec.json.decode(field, type=tuple[float, list[Instance]])

@@ -3,20 +3,22 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
+from typing import Protocol
 
 import grpc
 from redis.exceptions import RedisError
 
 from agent_reach.common import exact_json
+from agent_reach.common.background import Background
 from agent_reach.common.providers import vetted
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import provide_pb2 as pb
-from control_plane.app.core import Core
+from control_plane.features.fleet.fleet import Fleet
+from control_plane.features.memory.memory import Memory
 from control_plane.features.providers.directory import Directory
 from control_plane.features.providers.registrar import Registrar, digests_of
 from control_plane.features.providers.sessions import MAX_LOAD, Session
-from control_plane.features.tasks.board import Board
 from control_plane.state.rpc import Refusal, allow
 
 TICK = 0.5
@@ -25,11 +27,29 @@ TOKEN_MARGIN = 90.0  # a stream is moved this long before its token lapses, so t
 MAX_ID_LENGTH = 64
 
 
+class TaskRecords(Protocol):
+    """Where a stream reports on the tasks that its instance runs."""
+
+    async def report(self, instance: str, answer: pb.Answer) -> None: ...
+
+    async def renew(self, instance: str, tasks: Collection[str]) -> list[str]: ...
+
+    async def abandon(self, instance: str, tasks: Collection[str]) -> None: ...
+
+
 class ProviderService:
-    def __init__(self, core: Core, directory: Directory, board: Board) -> None:
-        self._core, self._directory, self._board = core, directory, board
-        self._registrar = Registrar(core.registry, directory)
-        self._heartbeat = core.settings.provider_heartbeat.seconds
+    def __init__(
+        self,
+        directory: Directory,
+        registrar: Registrar,
+        tasks: TaskRecords,
+        memory: Memory,
+        fleet: Fleet,
+        background: Background,
+        heartbeat: float,
+    ) -> None:
+        self._directory, self._registrar, self._tasks, self._memory = directory, registrar, tasks, memory
+        self._fleet, self._background, self._heartbeat = fleet, background, heartbeat
 
     @allow(Role.AGENT)
     async def provide(self, reports: AsyncIterator[pb.Report], caller: Identity) -> AsyncIterator[pb.Order]:
@@ -38,8 +58,8 @@ class ProviderService:
             raise Refusal(f"The first report must register an instance, named in up to {MAX_ID_LENGTH} characters.")
         session = await self._register(caller.name, registration)
         # The reader outlives a stream that is cut, so that it can store what had already arrived.
-        self._core.background.spawn(self._read(session, reports))
-        self._core.background.spawn(self._tend(session, caller))
+        self._background.spawn(self._read(session, reports))
+        self._background.spawn(self._tend(session, caller))
         try:
             yield pb.Order(heartbeat_ms=max(int(self._heartbeat * 1000), 1))
             while order := await session.orders.get():
@@ -51,7 +71,7 @@ class ProviderService:
         try:
             entries = await self._registrar.read(agent, registration.capabilities_json)
             session = Session(agent, registration.instance, digests_of(entries))
-            self._core.memory.admit(agent, len(exact_json.encode(session.digests)), under_way=True)
+            self._memory.admit(agent, len(exact_json.encode(session.digests)), under_way=True)
             session.tasks.update(registration.tasks)
             # Listed first, so that a registration elsewhere keeps its names.
             self._directory.sessions.add(session)
@@ -71,7 +91,7 @@ class ProviderService:
         if not session.closed:
             session.close()
             self._directory.sessions.discard(session)
-            self._core.background.spawn(self._directory.announce())
+            self._background.spawn(self._directory.announce())
 
     async def _read(self, session: Session, reports: AsyncIterator[pb.Report]) -> None:
         """If an answer cannot be stored the stream ends, and the provider sends it again on the next."""
@@ -86,7 +106,7 @@ class ProviderService:
                         await self._directory.announce()
                     if report.gone:
                         self._end(session)
-                        await self._board.abandon(session.instance, () if session.moving else session.tasks)
+                        await self._tasks.abandon(session.instance, () if session.moving else session.tasks)
         finally:
             self._end(session)
 
@@ -94,7 +114,7 @@ class ProviderService:
         if answer.id not in session.tasks:
             session.deliver(answer)
             return
-        await self._board.report(session.instance, answer)
+        await self._tasks.report(session.instance, answer)
         if answer.kind != pb.Answer.KIND_RUNNING:
             session.tasks.discard(answer.id)
             session.stored.append(answer.id)
@@ -106,9 +126,7 @@ class ProviderService:
             await asyncio.sleep(TICK)
             order = pb.Order(stored=session.stored)  # sent even if empty, which has the token checked again
             session.stored.clear()
-            if session.taking and (
-                self._core.fleet.closed or time.time() > move_at or self._registrar.is_behind(session)
-            ):
+            if session.taking and (self._fleet.closed or time.time() > move_at or self._registrar.is_behind(session)):
                 order.move, session.moving, session.taking = True, True, False
             session.orders.put_nowait(order)
             if order.move:
@@ -117,4 +135,4 @@ class ProviderService:
                 self._end(session)
             elif session.tasks:
                 with contextlib.suppress(RedisError):
-                    session.orders.put_nowait(pb.Order(cancel=await self._board.renew(session.instance, session.tasks)))
+                    session.orders.put_nowait(pb.Order(cancel=await self._tasks.renew(session.instance, session.tasks)))

@@ -1,1 +1,1 @@
-"""Durable queues on Redis Streams, which know nothing of where their messages come from."""
+"""Durable queues on Redis Streams, one for each subscription and each mailbox."""

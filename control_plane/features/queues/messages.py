@@ -51,3 +51,10 @@ class DeadLetter(NamedTuple):
     about: JsonObject
     reason: str
     data: bytes
+
+
+def queue_of(capability: str) -> str:
+    return f"events:{capability}"
+
+
+MAILBOX_RETENTION = Retention(10_000, 64 * 2**20, 7 * 86_400)

@@ -1,10 +1,10 @@
-"""`core.queues`: named queues that deliver at least once.
+"""Named queues that deliver at least once.
 
 - A message is stored once for each id, and a group reads messages in the order in which they were stored.
 - A member calls `settle` to join, and again at least every `LEASE` seconds. What it holds when it leaves or falls
   silent goes to the others, before anything newer.
 - After `MAX_FAILURES` failed deliveries a message becomes a dead letter, for a person to retry or discard.
-- Whatever a group misses is told by `gap` on its next delivery.
+- Whatever a group misses is text by `gap` on its next delivery.
 - A queue keeps less than its retention asks for if its share of Redis's memory is smaller.
 - Every call may be repeated after a lost reply, on any replica.
 - Redis sees only ids and labels, as digests. Messages, positions, groups' descriptions and faults are encrypted.
@@ -14,17 +14,29 @@ import base64
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from functools import lru_cache
 from typing import Any
 
 from redis.asyncio import Redis
 
 from agent_reach.common import exact_json
-from agent_reach.common.background import Background, wait_for_event
+from agent_reach.common.background import wait_for_event
+from agent_reach.common.built_ins import mailbox_of
 from control_plane.features.memory.memory import Memory
-from control_plane.features.memory.shares import MESSAGES_PART, QUEUES, Account, account_of_queue
-from control_plane.features.queues.messages import DeadLetter, Delivery, Fault, Member, Message, Retention
-from control_plane.features.queues.wakeups import Wakeups
-from control_plane.state.redis import NoRoomError, Replicas, load_script, server_time
+from control_plane.features.memory.shares import MESSAGES_PART, QUEUES, Account, Demand, account_of_queue
+from control_plane.features.queues.messages import (
+    MAILBOX_RETENTION,
+    DeadLetter,
+    Delivery,
+    Fault,
+    Member,
+    Message,
+    Retention,
+    queue_of,
+)
+from control_plane.features.registry.version import Version
+from control_plane.state.bus import Bus
+from control_plane.state.redis import NoRoomError, RedisReplicas, load_script, server_time
 from control_plane.state.seal import Seal
 
 LEASE = 5.0
@@ -47,15 +59,15 @@ class Queues:
     def __init__(
         self,
         redis: Redis,
-        replicas: Replicas | None,
-        background: Background,
+        replicas: RedisReplicas | None,
+        bus: Bus,
         seal: Callable[[], Awaitable[Seal]],
         memory: Memory,
     ) -> None:
         # Given the queue, the member, and whether its group is held up for lack of room among the dead letters.
         self.on_dead_letter: list[Callable[[str, Member, bool], Awaitable[None]]] = []
         self._redis, self._seal, self._memory = redis, seal, memory
-        self._wakeups = Wakeups(redis, background)
+        self._bus = bus
         self._append = load_script(redis, __file__, "append.lua", replicas)
         self._consume = load_script(redis, __file__, "consume.lua")
         self._decide = load_script(redis, __file__, "decide.lua")
@@ -74,19 +86,19 @@ class Queues:
         if any(len(each.data) > self._room(queue)[0] for each in messages):
             raise NoRoomError("The message is larger than its queue's share of the control plane's Redis.")
         self._memory.expect(account, sum(len(each.data) for each in messages))
-        close = (await self._seal()).close_marked
+        close = (await self._seal()).encrypt_marked
         fields = [field for data, id, labels in messages for field in (id and _word(id), _words(labels), close(data))]
         position = close(position)
         keys = _keys(queue, "stream", "meta", "seen")
         added: int = await self._append(keys, [*limits, position, int(gap), *fields])
         self._memory.charge(account, *keys)
         if added:
-            await self._wakeups.signal(queue)
+            await self._bus.try_signal(queue)
         return added
 
     async def position(self, queue: str) -> bytes:
         stored: Any = await self._redis.hget(_keys(queue, "meta")[0], "position")
-        return (await self._seal()).open_marked(stored or b"")
+        return (await self._seal()).decrypt_marked(stored or b"")
 
     async def settle(
         self, queue: str, member: Member, acks: Collection[str] = (), faults: Sequence[Fault] = (), leave: bool = False
@@ -95,15 +107,15 @@ class Queues:
         seal = await self._seal()
         fields: list[object] = []
         for cursor, reason, final in faults:
-            told = " ".join(reason[:MAX_REASON_LENGTH].split()).encode()
-            fields += cursor, line_of(seal, told), MAX_FAILURES if final else 1
+            text = " ".join(reason[:MAX_REASON_LENGTH].split()).encode()
+            fields += cursor, line_of(seal, text), MAX_FAILURES if final else 1
         about, cursors = line_of(seal, exact_json.encode(member.about)), " ".join(filter(_is_cursor, acks))
         await self._run("settle", queue, member, about, member.start, int(leave), cursors, *fields)
 
     async def take(self, queue: str, member: Member, turn: int, count: int, wait: float = 0.0) -> list[Delivery]:
         """Up to `count` messages, waiting for the first. Raise `turn` once some have been received, and only then."""
         give_up = time.monotonic() + wait
-        with self._wakeups.watching(queue) as woken:
+        with self._bus.watching(queue) as woken:
             while True:
                 unfinished, taken = await self._run("take", queue, member, turn, count, *map(_words, member.wanted))
                 if taken or not (unfinished or time.monotonic() < give_up):
@@ -118,12 +130,14 @@ class Queues:
         choices, give_up = [set(_words(labels).encode().split()) for labels in wanted], time.monotonic() + wait
         found: list[Delivery] = []
         seal = await self._seal()
-        with self._wakeups.watching(queue) as woken:
+        with self._bus.watching(queue) as woken:
             while not found and time.monotonic() < give_up:
                 entries: Any = await self._redis.xrange(_keys(queue, "stream")[0], f"({after}", count=32)
                 for cursor, fields in entries:
                     after, (labels, _, data) = cursor.decode(), fields[b"m"].partition(b"\n")
-                    if all(each.intersection(labels.split()) for each in choices) and (data := seal.open_marked(data)):
+                    if all(each.intersection(labels.split()) for each in choices) and (
+                        data := seal.decrypt_marked(data)
+                    ):
                         found.append(Delivery(after, data, 0, False))
                 if not entries:
                     await wait_for_event(woken, give_up - time.monotonic())
@@ -144,7 +158,7 @@ class Queues:
             if stored:
                 milliseconds, about, reason, data = stored.split(b"\n", 3)
                 about, reason = exact_json.loads(_text_of(seal, about) or "{}"), _text_of(seal, reason)
-                yield DeadLetter(key, int(milliseconds) / 1000, about, reason, seal.open_marked(data))
+                yield DeadLetter(key, int(milliseconds) / 1000, about, reason, seal.decrypt_marked(data))
 
     async def decide(self, queue: str, key: str, *, retry: bool) -> bool:
         """Discards a dead letter, or delivers it again to its own group. False if it is gone already."""
@@ -152,7 +166,7 @@ class Queues:
         keys = _keys(queue, "meta", "dead", f"group:{group}", f"ready:{group}")
         found = await self._decide(keys, [key, cursor, int(retry)])
         self._memory.charge(account_of_queue(queue), *_keys(queue, "dead"))
-        await self._wakeups.signal(queue)
+        await self._bus.try_signal(queue)
         return bool(found)
 
     async def _shrink(self, account: Account, _: int) -> None:
@@ -178,24 +192,41 @@ class Queues:
 
     async def _opened(self, queue: str, member: Member, taken: list[Any]) -> list[Delivery]:
         seal = await self._seal()
-        opened = [Delivery(at.decode(), seal.open_marked(data), failed, bool(gap)) for at, data, failed, gap in taken]
+        opened = [
+            Delivery(at.decode(), seal.decrypt_marked(data), failed, bool(gap)) for at, data, failed, gap in taken
+        ]
         if unreadable := [Fault(each.cursor, _KEY_LOST, final=True) for each in opened if not each.data]:
             await self.settle(queue, member, faults=unreadable)
         return [each for each in opened if each.data]
 
     async def _run(self, operation: str, queue: str, member: Member, *arguments: object) -> tuple[bool, list[Any]]:
         dead_bytes = min(MAX_DEAD_BYTES, self._room(queue)[1])
-        terms = [operation, member.group, member.name, int(LEASE * 1000), MAX_FAILURES, MAX_DEAD_LETTERS, dead_bytes]
-        freed, buried, stalled, unfinished, deliveries = await self._consume(
-            [*_keys(queue, "stream", "meta", "dead"), *keys_of_group(queue, member.group)], [*terms, *arguments]
+        settings = [operation, member.group, member.name, int(LEASE * 1000), MAX_FAILURES, MAX_DEAD_LETTERS, dead_bytes]
+        freed, dead_lettered, stalled, unfinished, deliveries = await self._consume(
+            [*_keys(queue, "stream", "meta", "dead"), *keys_of_group(queue, member.group)], [*settings, *arguments]
         )
-        if buried:
+        if dead_lettered:
             self._memory.charge(account_of_queue(queue), *_keys(queue, "dead"))
         if freed:
-            await self._wakeups.signal(queue)
-        for tell in self.on_dead_letter if buried or stalled else ():
-            await tell(queue, member, bool(stalled))
+            await self._bus.try_signal(queue)
+        for listener in self.on_dead_letter if dead_lettered or stalled else ():
+            await listener(queue, member, bool(stalled))
         return bool(unfinished), deliveries
+
+
+@lru_cache(maxsize=1)
+def demand_of(version: Version) -> Demand:
+    """The memory that a catalog's subscriptions and mailboxes ask for, and how many agents share the rest."""
+    catalog = version.catalog
+    kept = {
+        name: capability.events.keep.megabytes * 2**20
+        for name, capability in catalog.capabilities.items()
+        if capability.kind == "subscription"
+    }
+    if any(agent.writes_to for agent in catalog.agents.values()):
+        kept |= dict.fromkeys(map(mailbox_of, catalog.agents), MAILBOX_RETENTION.max_bytes)
+    queues = {account_of_queue(queue_of(name)): int(size / MESSAGES_PART) for name, size in kept.items()}
+    return Demand(len(catalog.agents), queues)
 
 
 def keys_of_group(queue: str, group: str) -> list[str]:
@@ -207,7 +238,7 @@ def line_of(seal: Seal, content: bytes) -> bytes:
     """Encrypted, and with no line break, since those part the fields of a dead letter."""
     if seal.writes_format_1() and not is_sealed_line(content):
         return content
-    return _SEALED_LINE + base64.b64encode(seal.close(content))
+    return _SEALED_LINE + base64.b64encode(seal.encrypt(content))
 
 
 def is_sealed_line(line: bytes) -> bool:
@@ -217,7 +248,7 @@ def is_sealed_line(line: bytes) -> bool:
 def _text_of(seal: Seal, line: bytes) -> str:
     """The scripts write their own reasons, in the clear."""
     if is_sealed_line(line):
-        line = seal.open(base64.b64decode(line.removeprefix(_SEALED_LINE)))
+        line = seal.decrypt(base64.b64decode(line.removeprefix(_SEALED_LINE)))
     return line.decode()
 
 

@@ -14,9 +14,9 @@ from redis.exceptions import RedisError
 from agent_reach.common.problems import CatalogError, Problem
 from agent_reach.validation.entries import NAME
 from agent_reach.validation.files import CatalogFiles
-from control_plane.app.core import Core
 from control_plane.features.inbox.alarms import Alarm
 from control_plane.features.inbox.inbox import MAX_MESSAGE_LENGTH
+from control_plane.features.registry.registry import Registry
 
 INTERVAL = 1.0
 NOTICE_KIND = "catalog"
@@ -24,29 +24,22 @@ NOTICE_KIND = "catalog"
 log = logging.getLogger(__name__)
 
 
-async def install(core: Core) -> None:
-    if folder := core.settings.parts:
-        if not folder.is_dir():
-            raise ValueError(f"--parts names {folder}, which is not a folder.")
-        core.registry.follows_files = True
-        core.alarms.watch(
-            NOTICE_KIND, lambda: [Alarm(NOTICE_KIND, *refusal) for refusal in core.registry.refused_parts.items()]
-        )
-        # On one replica, because Kubernetes updates each pod's copy of a ConfigMap in its own time.
-        core.duties.run("mounted-parts", MountedParts(core, folder).follow)
-
-
 class MountedParts:
     """Each folder in `folder` is a part."""
 
-    def __init__(self, core: Core, folder: Path) -> None:
-        self._core, self._folder = core, folder
+    def __init__(self, registry: Registry, folder: Path, variables: Path | None) -> None:
+        if not folder.is_dir():
+            raise ValueError(f"--parts names {folder}, which is not a folder.")
+        self._registry, self._folder, self._variables = registry, folder, variables
+
+    def alarms(self) -> list[Alarm]:
+        return [Alarm(NOTICE_KIND, *refusal) for refusal in self._registry.refused_parts.items()]
 
     async def follow(self) -> None:
         seen: object = None
         applied: object = None
         while True:
-            earlier, seen = seen, (await asyncio.to_thread(self._stamps), self._core.registry.current.number)
+            earlier, seen = seen, (await asyncio.to_thread(self._stamps), self._registry.current.number)
             if seen != applied and earlier in (None, seen):  # so that a file is not read while it is being written
                 with suppress(RedisError):  # the bus reports that Redis is away
                     await self._report(await self._apply())
@@ -54,14 +47,14 @@ class MountedParts:
             await asyncio.sleep(INTERVAL)
 
     def _stamps(self) -> list[tuple[Path, int, int]]:
-        paths = [*self._folder.rglob("*"), *filter(None, [self._core.settings.vars])]
+        paths = [*self._folder.rglob("*"), *filter(None, [self._variables])]
         return sorted((path, (stat := path.stat()).st_mtime_ns, stat.st_size) for path in paths if path.exists())
 
     async def _apply(self) -> dict[str, Sequence[Problem]]:
         """The problems of each part that is refused."""
         files, unreadable = await asyncio.to_thread(self._read)
         documents = {name: part.document for name, part in files.items()}
-        invalid = await self._core.registry.apply_mounted(documents, keep=unreadable.keys())
+        invalid = await self._registry.apply_mounted(documents, keep=unreadable.keys())
         for name, problems in invalid.items():
             # A change can break an entry of another part. A name in two parts is placed in the one that is refused.
             for part in sorted(files, key=name.__eq__):
@@ -76,19 +69,19 @@ class MountedParts:
             paths = [path for path in sorted(self._folder.iterdir()) if not path.name.startswith(".")]
         except OSError as error:
             problem = Problem((), f"{error.strerror}.", str(self._folder))
-            return {}, dict.fromkeys(self._core.registry.current.manifest.mounted, (problem,))
+            return {}, dict.fromkeys(self._registry.current.manifest.mounted, (problem,))
         for path in paths:
             try:
                 if not (path.is_dir() and NAME.fullmatch(path.name)):
                     raise CatalogError(Problem((), "Expected a folder, named for the part that it holds.", str(path)))
-                files[path.name] = CatalogFiles(path, variables=self._core.settings.vars)
+                files[path.name] = CatalogFiles(path, variables=self._variables)
             except CatalogError as error:
                 unreadable[path.name] = error.problems
         return files, unreadable
 
     async def _report(self, refused: dict[str, Sequence[Problem]]) -> None:
         """In Redis, so that every replica raises the alarm."""
-        record = self._core.registry.refusals
+        record = self._registry.refusals
         for name, problems in refused.items():
             message = (
                 f"The mounted part {name} is refused. What it last applied stays in force, with any grant that its "

@@ -7,34 +7,28 @@ from agent_reach.common.problems import suggest
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import registry_pb2 as pb
-from control_plane.app.core import Core
 from control_plane.features.registry.registry import Registry
 from control_plane.state.mirror import Mirror
 from control_plane.state.rpc import Refusal, allow
 
 _SECTIONS = {"agent": "agents", "connector": "connectors", "capability": "capabilities"}
 
-
-async def install(core: Core) -> None:
-    pauses = core.pauses
-
-    def pauses_for(agent: str) -> bytes | None:
-        if not core.registry.current.number:
-            return None  # Redis may have lost everything, and a sidecar that keeps its snapshot keeps its pauses
-        return msgspec.json.encode([p for p in pauses.values.values() if p.scope != "agent" or p.name == agent])
-
-    core.fleet.add_topic("pauses", pauses_for)
-    pauses.listeners.append(lambda: core.fleet.changed("pauses"))
-    core.registry.listeners.append(lambda: core.fleet.changed("pauses"))
-    core.fleet.status_notes.append(
-        lambda: [f"Paused by {p.author}: {p}{f' ({p.reason})' if p.reason else ''}" for p in pauses.values.values()]
-    )
-    core.services.add(pb, "Pauses", PauseService(pauses, core.registry))
+PAUSES = "reach:{catalog}:pauses"
 
 
 class PauseService:
     def __init__(self, pauses: Mirror[Pause], registry: Registry) -> None:
         self._pauses, self._registry = pauses, registry
+
+    def render(self, agent: str) -> bytes | None:
+        """The pauses that are pushed to the agent's sidecars."""
+        if not self._registry.current.number:
+            return None  # Redis may have lost everything, and a sidecar that keeps its snapshot keeps its pauses
+        return msgspec.json.encode([p for p in self._pauses.values.values() if p.scope != "agent" or p.name == agent])
+
+    def notes(self) -> list[str]:
+        pauses = self._pauses.values.values()
+        return [f"Paused by {p.author}: {p}{f' ({p.reason})' if p.reason else ''}" for p in pauses]
 
     @allow(Role.ADMIN, Role.TEAM)
     async def pause(self, request: pb.Stop, caller: Identity) -> pb.Stops:

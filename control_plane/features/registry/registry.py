@@ -14,11 +14,10 @@ from redis.asyncio import Redis
 
 from agent_reach.catalog.differences import Difference, differences
 from agent_reach.common import exact_json
-from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.problems import CatalogError, Problem, mistake
 from agent_reach.runtime.offload import in_background
 from agent_reach.validation.catalog import validate
-from control_plane.features.registry.staleness import check_base, check_capability_versions
 from control_plane.features.registry.store import VERSIONS_KEPT, CatalogStore, Manifest
 from control_plane.features.registry.triage import Parts, refused_parts
 from control_plane.features.registry.version import Version
@@ -61,8 +60,8 @@ class Registry:
             manifest, base = await self.store.head()
             if manifest.number < self.current.number:
                 if await self._commit(base, self.current, self.current.parts):
-                    for tell in self.on_restored:
-                        await tell(self.current.number)
+                    for report in self.on_restored:
+                        await report(self.current.number)
             elif manifest != self.current.manifest:
                 version = await self._load(manifest)
                 await in_background(version.prepare, self.current.sliced_for)
@@ -185,3 +184,34 @@ def _refused(before: Version, files: Parts) -> dict[str, list[Problem]]:
 def _validated_differences(before: Version, after: Version) -> list[Difference]:
     after.catalog = validate(after.document)  # which saves reading it again
     return list(differences(before.document, after.document))
+
+
+def check_base(part: str, based_on: int, history: list[Manifest]) -> None:
+    """Changes to other parts do not count, so that teams need not wait for each other."""
+    base = next((kept for kept in history if kept.number == based_on), None)
+    if base is None:
+        raise mistake(f"Version {based_on} is not among those kept. `reach versions` lists them.")
+    if base.parts.get(part) != history[0].parts.get(part):
+        raise mistake(
+            f"The part {part} has changed since version {based_on}. "
+            f"Compare with --dry-run, and apply with --base-version {history[0].number}."
+        )
+
+
+def check_capability_versions(current: JsonObject, part: JsonObject) -> None:
+    proposed, problems = part.get("capabilities"), []
+    for name, entry in proposed.items() if isinstance(proposed, dict) else ():
+        running = _version(current["capabilities"].get(name))
+        if _version(entry) < running:
+            message = (
+                f"Version {running} is running, so this file is stale. Update it, or use `reach rollback-catalog`."
+            )
+            problems.append(Problem(("capabilities", name, "version"), message))
+    if problems:
+        raise CatalogError(*problems)
+
+
+def _version(entry: Json) -> int:
+    """An entry that is malformed counts as unversioned here, and is refused by validation."""
+    version = entry.get("version") if isinstance(entry, dict) else None
+    return version if isinstance(version, int) else 1

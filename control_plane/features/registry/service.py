@@ -1,6 +1,7 @@
 """The `Registry` service, and the snapshots that sidecars are pushed."""
 
 from collections.abc import Awaitable
+from pathlib import Path
 
 import grpc
 
@@ -17,35 +18,31 @@ from agent_reach.v1 import registry_pb2 as pb
 from agent_reach.validation.entries import NAME
 from agent_reach.validation.files import CatalogFiles
 from agent_reach.validation.teams import confine
-from control_plane.app.core import Core
+from control_plane.features.inbox.inbox import Inbox
 from control_plane.features.registry.registry import DEFAULT_PART, Change, Registry
 from control_plane.state.rpc import Refusal, allow
 
 
-async def install(core: Core) -> None:
-    registry = core.registry
+def snapshot_for(registry: Registry, agent: str) -> bytes | None:
+    version = registry.current
+    return exact_json.encode(Snapshot(version.number, agent, version.slice_for(agent))) if version.number else None
 
-    def snapshot_for(agent: str) -> bytes | None:
-        version = registry.current
-        return exact_json.encode(Snapshot(version.number, agent, version.slice_for(agent))) if version.number else None
 
-    async def tell_of_loss(version: int) -> None:
-        message = (
-            f"Redis came back without catalog version {version}. Replicas have written back the catalog, pauses and "
-            "revocations that they held. What was spent, stored outcomes, approvals and events may be lost."
-        )
-        await core.inbox.post("redis", "catalog lost", message)
+async def report_restored(inbox: Inbox, version: int) -> None:
+    message = (
+        f"Redis came back without catalog version {version}. Replicas have written back the catalog, pauses and "
+        "revocations that they held. What was spent, stored outcomes, approvals and events may be lost."
+    )
+    await inbox.post("redis", "catalog lost", message)
 
-    core.fleet.add_topic("snapshot", snapshot_for)
-    registry.listeners.append(lambda: core.fleet.changed("snapshot"))
-    registry.on_restored.append(tell_of_loss)
-    core.services.add(pb, "Registry", RegistryService(registry))
-    if core.settings.catalog:
-        files = CatalogFiles(core.settings.catalog, variables=core.settings.vars)
-        try:
-            await registry.apply(DEFAULT_PART, files.document, "--catalog")
-        except CatalogError as error:
-            raise files.located(error.problems) from None
+
+async def apply_files(registry: Registry, path: Path, variables: Path | None) -> None:
+    """Applies `--catalog`. Raises `CatalogError`, with each problem's place in the files."""
+    files = CatalogFiles(path, variables=variables)
+    try:
+        await registry.apply(DEFAULT_PART, files.document, "--catalog")
+    except CatalogError as error:
+        raise files.located(error.problems) from None
 
 
 class RegistryService:

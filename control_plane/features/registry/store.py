@@ -13,7 +13,6 @@ from agent_reach.runtime.offload import in_background
 from control_plane.state.redis import load_script
 
 HEAD, VERSIONS, PARTS = (f"reach:{{catalog}}:{name}" for name in ("head", "versions", "parts"))
-PAUSES = "reach:{catalog}:pauses"
 VERSIONS_KEPT = 50
 
 

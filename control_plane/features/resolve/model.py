@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cachetools import TTLCache
 
+from agent_reach.common.clock import backoff
 from agent_reach.core.search.passages import key_of
 from agent_reach.runtime.embedding.loading import NO_MODEL, load
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from agent_reach.runtime.embedding.embedder import Embedder
 
 FIRST_RETRY, LAST_RETRY = 2.0, 300.0
-LESSONS_KEPT, LESSON_SECONDS = 20_000, 3600
+EXAMPLES_KEPT, EXAMPLE_SECONDS = 20_000, 3600
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +28,11 @@ class Model:
         self.space: Space | None = None  # set along with `embedder`
         self.absence = "no embedding model is set" if name == NO_MODEL else "the embedding model is still loading"
         self.fault = ""  # for operators
-        self._lessons: TTLCache[bytes, bytes] = TTLCache(LESSONS_KEPT, LESSON_SECONDS)
+        self._examples: TTLCache[bytes, bytes] = TTLCache(EXAMPLES_KEPT, EXAMPLE_SECONDS)
 
     async def load(self, changed: Callable[[], None]) -> None:
         """Tries until it succeeds."""
-        delay = FIRST_RETRY
+        failures = 0
         while True:
             try:
                 self.embedder, self.space = await load(self.name, self._url)
@@ -40,19 +41,19 @@ class Model:
                 self.fault = str(error).strip().partition("\n")[0] or type(error).__name__
                 log.warning("Resolve matches by words alone. %s cannot be loaded: %s", self.name, self.fault)
                 changed()
-                await asyncio.sleep(delay)
-                delay = min(2 * delay, LAST_RETRY)
+                failures += 1
+                await asyncio.sleep(backoff(failures, FIRST_RETRY, LAST_RETRY))
             else:
                 log.info("Loaded the embedding model %s", self.name)
                 return changed()
 
-    async def lessons(self, texts: Sequence[str]) -> dict[bytes, bytes]:
+    async def example_vectors(self, texts: Sequence[str]) -> dict[bytes, bytes]:
         """Their vectors, by key. Those are never stored, because a vector gives away much of its text."""
         assert self.embedder is not None
-        vectors = {key: self._lessons[key] for key in map(key_of, texts) if key in self._lessons}
+        vectors = {key: self._examples[key] for key in map(key_of, texts) if key in self._examples}
         new = list({text for text in texts if key_of(text) not in vectors})
         for key, vector in zip(map(key_of, new), await self.embedder.passages(new), strict=True):
-            vectors[key] = self._lessons[key] = vector
+            vectors[key] = self._examples[key] = vector
         return vectors
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Resolve as the control plane's other features see it: `core.resolver`."""
+"""Resolves an intent as an agent's sidecar would, and holds the state that sidecars rank with."""
 
 import contextlib
 from dataclasses import replace
@@ -22,29 +22,35 @@ from agent_reach.core.search.answers import (
 from agent_reach.core.search.candidates import candidate, findable
 from agent_reach.runtime.embedding.embedder import ModelError
 from agent_reach.runtime.offload import in_background
+from control_plane.features.registry.registry import Registry
 from control_plane.features.registry.version import Version
 from control_plane.features.resolve.coverage import Coverage
-from control_plane.features.resolve.lessons import Lessons
+from control_plane.features.resolve.examples import LearnedExamples
 from control_plane.features.resolve.model import Model
 from control_plane.features.resolve.usage import Usage
 from control_plane.features.resolve.vectors import CatalogVectors, Progress
 
 if TYPE_CHECKING:
     from agent_reach.core.search.ranker import Ranker
-    from control_plane.app.core import Core
 
 RANKERS_KEPT = 4
 
 
 class Resolver:
-    def __init__(self, core: "Core") -> None:
-        settings = self._settings = core.settings
-        self.model = Model(settings.embedding_model, settings.embedding_url)
-        self.vectors = CatalogVectors(core)
-        self.lessons = Lessons(core.redis, core.bus, settings.keep_intents.seconds, core.memory)
-        self.coverage = Coverage(core.redis, settings.keep_intents.seconds, core.memory)
-        self.usage = Usage(core)
-        self._registry = core.registry
+    def __init__(
+        self,
+        registry: Registry,
+        model: Model,
+        vectors: CatalogVectors,
+        examples: LearnedExamples,
+        coverage: Coverage,
+        usage: Usage,
+        *,
+        rerank_timeout: float,
+    ) -> None:
+        self.model, self.vectors, self.examples, self.coverage, self.usage = model, vectors, examples, coverage, usage
+        self._registry = registry
+        self._rerank_timeout = rerank_timeout  # zero if there is no reranker
         self._rankers: LRUCache[str, tuple[object, Ranker]] = LRUCache(RANKERS_KEPT)
 
     @property
@@ -57,10 +63,10 @@ class Resolver:
             model=space.model if space else "",
             scale=(space.unrelated, space.related) if space else (0, 1),
             why_no_model="" if space else self.model.absence,
-            rerank_timeout=self._settings.rerank_timeout.seconds if self._settings.rerank_url else 0,
+            rerank_timeout=self._rerank_timeout,
             hidden=frozenset(name for name in self.usage.hidden if version.grants(agent, name)),
             vectors=self.progress.revision,
-            learned=self.lessons.revisions.values.get(agent, ""),
+            learned=self.examples.revisions.values.get(agent, ""),
         )
 
     async def resolve_as(self, agent: str, question: Question) -> Resolution:
@@ -112,15 +118,15 @@ class Resolver:
                 Entry.of(*each) for each in findable(version.catalog, agent).items() if each[0] not in state.hidden
             ]
         )
-        learned = await self.lessons.in_use(agent) if agent else []
+        learned = await self.examples.in_use(agent) if agent else []
         vectors: dict[bytes, bytes] = {}
         if space:
             for start in range(0, len(entries), MAX_TEXTS):
                 names = [entry.name for entry in entries[start : start + MAX_TEXTS]]
                 vectors |= await self.vectors.of(space.model, version.catalog, names)
             with contextlib.suppress(ModelError):
-                vectors |= await self.model.lessons([lesson.intent for lesson in learned])
-        lessons = (LearnedExample.of(lesson.capability, lesson.intent) for lesson in learned)
-        ranker = await in_background(lambda: Ranker(entries).with_vectors(space or Space(""), vectors, lessons))
+                vectors |= await self.model.example_vectors([example.intent for example in learned])
+        examples = (LearnedExample.of(example.capability, example.intent) for example in learned)
+        ranker = await in_background(lambda: Ranker(entries).with_vectors(space or Space(""), vectors, examples))
         self._rankers[agent or ""] = (version.number, state), ranker
         return ranker

@@ -1,14 +1,12 @@
-"""The `Ranking` and `CatalogCare` services, the topic `resolve`, and the work behind them."""
+"""The `Ranking` and `CatalogCare` services, and Resolve's lines in `reach status`."""
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import grpc
-import msgspec
 
 from agent_reach.common.failure import Failure
-from agent_reach.core.search.answers import MAX_INTENT, MAX_TEXTS, RERANKED, TOPIC, Question
+from agent_reach.core.search.answers import MAX_INTENT, MAX_TEXTS, RERANKED, Question
 from agent_reach.core.search.passages import key_of
 from agent_reach.core.search.text import MAX_STORED
 from agent_reach.runtime.embedding.embedder import ModelError
@@ -16,7 +14,8 @@ from agent_reach.runtime.embedding.loading import NO_MODEL
 from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.sidecar_pb2 import ResolveResponse
-from control_plane.app.core import Core
+from control_plane.features.memory.memory import Memory
+from control_plane.features.registry.registry import Registry
 from control_plane.features.resolve.coverage import DAYS_KEPT
 from control_plane.features.resolve.reranker import Reranker
 from control_plane.features.resolve.resolver import Resolver
@@ -25,36 +24,7 @@ from control_plane.state.rpc import Refusal, allow
 _VERDICTS = ("used", "confirmed", "rejected")
 
 
-async def install(core: Core) -> None:
-    settings, resolver = core.settings, core.resolver
-    if bool(settings.rerank_url) != bool(settings.rerank_model):
-        raise ValueError("Give --rerank-url and --rerank-model together.")
-    reranker = Reranker(settings.rerank_url, settings.rerank_model) if settings.rerank_url else None
-    core.services.add(pb, "Ranking", RankingService(core, reranker))
-    core.services.add(pb, "CatalogCare", CareService(core))
-    core.cleanup.push_async_callback(resolver.model.close)
-    if reranker:
-        core.cleanup.push_async_callback(reranker.close)
-
-    changed = functools.partial(core.fleet.changed, TOPIC)
-    core.fleet.add_topic(TOPIC, lambda agent: msgspec.json.encode(resolver.state(agent), order="deterministic"))
-    for source in (core.registry, resolver.vectors.progress, resolver.lessons.revisions, resolver.usage):
-        source.listeners.append(changed)
-    core.fleet.status_notes.append(lambda: _status(resolver, core.registry.current.number))
-    core.audit.listeners.append(resolver.usage.note)
-    core.background.repeat(resolver.usage.keep_up)
-    core.duties.run("sweep-lessons", resolver.lessons.sweep)
-
-    async def embed_catalog() -> None:
-        await resolver.model.load(changed)
-        if embedder := resolver.model.embedder:
-            core.duties.run(f"embed:{embedder.model}", lambda: resolver.vectors.keep_embedded(embedder))
-
-    if settings.embedding_model != NO_MODEL:
-        core.background.spawn(embed_catalog())
-
-
-def _status(resolver: Resolver, version: int) -> list[str]:
+def status_of(resolver: Resolver, version: int) -> list[str]:
     model, progress = resolver.model, resolver.progress
     if model.name == NO_MODEL:
         return []
@@ -68,9 +38,8 @@ def _status(resolver: Resolver, version: int) -> list[str]:
 
 
 class RankingService:
-    def __init__(self, core: Core, reranker: Reranker | None) -> None:
-        self._registry, self._resolver, self._reranker = core.registry, core.resolver, reranker
-        self._memory = core.memory
+    def __init__(self, registry: Registry, resolver: Resolver, reranker: Reranker | None, memory: Memory) -> None:
+        self._registry, self._resolver, self._reranker, self._memory = registry, resolver, reranker, memory
 
     @allow(Role.AGENT)
     async def embed(self, request: pb.EmbedRequest, caller: Identity) -> pb.Embeddings:
@@ -81,7 +50,7 @@ class RankingService:
             if model.embedder is None:
                 raise ModelError(model.absence)
             if request.background:
-                return _embeddings(model.embedder.model, await model.lessons(request.texts))
+                return _embeddings(model.embedder.model, await model.example_vectors(request.texts))
             vectors = {key_of(text): await model.embedder.intent(text) for text in request.texts}
             return _embeddings(model.embedder.model, vectors)
 
@@ -107,31 +76,31 @@ class RankingService:
 
     @allow(Role.AGENT)
     async def report(self, request: pb.ResolveReport, caller: Identity) -> pb.ResolveReported:
-        intents = [*request.unanswered, *(lesson.intent for lesson in request.lessons)]
+        intents = [*request.unanswered, *(example.intent for example in request.lessons)]
         if any(len(text) > MAX_STORED for text in intents) or any(e.verdict not in _VERDICTS for e in request.lessons):
             raise Refusal(f"An intent is at most {MAX_STORED} characters, and a verdict one of {', '.join(_VERDICTS)}.")
         version = self._registry.current
-        granted = [lesson for lesson in request.lessons if version.grants(caller.name, lesson.capability)]
+        granted = [example for example in request.lessons if version.grants(caller.name, example.capability)]
         self._memory.admit(caller.name, request.ByteSize())
-        await self._resolver.lessons.add(caller.name, granted)
+        await self._resolver.examples.add(caller.name, granted)
         if request.asked:
             await self._resolver.coverage.count(caller.name, request)
         return pb.ResolveReported()
 
 
 class CareService:
-    def __init__(self, core: Core) -> None:
-        self._registry, self._resolver = core.registry, core.resolver
+    def __init__(self, registry: Registry, resolver: Resolver) -> None:
+        self._registry, self._resolver = registry, resolver
 
     @allow(*READERS, Role.AGENT)
     async def list_lessons(self, request: pb.LessonFilter, caller: Identity) -> pb.Lessons:
         if caller.role == Role.AGENT:
-            return pb.Lessons(lessons=await self._resolver.lessons.in_use(caller.name))
-        return pb.Lessons(lessons=await self._resolver.lessons.find(request.agent, request.capability))
+            return pb.Lessons(lessons=await self._resolver.examples.in_use(caller.name))
+        return pb.Lessons(lessons=await self._resolver.examples.find(request.agent, request.capability))
 
     @allow(Role.ADMIN)
     async def forget_lessons(self, request: pb.LessonFilter, caller: Identity) -> pb.Forgotten:
-        return pb.Forgotten(count=await self._resolver.lessons.forget(request.agent, request.capability))
+        return pb.Forgotten(count=await self._resolver.examples.forget(request.agent, request.capability))
 
     @allow(*READERS)
     async def resolve_as(self, request: pb.ResolveAsRequest, caller: Identity) -> ResolveResponse:

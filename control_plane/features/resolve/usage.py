@@ -4,24 +4,24 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from agent_reach.core.audit.record import Record
-
-if TYPE_CHECKING:
-    from control_plane.app.core import Core
+from control_plane.features.registry.registry import Registry
 
 LAST_USED = "reach:{resolve}:last-used"
 INTERVAL = 1.0
 
 
 class Usage:
-    def __init__(self, core: "Core") -> None:
+    def __init__(self, redis: Redis, registry: Registry, unused_after: float, *, hide_unused: bool) -> None:
         self.hidden: frozenset[str] = frozenset()
         self.listeners: list[Callable[[], None]] = []  # called when `hidden` changes
-        self._redis, self._registry, self._settings = core.redis, core.registry, core.settings
+        self._redis, self._registry = redis, registry
+        self._unused_after, self._hide_unused = unused_after, hide_unused
         self._succeeded: set[str] = set()
         self._enrolled = 0  # the catalog version
 
@@ -29,7 +29,7 @@ class Usage:
         self._succeeded.update(record.capability for record in records if not record.code)
 
     async def unused(self) -> list[str]:
-        before = time.time() - self._settings.unused_after.seconds
+        before = time.time() - self._unused_after
         names: Any = await self._redis.zrangebyscore(LAST_USED, "-inf", before)
         return sorted(name.decode() for name in names)
 
@@ -40,7 +40,7 @@ class Usage:
             if succeeded := set(self._succeeded):
                 await self._redis.zadd(LAST_USED, dict.fromkeys(succeeded, time.time()), xx=True)
                 self._succeeded -= succeeded
-            if self._settings.hide_unused and (hidden := frozenset(await self.unused())) != self.hidden:
+            if self._hide_unused and (hidden := frozenset(await self.unused())) != self.hidden:
                 self.hidden = hidden
                 for listener in self.listeners:
                     listener()

@@ -5,9 +5,10 @@ import logging
 import secrets
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
+from redis.asyncio import Redis
 
 from agent_reach.catalog.model import Catalog
 from agent_reach.common.background import wait_for_event
@@ -15,10 +16,9 @@ from agent_reach.core.search.candidates import findable
 from agent_reach.core.search.passages import key_of, texts_by_key, to_embed
 from agent_reach.runtime.embedding.embedder import Embedder, ModelError
 from agent_reach.runtime.offload import in_background
+from control_plane.features.registry.registry import Registry
+from control_plane.state.bus import Bus
 from control_plane.state.mirror import Mirror
-
-if TYPE_CHECKING:
-    from control_plane.app.core import Core
 
 PUBLISH_INTERVAL = 2.0
 RECHECK_INTERVAL, RETRY_INTERVAL = 3600.0, 5.0
@@ -37,11 +37,11 @@ class Progress(msgspec.Struct, frozen=True):
 
 
 class CatalogVectors:
-    def __init__(self, core: "Core") -> None:
-        self.progress = Mirror(core.redis, core.bus, "reach:{resolve}:progress", Progress)  # by model
-        self._redis, self._registry = core.redis, core.registry
+    def __init__(self, redis: Redis, bus: Bus, registry: Registry) -> None:
+        self.progress = Mirror(redis, bus, "reach:{resolve}:progress", Progress)  # by model
+        self._redis, self._registry = redis, registry
         self._changed = asyncio.Event()
-        core.registry.listeners.append(self._changed.set)
+        registry.listeners.append(self._changed.set)
 
     async def of(self, model: str, catalog: Catalog, names: Iterable[str]) -> dict[bytes, bytes]:
         """Those that are ready, by key."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-from control_plane.app.settings import Risk
+from typing import Any, Literal, TypeAlias
 
 OLDEST_VERSION = 7
+
+Risk: TypeAlias = Literal["volatile-redis", "lone-primary", "split-audit"]
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,14 @@ from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.http.spec import HttpSettings
 from agent_reach.connectors.http.sse import EventStream, ServerEvent, ServerSentEvents
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url
-from control_plane.features.sources.inlet import MAX_EVENT_BYTES, Received
-from control_plane.features.sources.source import Source
+from control_plane.features.sources.ingest import MAX_EVENT_BYTES, Received, Source
 
 TIMEOUT = httpx.Timeout(10, read=300)  # a connection that is silent for so long may be dead
 
 
 async def listen(source: Source) -> None:
     settings: HttpSettings = source.settings
-    request = parse(ServerSentEvents, source.inlet.capability.request).http
+    request = parse(ServerSentEvents, source.ingester.capability.request).http
     fixed = {name.lower(): str(value) for name, value in settings.headers.items()}
     headers = Headers(fixed, request).render({}) | {"accept": "text/event-stream", "accept-encoding": "identity"}
     url = UrlTemplate(parse_url(settings.base_url), request).render({})

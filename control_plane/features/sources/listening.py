@@ -13,12 +13,14 @@ from agent_reach.common.failure import Failure
 from agent_reach.connectors.credentials import Delivery, fingerprint
 from agent_reach.connectors.exchange import CredentialRefusedError, reason_of
 from agent_reach.connectors.extras import import_extra
-from control_plane.app.core import Core
 from control_plane.features.inbox.inbox import notice_id
+from control_plane.features.queues.messages import queue_of
 from control_plane.features.registry.following import follow_catalog
+from control_plane.features.registry.registry import Registry
 from control_plane.features.registry.version import Version
-from control_plane.features.sources.inlet import Inlet, queue_of
-from control_plane.features.sources.source import Source
+from control_plane.features.sources.ingest import Ingester, Source, SourceContext
+from control_plane.features.vault.sources import SecretError
+from control_plane.features.vault.vault import Vault
 
 FIRST_WAIT, LONGEST_WAIT = 0.25, 30.0
 STEADY_AFTER = 1.0  # a connection that worked for so long starts the backoff over
@@ -28,8 +30,22 @@ NOTICE = "source"
 log = logging.getLogger(__name__)
 
 
-async def keep_listening(core: Core) -> None:
-    await follow_catalog(core.registry, _sources, lambda version, name: _Listener(core, version, name).run())
+async def keep_listening(context: SourceContext, registry: Registry) -> None:
+    await follow_catalog(registry, _sources, lambda version, name: _Listener(context, version, name).run())
+
+
+def webhook_problems(version: Version, vault: Vault, *, is_served: bool) -> list[str]:
+    """Why webhook connectors receive nothing."""
+    problems = []
+    for name, connector in version.catalog.connectors.items():
+        if connector.kind == "webhook":
+            try:
+                vault.peek_secret(connector.settings.signature.secret)
+            except SecretError as error:
+                problems += [] if error.delivery.transient else [f"The webhook {name} is disabled: {error}."]
+            if not is_served:
+                problems.append(f"The webhook {name} receives nothing: the control plane has no --webhook-listen.")
+    return problems
 
 
 def _sources(version: Version) -> dict[str, str]:
@@ -46,9 +62,9 @@ def _sources(version: Version) -> dict[str, str]:
 
 
 class _Listener:
-    def __init__(self, core: Core, version: Version, name: str) -> None:
-        self._core, self._name, self._inlet = core, name, Inlet(core, version, name)
-        poll = self._inlet.capability.events.poll
+    def __init__(self, context: SourceContext, version: Version, name: str) -> None:
+        self._context, self._name, self._ingester = context, name, Ingester(context, version, name)
+        poll = self._ingester.capability.events.poll
         asking = version.catalog.capabilities[poll.capability if poll else name]
         self._connector = version.catalog.connectors[str(asking.connector)]
         self._kind = "poll" if poll else self._connector.kind
@@ -76,10 +92,10 @@ class _Listener:
     async def _listen(self, rejected: str) -> None:
         module = await import_extra(f"control_plane.features.sources.{self._kind}", extra=self._kind)
         name = self._connector.credential
-        credential = await self._core.vault.credential(name, rejected) if name else None
+        credential = await self._context.vault.credential(name, rejected) if name else None
         self._delivery = Delivery(credential).replacing(self._delivery)
-        stored = await self._core.queues.position(queue_of(self._name))
-        self._source = source = Source(self._inlet, self._origin, stored, self._connector.settings, self._delivery)
+        stored = await self._context.queues.position(queue_of(self._name))
+        self._source = source = Source(self._ingester, self._origin, stored, self._connector.settings, self._delivery)
         recovering = asyncio.create_task(self._withdraw_notice(source))
         try:
             await module.listen(source)
@@ -91,14 +107,14 @@ class _Listener:
         while not source.working:
             await asyncio.sleep(STEADY_AFTER)
         with suppress(RedisError):
-            await self._core.inbox.dismiss(notice_id(NOTICE, self._name))
+            await self._context.inbox.dismiss(notice_id(NOTICE, self._name))
 
     async def _report(self, error: Exception, failures: int) -> None:
         if not isinstance(error, (OSError, ValueError, Failure, RedisError)):
             log.error("The source of %s crashed", self._name, exc_info=error)
         if failures >= FAILURES_BEFORE_NOTICE:
             with suppress(RedisError):
-                await self._core.inbox.post(NOTICE, self._name, f"Its source keeps failing: {_reason(error)}.")
+                await self._context.inbox.post(NOTICE, self._name, f"Its source keeps failing: {_reason(error)}.")
 
 
 def _refused(error: Exception) -> bool:

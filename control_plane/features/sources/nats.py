@@ -16,8 +16,7 @@ from agent_reach.catalog.spec import parse
 from agent_reach.common import exact_json
 from agent_reach.connectors.nats.connection import open_nats
 from agent_reach.connectors.nats.spec import NatsSubscription
-from control_plane.features.sources.inlet import Received
-from control_plane.features.sources.source import Source
+from control_plane.features.sources.ingest import Received, Source
 
 BATCH = 256
 BATCH_BYTES = 2**20
@@ -64,7 +63,7 @@ class _Mailbox:
 
 
 async def listen(source: Source) -> None:
-    request, mailbox = parse(NatsSubscription, source.inlet.capability.request), _Mailbox()
+    request, mailbox = parse(NatsSubscription, source.ingester.capability.request), _Mailbox()
     # The client reports each failed try at connecting too, before it has a connection that can fail.
     opened = False
 

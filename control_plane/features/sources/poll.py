@@ -9,25 +9,24 @@ from agent_reach.core.params.mapping import Inbound
 from agent_reach.core.results.output_filter import OutputFilter
 from control_plane.features.health.query import Query
 from control_plane.features.limits.counters import Counters
-from control_plane.features.registry.store import PAUSES
-from control_plane.features.sources.inlet import Received
-from control_plane.features.sources.source import Source
+from control_plane.features.registry.pauses import PAUSES
+from control_plane.features.sources.ingest import Received, Source
 
 
 async def listen(source: Source) -> None:
-    core, catalog, spec = source.inlet.core, source.inlet.catalog, source.inlet.capability.events.poll
+    context, catalog, spec = source.ingester.context, source.ingester.catalog, source.ingester.capability.events.poll
     assert spec is not None
     capability, source.retry = catalog.capabilities[spec.capability], spec.every.seconds
     credential = catalog.connectors[str(capability.connector)].credential
     pauses = [f"connector:{capability.connector}", f"capability:{spec.capability}"]
-    query = Query(catalog, spec.capability, spec.params, Counters(core.redis))
-    screen, inbound = OutputFilter(capability), Inbound(capability)
+    query = Query(catalog, spec.capability, spec.params, Counters(context.redis))
+    output_filter, inbound = OutputFilter(capability), Inbound(capability)
     try:
         while True:
             due = time.monotonic() + spec.every.seconds
-            if not any(await core.redis.hmget(PAUSES, pauses)) and await query.take_permits():
-                source.credential = await core.vault.credential(credential) if credential else None
-                result = screen.result(inbound.apply(await query.result(source.credential))[0])
+            if not any(await context.redis.hmget(PAUSES, pauses)) and await query.take_permits():
+                source.credential = await context.vault.credential(credential) if credential else None
+                result = output_filter.result(inbound.apply(await query.result(source.credential))[0])
                 number, before = source.position or (0, None)
                 found, after = changes(spec, result, before)
                 source.working = True

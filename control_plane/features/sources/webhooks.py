@@ -13,9 +13,9 @@ from agent_reach.common.exact_json import Json, as_text
 from agent_reach.connectors.webhook import Signature, verify
 from agent_reach.replies.values import json_value, unlabelled_value
 from agent_reach.runtime.web import bounded_body
-from control_plane.app.core import Core
-from control_plane.features.sources.inlet import MAX_EVENT_BYTES, Inlet, Received
-from control_plane.features.vault.problems import SecretError
+from control_plane.features.registry.registry import Registry
+from control_plane.features.sources.ingest import MAX_EVENT_BYTES, Ingester, Received, SourceContext
+from control_plane.features.vault.sources import SecretError
 
 _ID_HEADERS = (
     "webhook-id",
@@ -35,10 +35,10 @@ class _Refused(Exception):
 
 
 class Webhooks:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._inlets: dict[str, list[Inlet]] = {}  # by connector
-        core.registry.listeners.append(self._inlets.clear)
+    def __init__(self, context: SourceContext, registry: Registry) -> None:
+        self._context, self._registry = context, registry
+        self._ingesters: dict[str, list[Ingester]] = {}  # by connector
+        registry.listeners.append(self._ingesters.clear)
         self.app = Starlette(
             routes=[Route(f"/hooks/{{name}}{end}", self._handle, methods=["POST"]) for end in ("", "/")]
         )
@@ -55,9 +55,9 @@ class Webhooks:
         body = await bounded_body(request, MAX_EVENT_BYTES)
         if body is None:
             raise _Refused(413, f"A webhook is at most {MAX_EVENT_BYTES:,} bytes.")
-        inlets = self._inlets_of(name)
-        signature: Signature = inlets[0].catalog.connectors[name].settings.signature
-        headers, secret = dict(request.headers), await self._core.vault.secret(signature.secret)
+        ingesters = self._ingesters_of(name)
+        signature: Signature = ingesters[0].catalog.connectors[name].settings.signature
+        headers, secret = dict(request.headers), await self._context.vault.secret(signature.secret)
         try:
             verify(signature, secret, headers, body, time.time())
         except ValueError as error:
@@ -66,20 +66,20 @@ class Webhooks:
         own_id = next(filter(None, map(headers.get, _ID_HEADERS)), "")
         if signature.scheme == "stripe" and isinstance(value, dict):
             own_id = as_text(value.get("id", ""))
-        results = [await inlet.store([Received(headers, value, own_id)]) for inlet in inlets]
+        results = [await ingester.store([Received(headers, value, own_id)]) for ingester in ingesters]
         if dropped := next((each.dropped for each in results if each.dropped), ""):
             raise _Refused(422, dropped)
         return sum(each.new for each in results)
 
-    def _inlets_of(self, name: str) -> list[Inlet]:
-        version = self._core.registry.current
+    def _ingesters_of(self, name: str) -> list[Ingester]:
+        version = self._registry.current
         connector = version.catalog.connectors.get(name)
-        if name not in self._inlets and connector and connector.kind == "webhook":
+        if name not in self._ingesters and connector and connector.kind == "webhook":
             using = (each for each, capability in version.catalog.capabilities.items() if capability.connector == name)
-            self._inlets[name] = [Inlet(self._core, version, each) for each in using]
-        if not self._inlets.get(name):
+            self._ingesters[name] = [Ingester(self._context, version, each) for each in using]
+        if not self._ingesters.get(name):
             raise _Refused(404, "No subscription uses a webhook connector of this name.")
-        return self._inlets[name]
+        return self._ingesters[name]
 
 
 def _value(content_type: str, body: bytes) -> Json:

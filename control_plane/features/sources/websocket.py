@@ -6,12 +6,11 @@ from agent_reach.catalog.spec import parse
 from agent_reach.common.exact_json import as_text
 from agent_reach.connectors.websocket.connection import open_websocket
 from agent_reach.connectors.websocket.spec import WebSocketSubscription
-from control_plane.features.sources.inlet import Received
-from control_plane.features.sources.source import Source
+from control_plane.features.sources.ingest import Received, Source
 
 
 async def listen(source: Source) -> None:
-    request = parse(WebSocketSubscription, source.inlet.capability.request)
+    request = parse(WebSocketSubscription, source.ingester.capability.request)
     socket = await open_websocket(source.settings, source.credential)
     try:
         for message in request.send:

@@ -16,12 +16,10 @@ from agent_reach.common.providers import CONFIRMATION_REQUIRED, DECLINED, Terms,
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.features.memory.memory import Memory
 from control_plane.features.memory.shares import Account
-from control_plane.features.providers.calls import NO_INSTANCE
+from control_plane.features.providers.calls import LIFETIME, NO_INSTANCE, run_key
 from control_plane.features.providers.directory import Instance
-from control_plane.features.providers.scores import FAILURES_TO_REPLACE
+from control_plane.features.providers.router import FAILURES_TO_REPLACE, Router
 from control_plane.features.providers.sessions import unsent
-from control_plane.features.providers.switchboard import Switchboard
-from control_plane.features.tasks.board import LIFETIME, run_key
 from control_plane.state.seal import Seal
 
 OFFER_LIFETIME = 600
@@ -34,16 +32,16 @@ class Agreement(NamedTuple):
 
 
 class Handshake:
-    def __init__(self, redis: Redis, switchboard: Switchboard, seal: Seal, memory: Memory) -> None:
-        self._redis, self._switchboard, self._seal, self._memory = redis, switchboard, seal, memory
+    def __init__(self, redis: Redis, router: Router, seal: Seal, memory: Memory) -> None:
+        self._redis, self._router, self._seal, self._memory = redis, router, seal, memory
 
     async def instance_for(self, task: Invocation, receiver: str, tried: set[str]) -> tuple[Instance, bool] | None:
         """The run's instance while it is sound, and whether it replaces an earlier one."""
-        name, board = task.capability, self._switchboard
-        if not (candidates := board.candidates(receiver, name, tried)):
+        name, router = task.capability, self._router
+        if not (candidates := router.candidates(receiver, name, tried)):
             return None
-        sound = {n: i for n, i in candidates.items() if board.score(n, name).failures_in_a_row < FAILURES_TO_REPLACE}
-        chosen = board.best(candidates, name)
+        sound = {n: i for n, i in candidates.items() if router.score(n, name).failures_in_a_row < FAILURES_TO_REPLACE}
+        chosen = router.best(candidates, name)
         if task.run_id == task.id:  # no other task is in its run
             return chosen, False
         key = run_key(task.lineage.owner, task.run_id, task.context, f"instance:{name}")
@@ -71,7 +69,7 @@ class Handshake:
             offer.CopyFrom(task)
             offer.id, offer.step, offer.replaced = f"offer-{task.id}", Invocation.STEP_OFFER, replaced
             offer.lineage.time_left_ms = max(int((give_up - time.monotonic()) * 1000), 1)
-            answer = await self._switchboard.ask(instance, offer)
+            answer = await self._router.ask(instance, offer)
             if answer.kind == Answer.KIND_REFUSED:
                 answer.code = answer.code or DECLINED
                 return answer
@@ -79,14 +77,14 @@ class Handshake:
                 if restated == Terms.read(task.terms_json):
                     return Agreement(instance, restated, replaced)
                 return await self._refer(task, restated)
-            self._switchboard.score(instance.name, task.capability).note(False, 0)
+            self._router.score(instance.name, task.capability).note(False, 0)
             answer = unsent(f"the handshake failed ({answer.message or 'its terms are malformed'})")
         return answer
 
     async def _refer(self, task: Invocation, restated: Terms) -> Answer:
         token = exact_json.digest([task.id, restated])
-        key, sealed = _offer_key(task, token), self._seal.close(exact_json.encode(restated))
-        async with self._memory.keeping(task.lineage.hops[-1].agent, len(sealed), key, under_way=True):
+        key, sealed = _offer_key(task, token), self._seal.encrypt(exact_json.encode(restated))
+        async with self._memory.reserving(task.lineage.hops[-1].agent, len(sealed), key, under_way=True):
             await self._redis.set(key, sealed, ex=OFFER_LIFETIME)
         return Answer(
             kind=Answer.KIND_DENIED,
@@ -104,7 +102,7 @@ class Handshake:
                 f"terms.confirm: no terms were restated with this token for this task in the last {minutes} minutes."
             )
             return denial(invalid_params(reason))
-        return Agreement(instance, Terms.read(self._seal.open(stored).decode()), replaced)
+        return Agreement(instance, Terms.read(self._seal.decrypt(stored).decode()), replaced)
 
 
 def _terms_in(answer: Answer) -> Terms | None:

@@ -5,20 +5,21 @@ import re
 import time
 
 from agent_reach.common import exact_json
+from agent_reach.common.background import Background
 from agent_reach.common.failure import Code, Failure, invalid_params, unavailable
 from agent_reach.common.providers import CANCELLED, Terms, denial
 from agent_reach.core.policy.end_users import scoped
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import relay_pb2 as pb
 from agent_reach.v1.provide_pb2 import Answer, Invocation
-from control_plane.app.core import Core
-from control_plane.features.inbox.inbox import MORE, notice_id
-from control_plane.features.providers.calls import admit
+from control_plane.features.inbox.inbox import MORE, Inbox, notice_id
+from control_plane.features.memory.memory import Memory
+from control_plane.features.providers.calls import Admission
+from control_plane.features.providers.router import Router
 from control_plane.features.providers.sessions import unsent
-from control_plane.features.providers.switchboard import Switchboard
-from control_plane.features.tasks.board import Board, Record
 from control_plane.features.tasks.handshake import Agreement, Handshake
-from control_plane.features.tasks.strays import NOTICE
+from control_plane.features.tasks.orphans import NOTICE
+from control_plane.features.tasks.store import Record, TaskStore
 from control_plane.state.redis import NoRoomError
 from control_plane.state.rpc import Refusal, allow
 
@@ -27,9 +28,18 @@ _is_id = re.compile(r"[0-9a-f]{32}").fullmatch
 
 
 class TasksService:
-    def __init__(self, core: Core, switchboard: Switchboard, board: Board, handshake: Handshake) -> None:
-        self._core, self._switchboard, self._board = core, switchboard, board
-        self._handshake = handshake
+    def __init__(
+        self,
+        admission: Admission,
+        router: Router,
+        tasks: TaskStore,
+        handshake: Handshake,
+        memory: Memory,
+        inbox: Inbox,
+        background: Background,
+    ) -> None:
+        self._admission, self._router, self._tasks, self._handshake = admission, router, tasks, handshake
+        self._memory, self._inbox, self._background = memory, inbox, background
 
     @allow(Role.AGENT)
     async def hand(self, request: pb.HandRequest, caller: Identity) -> pb.Task:
@@ -38,10 +48,10 @@ class TasksService:
             Terms.read(task.terms_json)
             if not _is_id(task.id):
                 raise ValueError("A task's id is 32 hex digits.")
-            receiver = await admit(self._core, caller.name, task, task=True)
+            receiver = await self._admission.admit(caller.name, task, task=True)
             if request.fingerprint and not request.repeat:
-                await self._check_for_twins(caller.name, request.fingerprint)
-            self._core.memory.admit(caller.name, request.ByteSize())
+                await self._check_for_duplicates(caller.name, request.fingerprint)
+            self._memory.admit(caller.name, request.ByteSize())
         except NoRoomError as error:
             return pb.Task(answer=denial(unavailable(str(error))))
         except ValueError as error:
@@ -58,25 +68,25 @@ class TasksService:
         else:
             allowed = agreement.terms.deadline
         awaited = 0 if request.background else wait - spent
-        await asyncio.shield(self._core.background.spawn(self._start(request, receiver, agreement, allowed, awaited)))
-        return self._told(await self._board.ended(task.id, min(awaited, LONGEST_WAIT)))
+        await asyncio.shield(self._background.spawn(self._start(request, receiver, agreement, allowed, awaited)))
+        return self._reply_for(await self._tasks.ended(task.id, min(awaited, LONGEST_WAIT)))
 
     @allow(Role.AGENT)
     async def follow(self, request: pb.FollowRequest, caller: Identity) -> pb.Task:
         holder = scoped(caller.name, request.context)
         if request.abandon and _is_id(request.id):
-            await self._board.forestall(request.id, caller.name, holder, unsent("the control plane was interrupted"))
-        record = await self._board.read(request.id) if _is_id(request.id) else None
+            await self._tasks.forestall(request.id, caller.name, holder, unsent("the control plane was interrupted"))
+        record = await self._tasks.read(request.id) if _is_id(request.id) else None
         if record is None or record.holder.decode() != holder:
-            return self._told(None)
+            return self._reply_for(None)
         if request.cancel:
-            await self._board.update(request.id, record.instance.decode(), "running", cancel=1)
-        return self._told(await self._board.ended(request.id, min(request.wait_ms / 1000, LONGEST_WAIT)))
+            await self._tasks.update(request.id, record.instance.decode(), "running", cancel=1)
+        return self._reply_for(await self._tasks.ended(request.id, min(request.wait_ms / 1000, LONGEST_WAIT)))
 
-    async def _check_for_twins(self, sender: str, fingerprint: str) -> None:
-        """Raises `Failure`. Twins cannot race here, since each holds its claim until it is recorded."""
-        for twin, record in (await self._board.twins(sender, fingerprint)).items():
-            handle = f"task-{twin}"
+    async def _check_for_duplicates(self, sender: str, fingerprint: str) -> None:
+        """Raises `Failure`. Identical tasks cannot race here, since each holds its claim until it is recorded."""
+        for task, record in (await self._tasks.duplicates(sender, fingerprint)).items():
+            handle = f"task-{task}"
             if record.state == b"running":
                 message = "An identical task is still running, so this one was not sent."
                 raise Failure(Code.IN_PROGRESS, message, f'Do not repeat it. Call reach.wait with job "{handle}".')
@@ -86,7 +96,7 @@ class TasksService:
 
     async def _is_in_inbox(self, handle: str, sender: str) -> bool:
         """Under its own notice, or perhaps under the one that stands for those which found no room."""
-        return any([await self._core.inbox.is_open(notice_id(NOTICE, subject, sender)) for subject in (handle, MORE)])
+        return any([await self._inbox.is_open(notice_id(NOTICE, subject, sender)) for subject in (handle, MORE)])
 
     async def _start(
         self, request: pb.HandRequest, receiver: str, agreed: Agreement, allowed: float, awaited: float
@@ -94,18 +104,18 @@ class TasksService:
         task = request.invocation
         task.step, task.replaced, task.terms_json = Invocation.STEP_RUN, agreed.replaced, exact_json.dumps(agreed.terms)
         task.lineage.time_left_ms = max(int(allowed * 1000), 1)
-        if await self._board.open(task, receiver, agreed.instance.name, awaited, request.fingerprint):
+        if await self._tasks.open(task, receiver, agreed.instance.name, awaited, request.fingerprint):
             # If it is lost on the way, its lease lapses.
-            answer = await self._switchboard.ask(agreed.instance, task)
+            answer = await self._router.ask(agreed.instance, task)
             if answer.kind == Answer.KIND_UNSENT:
-                await self._board.update(task.id, agreed.instance.name, "ended", answer=answer.SerializeToString())
+                await self._tasks.update(task.id, agreed.instance.name, "ended", answer=answer.SerializeToString())
 
-    def _told(self, record: Record | None) -> pb.Task:
+    def _reply_for(self, record: Record | None) -> pb.Task:
         if record is None:
             return pb.Task(answer=denial(invalid_params("job: no task has this handle. One is kept for a day.")))
         answer = Answer.FromString(record.answer) if record.answer else Answer(kind=Answer.KIND_RUNNING)
         instance, name = record.instance.decode(), record.capability.decode()
         if record.state != b"running" and answer.kind != Answer.KIND_REFUSED and answer.code != CANCELLED:
-            self._switchboard.score(instance, name).note(answer.kind == Answer.KIND_RESULT, record.took)
+            self._router.score(instance, name).note(answer.kind == Answer.KIND_RESULT, record.took)
         terms, replaced = record.terms.decode(), bool(record.replaced)
         return pb.Task(answer=answer, capability=name, terms_json=terms, instance=instance, replaced=replaced)

@@ -1,20 +1,25 @@
-"""Encrypts what is stored in Redis, and moves it to a new master key."""
+"""Encrypts the secrets and keys that are stored in Redis, and moves them to a new master key."""
 
 import base64
 import re
 from collections import Counter
 from contextlib import suppress
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+import msgspec
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from redis.asyncio import Redis
 
 from agent_reach.runtime.tokens import SECONDARY_KEY, MasterKey
-from control_plane.features.vault.problems import SecretError
+from control_plane.features.vault.sources import SecretError
+from control_plane.state.bus import Bus
+from control_plane.state.mirror import Mirror
 from control_plane.state.redis import load_script
 
 _MARK = "sealed:"
 _SEALED = re.compile(rf"(?<={_MARK})gAAAAA[\w=-]+".encode())  # how a Fernet token begins
+
+T = TypeVar("T")
 
 
 class Cipher:
@@ -74,3 +79,37 @@ class Cipher:
             return sealed[0]
 
         return _SEALED.sub(rewrite, value), counts
+
+
+class EncryptedMirror(Mirror[str], Generic[T]):
+    def __init__(self, redis: Redis, bus: Bus, cipher: Cipher, key: str, value_type: type[T]) -> None:
+        super().__init__(redis, bus, key, str)
+        self._cipher, self._type = cipher, value_type
+        self._opened: dict[str, tuple[str, T]] = {}
+        cipher.stored_under.append(key)
+
+    def get(self, field: str) -> T | None:
+        """Raises `SecretError` if no master key opens it."""
+        if (sealed := self.values.get(field)) is None:
+            return None
+        if field not in self._opened or self._opened[field][0] != sealed:
+            self._opened[field] = sealed, msgspec.json.decode(self._cipher.decrypt(sealed), type=self._type)
+        return self._opened[field][1]
+
+    async def reload(self) -> None:
+        await self._refresh()
+
+    async def store(self, field: str, value: T) -> None:
+        await self.put(field, self._seal(value))
+
+    async def store_instead_of(self, field: str, old: T | None, new: T) -> None:
+        """Does nothing if the field has come to hold something else. It is safe to repeat."""
+        while True:
+            await self.reload()
+            if self.get(field) not in (old, None):
+                return
+            if await self.put_if_unchanged(field, self._seal(new)):
+                return
+
+    def _seal(self, value: T) -> str:
+        return self._cipher.encrypt(msgspec.json.encode(value))

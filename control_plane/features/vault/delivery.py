@@ -11,8 +11,10 @@ import msgspec
 from agent_reach.catalog.credentials import CredentialSpec
 from agent_reach.common.exact_json import digest
 from agent_reach.connectors.credentials import Delivery
-from control_plane.app.core import Core
+from control_plane.features.fleet.fleet import Fleet
+from control_plane.features.registry.registry import Registry
 from control_plane.features.registry.version import Version
+from control_plane.features.vault.vault import Vault
 
 TOPIC = "credentials"
 SOURCE_INTERVAL = 1.0
@@ -20,8 +22,8 @@ RENEWAL_INTERVAL = 0.1
 
 
 class Deliveries:
-    def __init__(self, core: Core) -> None:
-        self._vault, self._registry, self._fleet = core.vault, core.registry, core.fleet
+    def __init__(self, vault: Vault, registry: Registry, fleet: Fleet) -> None:
+        self._vault, self._registry, self._fleet = vault, registry, fleet
         self._used: dict[str, CredentialSpec] = {}
         self._current: dict[str, Delivery] = {}
         self._addresses: dict[str, dict[str, str]] = {}

@@ -13,9 +13,8 @@ import msgspec
 from agent_reach.catalog.credentials import CredentialSpec, SecretSource
 from agent_reach.common.exact_json import digest
 from agent_reach.connectors.credentials import fingerprint
-from control_plane.features.vault.problems import SecretError
-from control_plane.features.vault.sealed import Sealed
-from control_plane.features.vault.sources import Sources, describe
+from control_plane.features.vault.cipher import EncryptedMirror
+from control_plane.features.vault.sources import SecretError, Sources, describe
 
 SUPERSEDED_KEPT = 100
 
@@ -52,7 +51,7 @@ class Choice(NamedTuple):
 class Keyring:
     """Its reads raise `SecretError`."""
 
-    def __init__(self, sources: Sources, replacements: Sealed[Replacement]) -> None:
+    def __init__(self, sources: Sources, replacements: EncryptedMirror[Replacement]) -> None:
         self._sources, self.replacements = sources, replacements
 
     def choose(self, slot: Slot) -> Choice:

@@ -8,8 +8,7 @@ from urllib.parse import quote_plus
 
 from agent_reach.catalog.credentials import OAuth2
 from agent_reach.common.exact_json import JsonObject
-from control_plane.features.vault.problems import SecretError
-from control_plane.features.vault.web import Web
+from control_plane.features.vault.sources import SecretClient, SecretError
 
 ASSUMED_LIFETIME = 3600.0  # if the server does not say
 LONGEST_LIFETIME = 365 * 86400.0
@@ -30,7 +29,7 @@ class Issued(NamedTuple):
     lifetime: float
 
 
-async def request_token(web: Web, spec: OAuth2, secrets: Mapping[str, str]) -> Issued:
+async def request_token(http: SecretClient, spec: OAuth2, secrets: Mapping[str, str]) -> Issued:
     """`secrets` has the client_secret, refresh_token and subject_token that the grant needs."""
     form = {"grant_type": spec.grant, "scope": spec.scope, "audience": spec.audience, "resource": spec.resource}
     form |= secrets
@@ -44,7 +43,7 @@ async def request_token(web: Web, spec: OAuth2, secrets: Mapping[str, str]) -> I
         form["client_id"] = spec.client_id
     asked = time.time()
     given = {name: value for name, value in form.items() if value}
-    status, body = await web.request(_SERVER, "POST", spec.token_url, data=given, auth=auth)
+    status, body = await http.request(_SERVER, "POST", spec.token_url, data=given, auth=auth)
     if status == 200 and (access_token := _text(body, "access_token")):
         return Issued(access_token, _text(body, "refresh_token"), asked, _lifetime(body))
     error = _text(body, "error")

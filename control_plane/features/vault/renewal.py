@@ -20,53 +20,61 @@ from redis.exceptions import RedisError
 
 from agent_reach.catalog.credentials import CredentialSpec
 from agent_reach.common.background import Background
+from agent_reach.common.clock import backoff
 from agent_reach.common.exact_json import digest
 from agent_reach.connectors.credentials import fingerprint
 from agent_reach.runtime.singleflight import SingleFlight
 from control_plane.features.inbox.inbox import Inbox, notice_id
+from control_plane.features.vault.cipher import EncryptedMirror
 from control_plane.features.vault.keyring import Keyring, Replacement, Slot
 from control_plane.features.vault.oauth import request_token
-from control_plane.features.vault.problems import SecretError
-from control_plane.features.vault.sealed import Sealed
-from control_plane.features.vault.web import TIMEOUT, Web
-from control_plane.state.redis import NotReplicatedError, Replicas
+from control_plane.features.vault.sources import TIMEOUT, SecretClient, SecretError
+from control_plane.state.redis import NotReplicatedError, RedisReplicas
 
 P = ParamSpec("P")
 
 LOCK_TIME = TIMEOUT + 5
 SHORTEST_INTERVAL = 1.0  # so that an upstream that turns every token away cannot flood the authorization server
 LONGEST_BACKOFF = 30.0
+FAILURES_BEFORE_NOTICE = 3
 
 log = logging.getLogger(__name__)
 
 
 class Token(msgspec.Struct, frozen=True):
     secret: str
-    terms: str  # under which it was asked for
+    spec_hash: str = msgspec.field(name="terms")  # of the catalog entry under which the token was asked for
     issued: float
     expires: float
 
 
-class _Setback(NamedTuple):
+class _Backoff(NamedTuple):
     error: SecretError
-    pause: float
+    failures: int
+    failed_at: float
     until: float
 
 
 @functools.lru_cache(maxsize=4096)
-def terms_of(spec: CredentialSpec) -> str:
+def hash_of(spec: CredentialSpec) -> str:
     return digest(msgspec.to_builtins(spec))
 
 
 class Renewals:
     def __init__(
-        self, redis: Redis, tokens: Sealed[Token], keyring: Keyring, web: Web, inbox: Inbox, replicas: Replicas
+        self,
+        redis: Redis,
+        tokens: EncryptedMirror[Token],
+        keyring: Keyring,
+        http: SecretClient,
+        inbox: Inbox,
+        replicas: RedisReplicas,
     ) -> None:
         self._replicas = replicas
-        self._redis, self._tokens, self._keyring, self._web, self._inbox = redis, tokens, keyring, web, inbox
+        self._redis, self._tokens, self._keyring, self._http, self._inbox = redis, tokens, keyring, http, inbox
         self._work = Background()
-        self._flights = SingleFlight[None](self._work)
-        self._setbacks: dict[tuple[str, CredentialSpec], _Setback] = {}
+        self._singleflight = SingleFlight[None](self._work)
+        self._backoffs: dict[tuple[str, CredentialSpec], _Backoff] = {}
 
     def peek(self, name: str, spec: CredentialSpec) -> Token:
         """Raises `SecretError` if there is no live token."""
@@ -77,8 +85,8 @@ class Renewals:
 
     def tend(self, name: str, spec: CredentialSpec) -> None:
         """Starts a renewal if one is due."""
-        if self._due(name, spec) and not self._resting(name, spec):
-            self._flights.start((name, spec, ""), lambda: self._renew(name, spec, ""))
+        if self._due(name, spec) and not self._is_backing_off(name, spec):
+            self._singleflight.start((name, spec, ""), lambda: self._renew(name, spec, ""))
 
     async def obtain(self, name: str, spec: CredentialSpec, rejected: str) -> Token:
         """A live token whose fingerprint is not `rejected`, unless the server issues that one again."""
@@ -86,10 +94,10 @@ class Renewals:
             if fingerprint((token := self.peek(name, spec)).secret) != rejected:
                 return token
             await asyncio.sleep(min(token.issued + SHORTEST_INTERVAL - time.time(), SHORTEST_INTERVAL))
-        if not self._resting(name, spec):
-            await self._flights.join((name, spec, rejected), lambda: self._renew(name, spec, rejected))
+        if not self._is_backing_off(name, spec):
+            await self._singleflight.join((name, spec, rejected), lambda: self._renew(name, spec, rejected))
         token = self.peek(name, spec)
-        if fingerprint(token.secret) == rejected and (name, spec) in self._setbacks:
+        if fingerprint(token.secret) == rejected and (name, spec) in self._backoffs:
             raise self._why_not(name, spec)
         return token
 
@@ -98,7 +106,7 @@ class Renewals:
 
         async def attempt() -> SecretError | None:
             try:
-                async with self._turn(slot.name, slot.spec):
+                async with self._locked(slot.name, slot.spec):
                     await self._request(slot.name, slot.spec, {slot.field: secret})
             except SecretError as error:
                 return error
@@ -114,7 +122,7 @@ class Renewals:
     def _stored(self, name: str, spec: CredentialSpec) -> Token | None:
         with suppress(SecretError):  # under a lost master key; another is easy to get
             token = self._tokens.get(name)
-            return token if token and token.terms == terms_of(spec) else None
+            return token if token and token.spec_hash == hash_of(spec) else None
         return None
 
     def _due(self, name: str, spec: CredentialSpec, rejected: str = "") -> bool:
@@ -123,33 +131,34 @@ class Renewals:
             return True
         return bool(rejected) and fingerprint(token.secret) == rejected
 
-    def _resting(self, name: str, spec: CredentialSpec) -> bool:
-        setback = self._setbacks.get((name, spec))
-        if setback and (token := self._stored(name, spec)) and token.issued > setback.until - setback.pause:
-            del self._setbacks[name, spec]  # another replica has succeeded since
+    def _is_backing_off(self, name: str, spec: CredentialSpec) -> bool:
+        last = self._backoffs.get((name, spec))
+        if last and (token := self._stored(name, spec)) and token.issued > last.failed_at:
+            del self._backoffs[name, spec]  # another replica has succeeded since
             return False
-        return setback is not None and time.time() < setback.until
+        return last is not None and time.time() < last.until
 
     def _why_not(self, name: str, spec: CredentialSpec) -> SecretError:
-        if setback := self._setbacks.get((name, spec)):
-            return setback.error.with_traceback(None)
+        if last := self._backoffs.get((name, spec)):
+            return last.error.with_traceback(None)
         return SecretError("its access token has not been issued yet", transient=True)
 
     async def _renew(self, name: str, spec: CredentialSpec, rejected: str) -> None:
         try:
-            async with self._turn(name, spec):
-                if self._due(name, spec, rejected) and not self._resting(name, spec):
+            async with self._locked(name, spec):
+                if self._due(name, spec, rejected) and not self._is_backing_off(name, spec):
                     await self._request(name, spec, {})
         except SecretError as error:
-            last = self._setbacks.get((name, spec))
-            pause = min(last.pause * 2, LONGEST_BACKOFF) if last else SHORTEST_INTERVAL / 4
-            self._setbacks[name, spec] = _Setback(error, pause, time.time() + pause)
-            if pause >= SHORTEST_INTERVAL or not error.delivery.transient:
+            last = self._backoffs.get((name, spec))
+            failures, now = last.failures + 1 if last else 1, time.time()
+            until = now + backoff(failures, SHORTEST_INTERVAL / 4, LONGEST_BACKOFF)
+            self._backoffs[name, spec] = _Backoff(error, failures, now, until)
+            if failures >= FAILURES_BEFORE_NOTICE or not error.delivery.transient:
                 with suppress(RedisError):
                     await self._inbox.post("credential", name, f"The credential {name} cannot be renewed: {error}.")
 
     @asynccontextmanager
-    async def _turn(self, name: str, spec: CredentialSpec) -> AsyncIterator[None]:
+    async def _locked(self, name: str, spec: CredentialSpec) -> AsyncIterator[None]:
         await self._keyring.catch_up(spec)
         lock = self._redis.lock(f"reach:{{vault}}:renewing:{name}", LOCK_TIME, sleep=0.02, thread_local=False)
         try:
@@ -174,7 +183,7 @@ class Renewals:
         before = keyring.replacements.get(rotating.key) if rotating and not given else None
         secrets = {field: choice.secret for field, choice in chosen.items()} | dict(given)
 
-        issued = await request_token(self._web, spec.oauth2, secrets)
+        issued = await request_token(self._http, spec.oauth2, secrets)
 
         successor = issued.refresh_token or secrets.get("refresh_token", "")
         for field, secret in given.items():
@@ -182,16 +191,16 @@ class Renewals:
         if rotating and not given and successor != secrets["refresh_token"]:
             after = Replacement(successor, chosen["refresh_token"].seen)
             await self._until_stored(keyring.replacements.store_instead_of, rotating.key, before, after)
-        token = Token(issued.access_token, terms_of(spec), issued.time, issued.time + issued.lifetime)
+        token = Token(issued.access_token, hash_of(spec), issued.time, issued.time + issued.lifetime)
         await self._tokens.store(name, token)
-        self._setbacks.pop((name, spec), None)
+        self._backoffs.pop((name, spec), None)
         await self._inbox.dismiss(notice_id("credential", name))
 
     async def _until_stored(self, write: Callable[P, Awaitable[None]], *arguments: P.args, **options: P.kwargs) -> None:
         """If no replica confirms the write, it is still in this process, which puts it back after a failover."""
         while True:
             try:
-                async with self._replicas.holding():
+                async with self._replicas.confirming():
                     return await write(*arguments, **options)
             except NotReplicatedError as error:
                 return log.warning("A failover could lose a rotated secret. %s", error)

@@ -8,30 +8,17 @@ from agent_reach.common.clock import rfc3339
 from agent_reach.connectors.credentials import Delivery
 from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import credentials_pb2 as pb
-from control_plane.app.core import Core
-from control_plane.features.vault.delivery import TOPIC, Deliveries
+from control_plane.features.registry.registry import Registry
+from control_plane.features.vault.delivery import Deliveries
 from control_plane.features.vault.keyring import Slot
-from control_plane.features.vault.problems import SecretError
+from control_plane.features.vault.sources import SecretError
+from control_plane.features.vault.vault import Vault
 from control_plane.state.rpc import Refusal, allow
 
 
-async def install(core: Core) -> None:
-    deliveries = Deliveries(core)
-    core.cleanup.push_async_callback(core.vault.close)
-    core.fleet.add_topic(TOPIC, deliveries.render)
-    core.fleet.status_notes.append(lambda: deliveries.problems(core.registry.current))
-    core.registry.advisers.append(lambda version: deliveries.problems(version, lasting_only=True))
-    core.registry.listeners.append(deliveries.catalog_changed)
-    for store in core.vault.stores:
-        store.listeners.append(deliveries.look)
-    core.background.repeat(deliveries.watch_sources)
-    core.background.repeat(deliveries.watch_tokens)
-    core.services.add(pb, "Credentials", CredentialService(core, deliveries))
-
-
 class CredentialService:
-    def __init__(self, core: Core, deliveries: Deliveries) -> None:
-        self._vault, self._registry, self._deliveries = core.vault, core.registry, deliveries
+    def __init__(self, vault: Vault, registry: Registry, deliveries: Deliveries) -> None:
+        self._vault, self._registry, self._deliveries = vault, registry, deliveries
 
     @allow(Role.AGENT)
     async def obtain(self, request: pb.ObtainRequest, caller: Identity) -> pb.Obtained:

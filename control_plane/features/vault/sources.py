@@ -1,25 +1,76 @@
-"""Reads secrets from where the catalog says that they are. They are held in memory only."""
+"""Gets secrets from outside: the environment, files and servers. They are held in memory only."""
 
+import asyncio
 import logging
 import os
 import time
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import httpx
+
 from agent_reach.catalog.credentials import SecretSource, VaultSecret
+from agent_reach.common import exact_json
 from agent_reach.common.background import Background
-from agent_reach.connectors.credentials import MAX_SECRET_LENGTH
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.connectors.credentials import MAX_SECRET_LENGTH, Delivery
 from agent_reach.runtime.singleflight import SingleFlight
-from control_plane.app.settings import Settings
-from control_plane.features.vault.problems import SecretError
-from control_plane.features.vault.web import TIMEOUT, Web
+
+TIMEOUT = 10.0
+MAX_REPLY_BYTES = 2**20
 
 VAULT_INTERVAL = 30.0
 SHORTEST_VAULT_INTERVAL = 1.0  # after a failure, or when the upstream has turned the secret away
 
 log = logging.getLogger(__name__)
+
+
+class SecretError(ValueError):
+    """Why a secret cannot be had, as a clause that holds no secret."""
+
+    def __init__(self, reason: str, *, transient: bool = False, user_refused: bool = False) -> None:
+        super().__init__(reason)
+        self.delivery = Delivery(problem=reason, transient=transient, user_refused=user_refused)
+
+
+class SecretClient:
+    @cached_property
+    def _client(self) -> httpx.AsyncClient:
+        client = httpx.AsyncClient(timeout=None, headers={"accept": "application/json"})
+        client.cookies.jar.set_cookie = lambda cookie: None  # type: ignore[method-assign]  # end users share the client
+        return client
+
+    async def request(self, server: str, method: str, url: str, **options: Any) -> tuple[int, JsonObject]:
+        """The status and the body, which is empty unless it is a JSON object. A passing fault is a `SecretError`."""
+        data = bytearray()
+        try:
+            async with asyncio.timeout(TIMEOUT), self._client.stream(method, url, **options) as reply:
+                async for chunk in reply.aiter_bytes():
+                    data += chunk
+                    if len(data) > MAX_REPLY_BYTES:
+                        raise SecretError(f"{server} sent more than {MAX_REPLY_BYTES:,} bytes")
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, TimeoutError) as error:
+            raise SecretError(f"{server} did not answer ({type(error).__name__})", transient=True) from None
+        if reply.status_code in (408, 429) or reply.is_server_error:
+            raise SecretError(f"{server} answered {reply.status_code}", transient=True)
+        try:
+            body = exact_json.loads(bytes(data))
+        except ValueError:
+            body = None
+        return reply.status_code, body if isinstance(body, dict) else {}
+
+    async def close(self) -> None:
+        if "_client" in vars(self):
+            await self._client.aclose()
+
+
+class VaultServer(NamedTuple):
+    """HashiCorp Vault, if the control plane was given one."""
+
+    url: str = ""
+    token_file: Path | None = None
 
 
 class _Reading(NamedTuple):
@@ -34,10 +85,10 @@ _UNREAD = _Reading()
 class Sources:
     """Its reads raise `SecretError`."""
 
-    def __init__(self, settings: Settings, web: Web, background: Background) -> None:
-        self._settings, self._web = settings, web
+    def __init__(self, server: VaultServer, http: SecretClient, background: Background) -> None:
+        self._server, self._http = server, http
         self._readings: dict[VaultSecret, _Reading] = {}
-        self._flights = SingleFlight[None](background)
+        self._singleflight = SingleFlight[None](background)
 
     def peek(self, source: SecretSource) -> str:
         """Never waits: a secret in Vault is as it was last read, and is read again in the background when due."""
@@ -47,7 +98,7 @@ class Sources:
             return checked(os.environ.get(source.env or "", ""), f"{describe(source)} in the control plane")
         reading = self._readings.get(source.vault, _UNREAD)
         if time.monotonic() - reading.time >= (SHORTEST_VAULT_INTERVAL if reading.error else VAULT_INTERVAL):
-            self._flights.start(source, partial(self._refresh, source.vault))
+            self._singleflight.start(source, partial(self._refresh, source.vault))
         if reading.error and not reading.secret:
             raise reading.error.with_traceback(None)
         return reading.secret
@@ -58,7 +109,7 @@ class Sources:
             reading = self._readings.get(source.vault, _UNREAD)
             good_for = SHORTEST_VAULT_INTERVAL if doubted or not reading.secret else VAULT_INTERVAL + TIMEOUT
             if time.monotonic() - reading.time >= good_for:
-                await self._flights.join(source, partial(self._refresh, source.vault))
+                await self._singleflight.join(source, partial(self._refresh, source.vault))
 
     async def _refresh(self, place: VaultSecret) -> None:
         try:
@@ -72,7 +123,7 @@ class Sources:
             self._readings[place] = _Reading(kept, error, time.monotonic())
 
     async def _fetch(self, place: VaultSecret) -> str:
-        address, token_file = self._settings.vault_url, self._settings.vault_token_file
+        address, token_file = self._server
         if not (address and token_file):
             raise SecretError("the control plane was started without --vault-url and --vault-token-file")
         path = ("/data/" if place.kv_version == 2 else "/").join((place.mount.strip("/"), place.path.strip("/")))
@@ -80,7 +131,7 @@ class Sources:
             headers = {"x-vault-token": _read_file(token_file)}
         except SecretError as error:  # as while Vault Agent rewrites the file
             raise SecretError(str(error), transient=True) from None
-        status, body = await self._web.request(
+        status, body = await self._http.request(
             "Vault", "GET", f"{address.rstrip('/')}/v1/{quote(path)}", headers=headers
         )
         # Only Vault's own word on the secret withdraws it. A node that lags (412), a standby that redirects and a

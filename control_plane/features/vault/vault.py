@@ -1,4 +1,4 @@
-"""`core.vault`: how every feature gets a credential, reads a secret, or encrypts what it stores."""
+"""How every feature gets a credential, reads a secret, or encrypts what it stores."""
 
 import msgspec
 from redis.asyncio import Redis
@@ -8,20 +8,16 @@ from agent_reach.common.background import Background
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.credentials import Delivery, fingerprint
 from agent_reach.runtime.tokens import MasterKey
-from control_plane.app.settings import Settings
 from control_plane.features.inbox.inbox import Inbox
 from control_plane.features.registry.registry import Registry
-from control_plane.features.vault.cipher import Cipher
+from control_plane.features.vault.cipher import Cipher, EncryptedMirror
 from control_plane.features.vault.keyring import Keyring, Replacement, Slot
 from control_plane.features.vault.oauth import request_token
-from control_plane.features.vault.problems import SecretError
-from control_plane.features.vault.renewal import Renewals, Token, terms_of
-from control_plane.features.vault.sealed import Sealed
-from control_plane.features.vault.sources import Sources, checked
-from control_plane.features.vault.web import Web
+from control_plane.features.vault.renewal import Renewals, Token, hash_of
+from control_plane.features.vault.sources import SecretClient, SecretError, Sources, VaultServer, checked
 from control_plane.state.bus import Bus
 from control_plane.state.connecting import FORMAT
-from control_plane.state.redis import Replicas
+from control_plane.state.redis import RedisReplicas
 from control_plane.state.seal import Seal
 
 LONGEST_EXCHANGE = 300.0  # so that a user who has lost access upstream soon loses it here
@@ -32,26 +28,26 @@ class Vault:
 
     def __init__(
         self,
-        settings: Settings,
+        server: VaultServer,
         master_key: MasterKey,
         redis: Redis,
         bus: Bus,
         registry: Registry,
         inbox: Inbox,
-        replicas: Replicas | None = None,
+        replicas: RedisReplicas | None = None,
     ) -> None:
         self._registry, self._master_key = registry, master_key
-        self._web, self._reads = Web(), Background()
-        self._sources = Sources(settings, self._web, self._reads)
+        self._http, self._reads = SecretClient(), Background()
+        self._sources = Sources(server, self._http, self._reads)
         self.cipher = Cipher(master_key, redis)
-        replacements = Sealed(redis, bus, self.cipher, "reach:{vault}:secrets", Replacement)
-        tokens = Sealed(redis, bus, self.cipher, "reach:{vault}:tokens", Token)
-        self._data_keys = Sealed(redis, bus, self.cipher, "reach:{vault}:keys", bytes)
+        replacements = EncryptedMirror(redis, bus, self.cipher, "reach:{vault}:secrets", Replacement)
+        tokens = EncryptedMirror(redis, bus, self.cipher, "reach:{vault}:tokens", Token)
+        self._data_keys = EncryptedMirror(redis, bus, self.cipher, "reach:{vault}:keys", bytes)
         self.format = FORMAT  # the one to write, which is an earlier one while a replica reads no other
         self._seals: dict[str, Seal] = {}
         self.stores = (replacements, tokens)
         self.keyring = Keyring(self._sources, replacements)
-        self.renewals = Renewals(redis, tokens, self.keyring, self._web, inbox, replicas or Replicas(redis))
+        self.renewals = Renewals(redis, tokens, self.keyring, self._http, inbox, replicas or RedisReplicas(redis))
 
     async def secret(self, source: SecretSource) -> str:
         """Cheap enough to call at each use, which is how a changed secret is noticed."""
@@ -90,7 +86,9 @@ class Vault:
         spec = self.spec(name)
         assert spec.oauth2 is not None
         await self.keyring.catch_up(spec)
-        issued = await request_token(self._web, spec.oauth2, {**self._secrets(name, spec), "subject_token": user_token})
+        issued = await request_token(
+            self._http, spec.oauth2, {**self._secrets(name, spec), "subject_token": user_token}
+        )
         return Delivery(Credential("bearer", issued.access_token), min(issued.lifetime / 2, LONGEST_EXCHANGE))
 
     def peek(self, name: str, spec: CredentialSpec) -> Delivery:
@@ -105,9 +103,7 @@ class Vault:
                 delivery = Delivery(self._static(name, spec))
         except SecretError as error:
             delivery = error.delivery
-        return msgspec.structs.replace(
-            delivery, per_user=spec.per_user, spec_hash=terms_of(spec), expiring=spec.renewed
-        )
+        return msgspec.structs.replace(delivery, per_user=spec.per_user, spec_hash=hash_of(spec), expiring=spec.renewed)
 
     async def replace(self, name: str, field: str, secret: str) -> None:
         spec = self.spec(name)
@@ -130,7 +126,7 @@ class Vault:
     async def close(self) -> None:
         await self.renewals.close()
         await self._reads.close()
-        await self._web.close()
+        await self._http.close()
 
     def _secrets(self, name: str, spec: CredentialSpec) -> dict[str, str]:
         return {field: self.keyring.choose(Slot(name, spec, field)).secret for field in spec.sources}

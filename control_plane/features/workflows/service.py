@@ -11,26 +11,17 @@ from agent_reach.common.clock import rfc3339
 from agent_reach.core.workflows.records import Retried, encode
 from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import workflows_pb2 as pb
-from control_plane.app.core import Core
 from control_plane.features.inbox.inbox import Inbox, notice_id
 from control_plane.features.memory.memory import Memory
 from control_plane.features.workflows.store import Entry, Store, keys_of
 from control_plane.state.redis import NoRoomError
 from control_plane.state.rpc import Refusal, allow
-from control_plane.state.seal import Seal
 
 FLAGGED, STALLED = "workflow_flagged", "workflow_stalled"
 WATCH_INTERVAL = 10.0
 MAX_HOLDER_LENGTH = 300
 
 _ENDS = ("finished", "failed", "rolled_back", "flagged")
-
-
-async def install(core: Core) -> None:
-    store = Store(core.redis, core.replicas, Seal(await core.vault.data_key("workflows")))
-    core.services.add(pb, "WorkflowJournal", JournalService(store, core.inbox, core.memory))
-    core.services.add(pb, "Workflows", WorkflowsService(store, core.inbox))
-    core.duties.run("workflow-stalls", lambda: report_stalls(store, core.inbox))
 
 
 async def report_stalls(store: Store, inbox: Inbox) -> None:
@@ -53,7 +44,7 @@ class JournalService:
         keys = keys_of(self._store.entry_for(caller.name, request))
         is_small = bool(request.same_as) or not request.head
         try:
-            async with self._memory.keeping(caller.name, request.ByteSize(), *keys, under_way=is_small):
+            async with self._memory.reserving(caller.name, request.ByteSize(), *keys, under_way=is_small):
                 return await self._store.begin(caller.name, request)
         except NoRoomError as error:
             request.head, request.same_as = b"", ""  # which leaves a question: can an earlier entry answer for it?
@@ -74,7 +65,7 @@ class JournalService:
             await self._inbox.post(FLAGGED, entry.id, message, caller.name, caused_by=caller.name)
         if entry is None:
             return pb.WorkflowWritten()
-        async with self._memory.keeping(caller.name, request.ByteSize(), *keys_of(entry), under_way=True):
+        async with self._memory.reserving(caller.name, request.ByteSize(), *keys_of(entry), under_way=True):
             return pb.WorkflowWritten(held=await self._store.write(entry, request))
 
     @allow(Role.AGENT)
@@ -94,14 +85,14 @@ class JournalService:
     @allow(Role.AGENT)
     async def tell(self, request: pb.TellRequest, caller: Identity) -> pb.Told:
         if entry := await self._own(request.id, caller):
-            await self._store.tell(entry)
+            await self._store.acknowledge(entry)
         return pb.Told()
 
     @allow(Role.AGENT)
     async def note(self, request: pb.RunNote, caller: Identity) -> pb.Noted:
         # A note comes before its action's claim, which is what is refused: an undo must not be lost for lack of room.
         keys = self._store.notes_keys(caller.name, request.run)
-        async with self._memory.keeping(caller.name, request.ByteSize(), *keys, under_way=True):
+        async with self._memory.reserving(caller.name, request.ByteSize(), *keys, under_way=True):
             await self._store.note(caller.name, request)
         return pb.Noted()
 

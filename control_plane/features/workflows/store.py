@@ -8,8 +8,8 @@ from redis.asyncio import Redis
 
 from agent_reach.core.workflows.records import HANDLE
 from agent_reach.v1 import workflows_pb2 as pb
-from control_plane.features.actions.claims import twins_in
-from control_plane.state.redis import Replicas, load_script, server_time
+from control_plane.features.actions.claims import duplicates_in
+from control_plane.state.redis import RedisReplicas, load_script, server_time
 from control_plane.state.seal import Seal
 
 LEASE_MS = 4000
@@ -25,7 +25,7 @@ _RUNNING, _FLAGGED = f"{_PREFIX}:running", f"{_PREFIX}:flagged"
 
 class About(msgspec.Struct):
     agent: str
-    twins: str
+    fingerprint: str = msgspec.field(name="twins")  # a keyed digest
     capability: str
     run_id: str
     trace_id: str
@@ -39,15 +39,15 @@ class Entry(NamedTuple):
 
 
 class Store:
-    def __init__(self, redis: Redis, replicas: Replicas | None, seal: Seal) -> None:
+    def __init__(self, redis: Redis, replicas: RedisReplicas | None, seal: Seal) -> None:
         self._redis, self._seal = redis, seal
         self._journal = load_script(redis, __file__, "journal.lua", replicas)
         self._tend = load_script(redis, __file__, "tend.lua")
         self._note = load_script(redis, __file__, "note.lua", replicas)
 
     def entry_for(self, agent: str, request: pb.BeginWorkflowRequest) -> Entry:
-        twins = self._seal.name(agent, request.fingerprint)
-        about = About(agent, twins, request.capability, request.run_id, request.trace_id, time.time())
+        fingerprint = self._seal.name(agent, request.fingerprint)
+        about = About(agent, fingerprint, request.capability, request.run_id, request.trace_id, time.time())
         return Entry(f"{HANDLE}-{self._seal.name(agent, request.key)}", "", about)
 
     async def begin(self, agent: str, request: pb.BeginWorkflowRequest) -> pb.WorkflowBegun:
@@ -59,15 +59,15 @@ class Store:
                 request.holder,
                 request.nonce,
                 1 if request.repeat else request.past or 0,
-                self._seal.close(request.head),
+                self._seal.encrypt(request.head),
             ),
             *(msgspec.json.encode(new.about), request.same_as, *request.notes),
             more_keys=self.notes_keys(agent, request.run),
         )
         if kind == pb.WorkflowBegun.KIND_TWIN_HELD and request.may_be_retry:
-            for twin in await twins_in(self._redis, _twins_key(new.about.twins)):
-                if (entry := await self.find(twin)) and entry.about.run_id == request.run_id:
-                    return pb.WorkflowBegun(kind=kind, id=twin)
+            for duplicate in await duplicates_in(self._redis, _duplicates_key(new.about.fingerprint)):
+                if (entry := await self.find(duplicate)) and entry.about.run_id == request.run_id:
+                    return pb.WorkflowBegun(kind=kind, id=duplicate)
         return pb.WorkflowBegun(kind=kind, id=entry_id)
 
     async def find(self, entry_id: str) -> Entry | None:
@@ -75,7 +75,7 @@ class Store:
         return Entry(entry_id, fields[0].decode(), msgspec.json.decode(fields[1], type=About)) if fields[0] else None
 
     async def write(self, entry: Entry, write: pb.WorkflowWrite) -> bool:
-        event, report = self._seal.close(write.event), self._seal.close(write.report_json.encode())
+        event, report = self._seal.encrypt(write.event), self._seal.encrypt(write.report_json.encode())
         own = (write.holder, write.position, event, write.state, report, int(write.blocks_twins))
         return bool(await self._change(entry, "write", *own))
 
@@ -85,8 +85,8 @@ class Store:
         fields: Any = await self._redis.hgetall(_entry_key(entry.id))
         if b"state" not in fields:
             return pb.JournalEntry()
-        events = [self._seal.open(fields[b"%d" % position]) for position in range(int(fields[b"count"]))]
-        return pb.JournalEntry(state=fields[b"state"], head=self._seal.open(fields[b"head"]), events=events)
+        events = [self._seal.decrypt(fields[b"%d" % position]) for position in range(int(fields[b"count"]))]
+        return pb.JournalEntry(state=fields[b"state"], head=self._seal.decrypt(fields[b"head"]), events=events)
 
     async def report(self, entry: Entry) -> str:
         return (await self._opened(entry, "report")).decode()
@@ -95,11 +95,11 @@ class Store:
         adopted = await self._tend([*_lease_keys(agent), _RUNNING], [holder, LEASE_MS, *held])
         return [entry_id.decode() for entry_id in adopted]
 
-    async def tell(self, entry: Entry) -> None:
+    async def acknowledge(self, entry: Entry) -> None:
         await self._change(entry, "tell")
 
     async def retry(self, entry: Entry, event: bytes) -> bool:
-        return bool(await self._change(entry, "retry", self._seal.close(event)))
+        return bool(await self._change(entry, "retry", self._seal.encrypt(event)))
 
     async def close(self, entry: Entry) -> bool:
         return bool(await self._change(entry, "close", STALLED_AFTER_MS))
@@ -114,7 +114,7 @@ class Store:
         return await self._listed(_RUNNING, await server_time(self._redis) * 1000 - STALLED_AFTER_MS)
 
     async def note(self, agent: str, note: pb.RunNote) -> None:
-        await self._note(self.notes_keys(agent, note.run), [note.id, self._seal.close(note.content), RETENTION_MS])
+        await self._note(self.notes_keys(agent, note.run), [note.id, self._seal.encrypt(note.content), RETENTION_MS])
 
     async def notes(self, agent: str, run: str) -> pb.RunNotes:
         contents, order = self.notes_keys(agent, run)
@@ -127,7 +127,7 @@ class Store:
                 reply.more = True
                 break
             if sealed:
-                reply.notes.add(id=note_id, content=self._seal.open(sealed))
+                reply.notes.add(id=note_id, content=self._seal.decrypt(sealed))
         return reply
 
     async def _listed(self, key: str, up_to: float | str) -> list[Entry]:
@@ -136,11 +136,11 @@ class Store:
 
     async def _opened(self, entry: Entry, field: str) -> bytes:
         sealed: Any = await self._redis.hget(_entry_key(entry.id), field)
-        return self._seal.open(sealed)
+        return self._seal.decrypt(sealed)
 
     async def _change(self, entry: Entry, operation: str, *arguments: Any, more_keys: tuple[str, ...] = ()) -> Any:
-        twins = _twins_key(entry.about.twins)
-        keys = [_entry_key(entry.id), twins, *_lease_keys(entry.about.agent), _RUNNING, _FLAGGED, *more_keys]
+        duplicates = _duplicates_key(entry.about.fingerprint)
+        keys = [_entry_key(entry.id), duplicates, *_lease_keys(entry.about.agent), _RUNNING, _FLAGGED, *more_keys]
         return await self._journal(keys, [operation, entry.id, LEASE_MS, RETENTION_MS, *arguments])
 
     def notes_keys(self, agent: str, run: str) -> tuple[str, str]:
@@ -149,14 +149,14 @@ class Store:
 
 
 def keys_of(entry: Entry) -> tuple[str, str]:
-    return _entry_key(entry.id), _twins_key(entry.about.twins)
+    return _entry_key(entry.id), _duplicates_key(entry.about.fingerprint)
 
 
 def _entry_key(entry_id: str) -> str:
     return f"{_PREFIX}:entry:{entry_id}"
 
 
-def _twins_key(name: str) -> str:
+def _duplicates_key(name: str) -> str:
     return f"{_PREFIX}:twins:{name}"
 
 

@@ -15,7 +15,7 @@ from agent_reach.sdk.signatures import Signature
 from agent_reach.v1.provide_pb2 import Answer
 from agent_reach.validation.catalog import validate
 from agent_reach.validation.teams import confine
-from control_plane.features.providers.scores import Score, choose
+from control_plane.features.providers.router import Score, choose
 
 
 @dataclass

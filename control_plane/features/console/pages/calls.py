@@ -21,21 +21,21 @@ async def history(visit: Visit) -> Response:
     query = _query(visit)
     query.cursor = visit.query("cursor")
     found = await visit.call("Audit.Browse", query)
-    page = await visit.show("calls.html", found=found, agents=sorted(visit.core.registry.current.catalog.agents))
+    page = await visit.show("calls.html", found=found, agents=sorted(visit.backend.registry.current.catalog.agents))
     if found.next_cursor and not found.records_json:  # one request searches only so far, so the browser asks again
         page.headers["refresh"] = f"0; url={visit.here(cursor=found.next_cursor)}"
     return page
 
 
 async def export(visit: Visit) -> Response:
-    pages = visit.core.services.stream("Audit.Search", _query(visit), visit.operator)
+    pages = visit.backend.services.stream("Audit.Search", _query(visit), visit.operator)
     first = await anext(pages, None)  # while a refusal can still be shown as a page
 
     async def chunks() -> AsyncIterator[bytes]:
         async with aclosing(pages):
             yield await asyncio.to_thread(_csv, first.records_json if first else (), skipped=0)
             async for page in pages:
-                visit.core.guard.check(visit.operator)
+                visit.backend.authenticator.check(visit.operator)
                 yield await asyncio.to_thread(_csv, page.records_json, skipped=1)
 
     headers = {"content-disposition": 'attachment; filename="calls.csv"'}

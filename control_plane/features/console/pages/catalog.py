@@ -1,4 +1,4 @@
-"""Capabilities and agents: the lists, a page for each, and pausing."""
+"""The catalog as it runs: the overview, capabilities, agents, pausing, and what Resolve finds for a request."""
 
 import asyncio
 from collections.abc import Mapping
@@ -6,13 +6,16 @@ from typing import NamedTuple, TypeVar
 
 from starlette.responses import Response
 
+import agent_reach.core.search.ranker  # noqa: F401  (loaded by the first request, it would hold up leases)
 from agent_reach.v1.audit_pb2 import CallReport, Figures
 from agent_reach.v1.limits_pb2 import BudgetUse, GetBudgetsRequest
 from agent_reach.v1.registry_pb2 import Stop
+from agent_reach.v1.resolve_pb2 import ResolveAsRequest
+from agent_reach.v1.sidecar_pb2 import ResolveRequest
 from control_plane.features.audit.report import MAX_NAMES
 from control_plane.features.console.view import grants
 from control_plane.features.console.view.activity import activity_of
-from control_plane.features.console.view.health import Health, health_of
+from control_plane.features.console.view.health import Health, health_of, paused
 from control_plane.features.console.view.visit import Visit, not_found, redirect
 from control_plane.features.console.view.words import Verdict
 
@@ -21,6 +24,12 @@ T = TypeVar("T")
 ROWS = 50
 
 _WORST_FIRST = ("bad", "warn", "good", "quiet")
+
+
+async def overview(visit: Visit) -> Response:
+    health, activity = await health_of(visit), await activity_of(visit)
+    pauses = [(pause, paused(pause)) for pause in health.pauses]
+    return await visit.show("overview.html", health=health, activity=activity, pauses=pauses)
 
 
 class Row(NamedTuple):
@@ -54,7 +63,7 @@ def _capability_rows(health: Health, report: CallReport, wanted: str) -> list[Ro
 
 
 async def capability(visit: Visit) -> Response:
-    name, health, version = visit.query("name"), await health_of(visit), visit.core.registry.current
+    name, health, version = visit.query("name"), await health_of(visit), visit.backend.registry.current
     entry = _entry(health.catalog.capabilities, "capability", name)
     activity = await activity_of(visit, capability=name)
     return await visit.show(
@@ -116,3 +125,19 @@ def _entry(entries: Mapping[str, T], what: str, name: str) -> T:
     if name not in entries:
         raise not_found(f"The catalog has no {what} named “{name}”. It may have been removed, or never have existed.")
     return entries[name]
+
+
+async def resolve(visit: Visit) -> Response:
+    agents = sorted(visit.backend.registry.current.catalog.agents)
+    agent, intent = visit.query("agent", agents[0] if agents else ""), visit.query("intent")
+    answer = near_misses = None
+    if intent:
+        request = ResolveAsRequest(agent=agent, request=ResolveRequest(intent=intent))
+        answer = await visit.call("CatalogCare.ResolveAs", request)
+        if not answer.candidates:
+            request.request.min_confidence, request.request.top_k = 0, 3
+            near_misses = (await visit.call("CatalogCare.ResolveAs", request)).candidates
+    coverage = await visit.backend.coverage.of(agent, 30) if agent in agents else None
+    return await visit.show(
+        "resolve.html", agents=agents, agent=agent, intent=intent, answer=answer, near=near_misses, coverage=coverage
+    )

@@ -26,7 +26,7 @@ def subject(grant: Grant) -> str:
     return f"{named} in {grant.connector}" if grant.connector else named
 
 
-def terms(grant: Grant) -> Iterator[str]:
+def conditions(grant: Grant) -> Iterator[str]:
     if grant.read_only:
         yield "May never make changes with these."
     elif not grant.names_one:

@@ -14,8 +14,8 @@ from control_plane.features.console.view.activity import failed
 from control_plane.features.console.view.formats import counted, share
 from control_plane.features.console.view.visit import Visit
 from control_plane.features.console.view.words import Verdict
-from control_plane.features.health.duty import OUTAGES, Outage, current_outages
-from control_plane.features.registry.store import PAUSES
+from control_plane.features.health.probes import OUTAGES, Outage, current_outages
+from control_plane.features.registry.pauses import PAUSES
 
 SHAKY, FAILING = 0.05, 0.25  # shares of the calls that were not refused
 
@@ -70,10 +70,10 @@ def paused(pause: Pause) -> Verdict:
 async def health_of(visit: Visit) -> Health:
     fleet = await visit.call("Fleet.GetStatus", GetStatusRequest())
     pauses, outages = await _stored(visit, PAUSES, Pause), await _stored(visit, OUTAGES, Outage)
-    version = visit.core.registry.current
+    version = visit.backend.registry.current
     return Health(version.catalog, fleet, list(pauses.values()), dict(current_outages(outages, version)))
 
 
 async def _stored(visit: Visit, mirror: str, kind: type) -> dict[str, Any]:
-    fields: Any = await visit.core.redis.hgetall(mirror)
+    fields: Any = await visit.backend.redis.hgetall(mirror)
     return {name.decode(): msgspec.json.decode(value, type=kind) for name, value in fields.items() if name}

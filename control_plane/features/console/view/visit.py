@@ -1,4 +1,7 @@
-"""One request by a signed-in operator, and what a page can do with it."""
+"""One request by a signed-in operator, and the rendering of its page.
+
+Templates escape every value, and no template or filter marks one as safe.
+"""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -7,17 +10,53 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import grpc
+import jinja2
+from redis.asyncio import Redis
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from agent_reach.core.audit.record import CUT
 from agent_reach.runtime.tokens import APPROVERS, Identity, Role
-from control_plane.app.core import Core
+from control_plane.features.access.tokens import Authenticator
+from control_plane.features.console.view import formats, words
 from control_plane.features.console.view.formats import link
-from control_plane.features.console.view.rendering import render
 from control_plane.features.inbox.inbox import NOTICES
-from control_plane.state.rpc import Refusal
+from control_plane.features.registry.registry import Registry
+from control_plane.features.resolve.coverage import Coverage
+from control_plane.state.rpc import Refusal, Services
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= formats.FILTERS
+_templates.globals |= {"words": words, "link": formats.link, "cut": CUT}
 
 T = TypeVar("T")
+
+
+def compile_templates() -> None:
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+
+
+def render(template: str, values: Mapping[str, Any], status: int = 200) -> HTMLResponse:
+    return HTMLResponse(_templates.get_template(template).render(values), status)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What pages read. They change things only through `services`, which checks the role and leaves a record."""
+
+    services: Services
+    authenticator: Authenticator
+    registry: Registry
+    coverage: Coverage
+    redis: Redis
 
 
 @dataclass(frozen=True)
@@ -32,7 +71,7 @@ class Portion(Generic[T]):
 
 @dataclass(frozen=True)
 class Visit:
-    core: Core
+    backend: Backend
     request: Request
     operator: Identity
     form: Mapping[str, str]
@@ -65,12 +104,12 @@ class Visit:
         return link(path, **{**self.request.query_params, "done": "", **changes})
 
     async def call(self, method: str, request: Any) -> Any:
-        return await self.core.services.call(method, request, self.operator)
+        return await self.backend.services.call(method, request, self.operator)
 
     async def first(self, count: int, method: str, request: Any) -> list[Any]:
         """The start of a stream."""
         found = []
-        async with aclosing(self.core.services.stream(method, request, self.operator)) as replies:
+        async with aclosing(self.backend.services.stream(method, request, self.operator)) as replies:
             async for reply in replies:
                 found.append(reply)
                 if len(found) == count:
@@ -78,7 +117,7 @@ class Visit:
         return found
 
     async def show(self, template: str, **values: Any) -> Response:
-        values |= {"visit": self, "waiting": await self.core.redis.hlen(NOTICES)}
+        values |= {"visit": self, "waiting": await self.backend.redis.hlen(NOTICES)}
         return await asyncio.to_thread(render, template, values)  # the event loop also grants leases
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code
 from agent_reach.core.audit.record import CHANGE, SEQUEL, UNRECORDED
-from control_plane.features.actions.desk import NOT_APPLIED
+from control_plane.features.actions.entries import NOT_APPLIED
 
 Tone = Literal["good", "warn", "bad", "quiet"]
 

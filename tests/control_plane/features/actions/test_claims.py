@@ -9,10 +9,10 @@ import redis as blocking
 from agent_reach.core.audit.record import Record
 from agent_reach.v1.actions_pb2 import Verdict
 from control_plane.features.actions import keyspace
-from control_plane.features.actions.claims import Claims, Sender, Terms, Write
+from control_plane.features.actions.claims import ClaimMetadata, Claims, Sender, Write
 from control_plane.features.actions.entries import Entry
 from control_plane.features.actions.journal import Journal
-from control_plane.features.actions.witness import Witness
+from control_plane.features.actions.loss_detector import LossDetector
 from control_plane.features.inbox.inbox import Inbox
 from control_plane.state.connecting import connect
 from control_plane.state.seal import Seal
@@ -39,8 +39,8 @@ def redis_url(request, tmp_path_factory):
 
 
 def claim(number, key="key", keyless=False, due_ms=60_000):
-    terms = msgspec.json.encode(Terms(keyless, "support", key, [], b""))
-    return Write("claim", number, key, "token", key, (), (due_ms, 0, ENTRY, terms))
+    metadata = msgspec.json.encode(ClaimMetadata(keyless, "support", key, [], b""))
+    return Write("claim", number, key, "token", key, (), (due_ms, 0, ENTRY, metadata))
 
 
 def settle(number, effect, key="key", token="token"):
@@ -81,16 +81,16 @@ async def test_only_its_holder_frees_a_claim_and_an_open_one_never_expires(redis
     claims = Claims(redis)
     await claims.write([claim(1), settle(2, "none", token="another")], Sender("sidecar"))
     assert [held.state for held in await claims.unsettled()] == ["running"]
-    assert [await redis.ttl(keyspace.claim("key")), await redis.ttl(keyspace.twins("key"))] == [-1, -1]
+    assert [await redis.ttl(keyspace.claim("key")), await redis.ttl(keyspace.duplicates("key"))] == [-1, -1]
     await verdict(claims, settle(3, "applied"))
     assert 86_000 < await redis.ttl(keyspace.claim("key")) <= 86_400
-    assert 3_000 < await redis.ttl(keyspace.twins("key")) <= 3_600
+    assert 3_000 < await redis.ttl(keyspace.duplicates("key")) <= 3_600
 
 
 async def test_an_action_with_no_key_leaves_nothing_once_its_caller_is_told(redis):
     told = Write("told", 3, "key", "token", "key")
     await Claims(redis).write([claim(1, keyless=True), settle(2, "applied"), told], Sender("sidecar"))
-    assert not await redis.exists(keyspace.claim("key"), keyspace.twins("key"), keyspace.RUNNING)
+    assert not await redis.exists(keyspace.claim("key"), keyspace.duplicates("key"), keyspace.RUNNING)
 
 
 async def test_a_silent_claim_becomes_one_record_and_one_notice_although_the_drain_crashes(redis, monkeypatch):
@@ -122,31 +122,31 @@ async def test_a_loss_that_only_a_sidecar_reports_stops_its_own_agent_and_no_oth
     await redis.flushall()
     sender, restarted = Sender("sidecar", 1, written.position, "support"), Claims(redis)
     inbox = Inbox(redis)
-    witness = Witness(restarted, inbox, tmp_path / "position")
+    detector = LossDetector(restarted, inbox, tmp_path / "position")
     assert await verdict(restarted, claim(2), sender) == Verdict.KIND_WRITES_LOST
     assert await verdict(restarted, claim(1), Sender("another", agent="support")) == Verdict.KIND_WRITES_LOST
     assert await verdict(restarted, claim(1, "other"), Sender("theirs", agent="billing")) == Verdict.KIND_GRANTED
-    await witness.check()
+    await detector.check()
     assert [(notice.kind, notice.agent) for notice in await inbox.notices()] == [("writes_lost", "support")]
 
-    assert await restarted.forgive_loss()
-    await witness.check()
+    assert await restarted.acknowledge_loss()
+    await detector.check()
     assert await inbox.notices() == []
     assert await verdict(restarted, claim(1), Sender("idle", 9, written.position, "support")) == Verdict.KIND_GRANTED
 
 
 async def test_a_restarted_replica_reveals_a_loss_from_its_disk(redis, tmp_path):
     claims, inbox = Claims(redis), Inbox(redis)
-    witness = Witness(claims, inbox, tmp_path / "position")
+    detector = LossDetector(claims, inbox, tmp_path / "position")
     await verdict(claims, claim(1))
-    await witness.check()
+    await detector.check()
     await redis.flushall()
     claims = Claims(redis)
-    witness = Witness(claims, inbox, tmp_path / "position")
-    await witness.check()
+    detector = LossDetector(claims, inbox, tmp_path / "position")
+    await detector.check()
     assert [notice.kind for notice in await inbox.notices()] == ["writes_lost"]
-    await claims.forgive_loss()
-    await witness.check()
+    await claims.acknowledge_loss()
+    await detector.check()
     assert await inbox.notices() == []
     assert await verdict(claims, claim(2)) == Verdict.KIND_GRANTED
 
@@ -157,7 +157,7 @@ async def test_after_a_crash_of_redis_no_replica_grants_a_claim_until_the_others
         async with await connect(server.url) as redis:
             knowing, unaware = Claims(redis), Claims(redis)
             for number, claims in enumerate((knowing, unaware)):
-                await Witness(claims, Inbox(redis), tmp_path / f"position-{number}").check()
+                await LossDetector(claims, Inbox(redis), tmp_path / f"position-{number}").check()
             await redis.save()
             assert await verdict(knowing, claim(1)) == Verdict.KIND_GRANTED
             server.kill()

@@ -8,7 +8,7 @@ from control_plane.features.console.view import formats, words
 from control_plane.features.console.view.activity import Activity
 from control_plane.features.console.view.charts import indents
 from control_plane.features.console.view.health import Health
-from control_plane.features.health.duty import Outage
+from control_plane.features.health.probes import Outage
 
 HOUR = 3600 * 10**6
 

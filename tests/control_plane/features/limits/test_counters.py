@@ -9,8 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agent_reach.core.limits.rules import Limit
-from control_plane.features.limits.counters import Counters, Refused, Want
-from control_plane.features.limits.periods import period_end
+from control_plane.features.limits.counters import Counters, Refused, Want, period_end
 from control_plane.state.connecting import connect
 
 names = map(str, itertools.count())

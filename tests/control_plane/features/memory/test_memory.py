@@ -5,17 +5,16 @@ import os
 
 import pytest
 
-from agent_reach.common.background import Background
 from agent_reach.core.actions.outcomes import StoredOutcome, decode, encode, without_data
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1.results_pb2 import KeptResult, LoadResultRequest
+from control_plane.features.memory.ledger import memory_of
 from control_plane.features.memory.memory import Memory
 from control_plane.features.memory.shares import Account, Demand, account_of_queue
 from control_plane.features.queues.messages import Member, Message, Retention
 from control_plane.features.queues.queues import Queues
-from control_plane.features.results.service import ResultsService
-from control_plane.features.results.store import ResultStore
-from control_plane.state.connecting import memory_of
+from control_plane.features.results.service import ResultsService, ResultStore
+from control_plane.state.bus import Bus
 from control_plane.state.redis import NoRoomError
 from control_plane.state.seal import Seal
 
@@ -34,7 +33,7 @@ async def memory(redis):
 
 
 async def keep(memory, redis, agent, name, size=100_000, **options):
-    async with memory.keeping(agent, size, key := f"reach:{{test}}:{agent}:{name}"):
+    async with memory.reserving(agent, size, key := f"reach:{{test}}:{agent}:{name}"):
         await redis.set(key, bytes(size), **options)
 
 
@@ -53,7 +52,7 @@ async def test_an_agent_at_its_share_finishes_its_work_within_an_overdraft_and_o
         await memory.update(TWO_AGENTS)
 
     async def go_on(_):
-        async with memory.keeping("a", 100_000, key := "reach:{test}:a:0"):
+        async with memory.reserving("a", 100_000, key := "reach:{test}:a:0"):
             await redis.rpush(f"{key}:steps", bytes(100_000))
         memory.charge(RECORDS, f"{key}:steps")
         await memory.update(TWO_AGENTS)
@@ -121,7 +120,7 @@ async def test_a_queue_keeps_to_its_share_makes_way_for_others_and_tells_its_rea
     async def seal():
         return SEAL
 
-    queues, member = Queues(redis, 0, background := Background(), seal, memory), Member("group", "reader", {})
+    queues, member = Queues(redis, 0, Bus(redis), seal, memory), Member("group", "reader", {})
     names = ("first", "second", "third", "fourth")
     demand = Demand(2, {account_of_queue(name): 128 * MB for name in names})
     await queues.settle("first", member)
@@ -137,7 +136,6 @@ async def test_a_queue_keeps_to_its_share_makes_way_for_others_and_tells_its_rea
     assert (await queues.take("first", member, 0, 1))[0].gap
     with pytest.raises(NoRoomError):
         await queues.append("first", [Message(bytes(4 * MB))], Retention(1000, 128 * MB, 60))
-    await background.close()
 
 
 async def test_the_size_of_redis_is_the_least_that_is_stated_or_else_half_of_its_machine(redis):

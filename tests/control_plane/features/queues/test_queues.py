@@ -11,6 +11,7 @@ from control_plane.features.memory.memory import Memory
 from control_plane.features.queues import queues as module
 from control_plane.features.queues.messages import Fault, Member, Message, Retention
 from control_plane.features.queues.queues import Queues
+from control_plane.state.bus import Bus
 from control_plane.state.connecting import connect
 from control_plane.state.seal import Seal
 
@@ -32,7 +33,8 @@ async def seal():
 @pytest.fixture
 async def queues(redis):
     background = Background()
-    yield Queues(redis, 0, background, seal, Memory(redis))
+    await (bus := Bus(redis)).start(background)
+    yield Queues(redis, 0, bus, seal, Memory(redis))
     await background.close()
 
 
@@ -169,7 +171,7 @@ async def test_with_no_room_for_a_dead_letter_the_group_waits(queues, monkeypatc
 
 async def test_a_waiting_reader_is_woken_from_another_replica(queues, redis):
     waiting = asyncio.create_task((await Reader(queues).settle()).take(wait=3600))
-    other = Queues(redis, 0, Background(), seal, Memory(redis))
+    other = Queues(redis, 0, Bus(redis), seal, Memory(redis))
     while not (await asyncio.wait([waiting], timeout=0.05))[0]:
         await other.append("q", [Message(b"1")], KEEP)
     assert numbers(waiting.result())[0] == 1
@@ -179,7 +181,7 @@ async def test_a_message_whose_key_is_lost_becomes_a_dead_letter_and_holds_up_no
     async def lost():
         return Seal(b"another key")
 
-    await put(Queues(redis, 0, Background(), lost, Memory(redis)), 1)
+    await put(Queues(redis, 0, Bus(redis), lost, Memory(redis)), 1)
     await put(queues, 2)
     assert [each.data for each in await (await Reader(queues).settle()).take()] == [b"2"]
     assert ["key that was lost" in letter.reason async for letter in queues.dead_letters("q")] == [True]

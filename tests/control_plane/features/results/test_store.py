@@ -1,6 +1,6 @@
 import asyncio
 
-from control_plane.features.results.store import ResultStore
+from control_plane.features.results.service import ResultStore
 
 
 async def test_a_full_store_drops_only_its_own_agents_oldest(redis):

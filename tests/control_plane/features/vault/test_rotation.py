@@ -11,11 +11,10 @@ from agent_reach.catalog.credentials import CredentialSpec
 from agent_reach.catalog.spec import parse
 from agent_reach.connectors.credentials import fingerprint
 from agent_reach.runtime.tokens import MasterKey, Role
-from control_plane.app.settings import Settings
 from control_plane.features.inbox.inbox import Inbox
 from control_plane.features.registry.registry import Registry
 from control_plane.features.vault import renewal
-from control_plane.features.vault.problems import SecretError
+from control_plane.features.vault.sources import SecretError, VaultServer
 from control_plane.features.vault.vault import Vault
 from control_plane.state.bus import Bus
 
@@ -34,7 +33,7 @@ async def replica(redis, monkeypatch):
 
     def start(*keys):
         bus = Bus(redis)
-        vaults.append(Vault(Settings(), MasterKey(*keys), redis, bus, Registry(redis, bus), Inbox(redis)))
+        vaults.append(Vault(VaultServer(), MasterKey(*keys), redis, bus, Registry(redis, bus), Inbox(redis)))
         return vaults[-1]
 
     yield start

@@ -5,10 +5,8 @@ from aiohttp import web
 
 from agent_reach.catalog.credentials import SecretSource, VaultSecret
 from agent_reach.common.background import Background
-from control_plane.app.settings import Settings
 from control_plane.features.vault import sources
-from control_plane.features.vault.problems import SecretError
-from control_plane.features.vault.web import Web
+from control_plane.features.vault.sources import SecretClient, SecretError, VaultServer
 
 SOURCE = SecretSource(vault=VaultSecret(path="team/api", key="token"))
 ERRORS, PAGE = '{"errors": []}', "<html>Back soon</html>"
@@ -19,8 +17,8 @@ async def read(upstream, tmp_path, monkeypatch):
     """Reads the secret anew, which it has done once already."""
     monkeypatch.setattr(sources, "SHORTEST_VAULT_INTERVAL", 0)
     (tmp_path / "token").write_text("a token")
-    client, reads = Web(), Background()
-    secrets = sources.Sources(Settings(vault_url=upstream.url, vault_token_file=tmp_path / "token"), client, reads)
+    client, reads = SecretClient(), Background()
+    secrets = sources.Sources(VaultServer(upstream.url, tmp_path / "token"), client, reads)
 
     async def read():
         await secrets.catch_up(SOURCE, doubted=True)

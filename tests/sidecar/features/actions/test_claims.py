@@ -233,7 +233,7 @@ async def test_a_separate_action_whose_turn_does_not_come_may_be_made_again(rig)
 async def test_an_action_with_no_key_leaves_nothing_once_it_is_heard(rig):
     await rig.make()
     await rig.advance(1)
-    assert not await rig.redis.keys(keyspace.claim("*")) + await rig.redis.keys(keyspace.twins("*"))
+    assert not await rig.redis.keys(keyspace.claim("*")) + await rig.redis.keys(keyspace.duplicates("*"))
 
 
 async def test_after_a_stall_an_action_waits_for_word_that_its_caller_has_gone(rig):

@@ -15,8 +15,7 @@ from redis.asyncio import Redis
 from agent_reach.common.exact_json import preview
 from agent_reach.common.failure import Code
 from control_plane.features.actions import keyspace
-from control_plane.features.actions.desk import MAX_NOTE_LENGTH
-from control_plane.features.actions.entries import Entry
+from control_plane.features.actions.entries import MAX_NOTE_LENGTH, Entry
 from control_plane.features.inbox.inbox import Inbox, notice_id
 from control_plane.state.redis import load_script, server_time
 from control_plane.state.rpc import Refusal
@@ -44,7 +43,7 @@ class Approval:
     note: str
 
 
-class ApprovalDesk:
+class ApprovalStore:
     def __init__(self, redis: Redis, seal: Seal, inbox: Inbox) -> None:
         self._redis, self._seal, self._inbox = redis, seal, inbox
         self._ask = load_script(redis, __file__, "ask.lua")
@@ -57,9 +56,9 @@ class ApprovalDesk:
         """The standing request for this subject, which may be new. None if the agent has too many pending."""
         agent, record = request.call.agent, request.call.record
         slot = self._seal.name(agent, subject)
-        sealed = self._seal.close_marked(msgspec.json.encode(request))
-        terms = [slot, slot + secrets.token_hex(4), sealed, request.lifetime_ms, MAX_PENDING]
-        if not await self._ask(_keys(slot, agent), terms):
+        sealed = self._seal.encrypt_marked(msgspec.json.encode(request))
+        arguments = [slot, slot + secrets.token_hex(4), sealed, request.lifetime_ms, MAX_PENDING]
+        if not await self._ask(_keys(slot, agent), arguments):
             return None
         approval = await self._in_slot(slot)
         if approval and approval.state == "pending":
@@ -96,7 +95,7 @@ class ApprovalDesk:
         # Never STATUS_OK, which in the audit log means that the call was made.
         entry = request.call.sequel("STATUS_DENIED", code, approval=approval_id, decision=state, by=by, note=note)
         keys = [*_keys(slot, entry.agent), keyspace.JOURNAL]
-        decision = [state, by, self._seal.close_marked(note.encode()), request.lifetime_ms, entry.encode(self._seal)]
+        decision = [state, by, self._seal.encrypt_marked(note.encode()), request.lifetime_ms, entry.encode(self._seal)]
         if not await self._decide(keys, [slot, approval_id, *decision]):
             raise Refusal(f"The request {approval_id} has been decided already.", grpc.StatusCode.FAILED_PRECONDITION)
         await self._inbox.dismiss(notice_id(NOTICE_KIND, approval_id))
@@ -111,7 +110,7 @@ class ApprovalDesk:
 
     async def _in_slot(self, slot: str) -> Approval | None:
         fields: Any = await self._redis.hgetall(keyspace.approval(slot))
-        request = self._seal.open_marked(fields.get(b"request", b""))
+        request = self._seal.decrypt_marked(fields.get(b"request", b""))
         if not request:
             return None
         return Approval(
@@ -120,7 +119,7 @@ class ApprovalDesk:
             msgspec.json.decode(request, type=Request),
             int(fields[b"expires"]) / 1000,
             fields.get(b"decided_by", b"").decode(),
-            self._seal.open_marked(fields.get(b"note", b"")).decode(),
+            self._seal.decrypt_marked(fields.get(b"note", b"")).decode(),
         )
 
 

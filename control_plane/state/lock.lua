@@ -1,5 +1,5 @@
--- Takes, renews or gives up a duty's lock.
--- KEYS: the lock.  ARGV: this replica, how long to hold it in ms (0 gives it up).  Returns 1 if it is ours.
+-- Takes, renews or gives up a lock.
+-- KEYS: the lock.  ARGV: its holder, how long to hold it in ms (0 gives it up).  Returns 1 if the holder has it.
 local holder = redis.call('GET', KEYS[1])
 if holder and holder ~= ARGV[1] then return 0 end
 if ARGV[2] == '0' then

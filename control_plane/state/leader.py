@@ -20,13 +20,13 @@ HOLD = 3.0
 RENEWAL = 0.5
 
 
-def hold_script(redis: Redis) -> Script:
-    return load_script(redis, __file__, "hold_duty.lua")
+def lock_script(redis: Redis) -> Script:
+    return load_script(redis, __file__, "lock.lua")
 
 
-class Duties:
+class LeaderJobs:
     def __init__(self, redis: Redis, background: Background) -> None:
-        self._hold_script = hold_script(redis)
+        self._lock_script = lock_script(redis)
         self._background = background
 
     def run(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> asyncio.Task[None]:
@@ -53,5 +53,5 @@ class Duties:
     async def _hold(self, lock: str, holder: str, seconds: float) -> bool:
         with contextlib.suppress(RedisError, TimeoutError):
             async with asyncio.timeout(HOLD - 2 * RENEWAL):
-                return bool(await self._hold_script([lock], [holder, int(seconds * 1000)]))
+                return bool(await self._lock_script([lock], [holder, int(seconds * 1000)]))
         return False

@@ -16,19 +16,18 @@ from typing import Any, Literal
 import msgspec
 from redis.asyncio import Redis
 
-from agent_reach.common.background import Background, wait_for_event
-from agent_reach.common.exact_json import digest
+from agent_reach.common.background import wait_for_event
 from agent_reach.core.policy.end_users import scoped
 from agent_reach.v1.provide_pb2 import Answer, Invocation
 from control_plane.features.memory.memory import Memory
 from control_plane.features.memory.shares import Account
-from control_plane.features.queues.wakeups import Wakeups
-from control_plane.state.redis import NoRoomError, Replicas, load_script
+from control_plane.features.providers.calls import LIFETIME, run_key
+from control_plane.state.bus import Bus
+from control_plane.state.redis import NoRoomError, RedisReplicas, load_script
 from control_plane.state.seal import Seal
 
 LEASE = 10.0  # long enough for a sidecar or a replica to restart
 OVERTIME = 30.0  # past its deadline, for a task to stop and say how it ended
-LIFETIME = 86_400
 SHORT_LIFETIME = 120
 MARGIN = 5  # by which a sender that is still waiting will have heard
 LEASES = "reach:{tasks}:leases"
@@ -54,22 +53,11 @@ class Record(msgspec.Struct):
     took: float = 0.0
 
 
-def run_key(owner: str, run_id: str, context: Mapping[str, str], part: str) -> str:
-    return f"reach:{{tasks}}:run:{digest([owner, run_id, dict(context)])}:{part}"
-
-
-async def takes_part(redis: Redis, agent: str, owner: str, run_id: str, context: Mapping[str, str]) -> bool:
-    """Whether an agent began a run, or has been handed one of its tasks."""
-    return agent == owner or bool(await redis.sismember(run_key(owner, run_id, context, "participants"), agent))
-
-
-class Board:
-    def __init__(
-        self, redis: Redis, replicas: Replicas | None, background: Background, seal: Seal, memory: Memory
-    ) -> None:
+class TaskStore:
+    def __init__(self, redis: Redis, replicas: RedisReplicas | None, bus: Bus, seal: Seal, memory: Memory) -> None:
         self.abandoned = asyncio.Event()
         self._redis, self._seal, self._memory = redis, seal, memory
-        self._wakeups = Wakeups(redis, background)
+        self._bus = bus
         self._open, self._update = (
             load_script(redis, __file__, f"{name}.lua", replicas) for name in ("open", "update")
         )
@@ -90,7 +78,7 @@ class Board:
             "terms": invocation.terms_json.encode(),
             "instance": instance,
             "parent": parent and _key(parent),
-            "twins": fingerprint and self._twins_key(sender, fingerprint),
+            "twins": fingerprint and self._duplicates_key(sender, fingerprint),
             "replaced": int(invocation.replaced),
             "allowed": allowed,
             "awaited": awaited,
@@ -100,21 +88,21 @@ class Board:
             LEASES,
             run_key(lineage.owner, invocation.run_id, invocation.context, "participants"),
         ]
-        terms = [invocation.id, LEASE, int(allowed) + LIFETIME, receiver]
+        arguments = [invocation.id, LEASE, int(allowed) + LIFETIME, receiver]
         try:
-            return bool(await self._open(keys, [*terms, *self._stored(fields)]))
+            return bool(await self._open(keys, [*arguments, *self._stored(fields)]))
         finally:
-            self._memory.charge(Account("records", sender), keys[0], keys[2], self._twins_key(sender, fingerprint))
+            self._memory.charge(Account("records", sender), keys[0], keys[2], self._duplicates_key(sender, fingerprint))
 
-    async def twins(self, sender: str, fingerprint: str) -> dict[str, Record]:
+    async def duplicates(self, sender: str, fingerprint: str) -> dict[str, Record]:
         """The identical tasks that are running or unknown."""
-        members: Any = await self._redis.smembers(self._twins_key(sender, fingerprint))
+        members: Any = await self._redis.smembers(self._duplicates_key(sender, fingerprint))
         return {task: record for task in map(bytes.decode, members) if (record := await self.read(task))}
 
     async def forestall(self, task: str, sender: str, holder: str, answer: Answer) -> None:
         """Ends a task that has not been recorded, so that it never will be."""
         fields = self._stored({"holder": holder, "state": "ended", "answer": answer.SerializeToString()})
-        async with self._memory.keeping(sender, len(holder), _key(task), under_way=True):
+        async with self._memory.reserving(sender, len(holder), _key(task), under_way=True):
             await self._open([_key(task), LEASES, LEASES], [task, 0, LIFETIME, "", *fields])
 
     async def update(
@@ -123,7 +111,7 @@ class Board:
         arguments = [task, held_by, state, MARGIN, SHORT_LIFETIME, *self._stored(fields)]
         changed = bool(await self._update([_key(task), LEASES], arguments))
         if changed and state != "running":
-            await self._wakeups.signal(_key(task))
+            await self._bus.try_signal(_key(task))
         return changed
 
     async def report(self, instance: str, answer: Answer) -> None:
@@ -158,13 +146,13 @@ class Board:
         stored: Any = await self._redis.hgetall(_key(task))
         kinds = Record.__annotations__
         fields = {name.decode(): kinds[name.decode()](value) for name, value in stored.items()}
-        fields |= {name: self._seal.open(fields[name]) for name in _SEALED if name in fields}
+        fields |= {name: self._seal.decrypt(fields[name]) for name in _SEALED if name in fields}
         return Record(**fields) if fields else None
 
     async def ended(self, task: str, wait: float) -> Record | None:
         """The record, once the task is no longer running or the time is up."""
         give_up = time.monotonic() + wait
-        with self._wakeups.watching(_key(task)) as woken:
+        with self._bus.watching(_key(task)) as woken:
             while (record := await self.read(task)) and record.state == b"running" and time.monotonic() < give_up:
                 await wait_for_event(woken, min(give_up - time.monotonic(), 1.0))
         return record
@@ -172,14 +160,14 @@ class Board:
     async def _sender_of(self, task: str) -> str:
         """Empty once the task is no longer running."""
         sealed: Any = await self._redis.hget(_key(task), "invocation")
-        hops = Invocation.FromString(self._seal.open(sealed)).lineage.hops
+        hops = Invocation.FromString(self._seal.decrypt(sealed)).lineage.hops
         return hops[-1].agent if hops else ""
 
     def _stored(self, fields: Mapping[str, Any]) -> list[Any]:
-        sealed = {name: self._seal.close(fields[name]) for name in _SEALED if name in fields}
+        sealed = {name: self._seal.encrypt(fields[name]) for name in _SEALED if name in fields}
         return list(chain(*{**fields, **sealed}.items()))
 
-    def _twins_key(self, sender: str, fingerprint: str) -> str:
+    def _duplicates_key(self, sender: str, fingerprint: str) -> str:
         return f"reach:{{tasks}}:twins:{self._seal.name(sender, fingerprint)}"
 
 

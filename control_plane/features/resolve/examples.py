@@ -23,14 +23,14 @@ SWEEP_INTERVAL = 3600.0
 _decoder = msgspec.json.Decoder(list[tuple[str, str, int]])
 
 
-class Lessons:
+class LearnedExamples:
     def __init__(self, redis: Redis, bus: Bus, lifetime: float, memory: Memory) -> None:
         self.revisions = Mirror(redis, bus, "reach:{resolve}:lesson-revisions", str)  # by agent
         self._redis, self._lifetime, self._memory = redis, math.ceil(lifetime), memory
-        self._teach = load_script(redis, __file__, "teach.lua")
+        self._learn = load_script(redis, __file__, "learn.lua")
 
-    async def add(self, agent: str, lessons: Sequence[Lesson]) -> None:
-        if any([await self._run(agent, each.capability, each.intent, each.verdict) for each in lessons]):
+    async def add(self, agent: str, examples: Sequence[Lesson]) -> None:
+        if any([await self._run(agent, each.capability, each.intent, each.verdict) for each in examples]):
             await self._revise(agent)
 
     async def find(self, agent: str = "", capability: str = "") -> list[Lesson]:
@@ -40,23 +40,23 @@ class Lessons:
             stored: Any = await self._redis.hgetall(_key(owner))
             found += [
                 Lesson(agent=owner, capability=name.decode(), intent=intent, verdict=verdict, expires=expires)
-                for name, lessons in stored.items()
+                for name, examples in stored.items()
                 if capability in ("", name.decode())
-                for intent, verdict, expires in reversed(_decoder.decode(lessons))
+                for intent, verdict, expires in reversed(_decoder.decode(examples))
                 if expires > now
             ]
-        return sorted(found, key=lambda lesson: -lesson.expires)
+        return sorted(found, key=lambda example: -example.expires)
 
     async def in_use(self, agent: str) -> list[Lesson]:
         """Those that teach the agent's ranking."""
-        return [lesson for lesson in await self.find(agent) if lesson.verdict != "rejected"][:MAX_IN_USE]
+        return [example for example in await self.find(agent) if example.verdict != "rejected"][:MAX_IN_USE]
 
     async def forget(self, agent: str = "", capability: str = "") -> int:
-        lessons = await self.find(agent, capability)
-        for owner in {lesson.agent for lesson in lessons}:
+        examples = await self.find(agent, capability)
+        for owner in {example.agent for example in examples}:
             await (self._redis.hdel(_key(owner), capability) if capability else self._redis.delete(_key(owner)))
             await self._revise(owner)
-        return len(lessons)
+        return len(examples)
 
     async def sweep(self) -> None:
         """Deletes what has expired, and then rests."""
@@ -68,8 +68,8 @@ class Lessons:
                 await self._revise(agent)
         await asyncio.sleep(min(SWEEP_INTERVAL, self._lifetime / 4))
 
-    async def _run(self, agent: str, capability: str, *lesson: str) -> bool:
-        return bool(await self._teach([_key(agent)], [capability, self._lifetime, MAX_FOR_A_CAPABILITY, *lesson]))
+    async def _run(self, agent: str, capability: str, *example: str) -> bool:
+        return bool(await self._learn([_key(agent)], [capability, self._lifetime, MAX_FOR_A_CAPABILITY, *example]))
 
     async def _revise(self, agent: str) -> None:
         self._memory.charge(Account("records", agent), _key(agent))

@@ -1,4 +1,4 @@
-"""Decides whether a token is good, both when it is shown and for as long as its stream stays open."""
+"""Checks a token when it is shown and for as long as its stream stays open, and revokes tokens."""
 
 import time
 from functools import lru_cache
@@ -6,13 +6,17 @@ from functools import lru_cache
 import jwt
 from redis.asyncio import Redis
 
+from agent_reach.common.problems import suggest
 from agent_reach.runtime.tokens import Identity, MasterKey, Role
+from agent_reach.v1 import tokens_pb2 as pb
 from control_plane.features.access.service_accounts import ServiceAccounts
+from control_plane.features.registry.registry import Registry
 from control_plane.state.bus import Bus
 from control_plane.state.mirror import Mirror
+from control_plane.state.rpc import Refusal, allow
 
 
-class Guard:
+class Authenticator:
     """Its checks raise `ValueError` with the reason."""
 
     def __init__(self, master_key: MasterKey, redis: Redis, bus: Bus) -> None:
@@ -59,3 +63,29 @@ def _is_foreign(token: str) -> bool:
         return bool(jwt.get_unverified_header(token).get("alg") != "HS256")
     except jwt.InvalidTokenError:
         return False
+
+
+class TokenService:
+    def __init__(self, authenticator: Authenticator, registry: Registry) -> None:
+        self._authenticator, self._registry = authenticator, registry
+
+    @allow(Role.ADMIN)
+    async def revoke(self, request: pb.RevokeRequest, caller: Identity) -> pb.Revoked:
+        if request.agent or request.admin:
+            role, name = (Role.AGENT, request.agent) if request.agent else (Role.ADMIN, request.admin)
+            await self._authenticator.revoke_all(role, name)
+            pods = (
+                " Its pods stay refused until they are replaced."
+                if request.agent and self._authenticator.accounts
+                else ""
+            )
+            revoked = pb.Revoked(summary=f"Revoked every token issued so far to the {role} {name}.{pods}")
+            # A mistyped name would look like a revocation. It is not refused, since the agent may have been removed.
+            if request.agent and name not in (agents := self._registry.current.catalog.agents):
+                revoked.warnings.append(f"The catalog has no agent named {name!r}. {suggest(name, agents)}")
+            return revoked
+        try:
+            holder = await self._authenticator.revoke_token(request.token.strip())
+        except ValueError as error:
+            raise Refusal(f"Nothing was revoked. {error}") from None
+        return pb.Revoked(summary=f"Revoked one token of the {holder.role} {holder.name}.")

@@ -8,11 +8,11 @@ import asyncio
 import fcntl
 import secrets
 import time
+from pathlib import Path
 
 from redis.asyncio import Redis
 
-from control_plane.app.settings import Settings
-from control_plane.state.duties import HOLD, RENEWAL, hold_script
+from control_plane.state.leader import HOLD, RENEWAL, lock_script
 
 LOCK = "reach:{meta}:audit-database"
 SPLIT = (
@@ -22,9 +22,10 @@ SPLIT = (
 
 
 class AuditLock:
-    def __init__(self, settings: Settings, redis: Redis) -> None:
-        self._hold = hold_script(redis)
-        self._database = "postgresql" if settings.audit_url else _name_of_sqlite(settings)
+    def __init__(self, redis: Redis, audit_url: str, state_dir: Path) -> None:
+        self._hold = lock_script(redis)
+        self.is_shared = bool(audit_url)  # whether other replicas can reach this database
+        self._database = "postgresql" if audit_url else _name_of_sqlite(state_dir)
 
     async def hold(self) -> bool:
         """False while a replica with another database has it."""
@@ -40,9 +41,9 @@ class AuditLock:
         return True
 
 
-def _name_of_sqlite(settings: Settings) -> str:
+def _name_of_sqlite(state_dir: Path) -> str:
     """Made up once, and kept beside the database."""
-    with (settings.state_dir / "audit.id").open("a+") as file:
+    with (state_dir / "audit.id").open("a+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)
         if not (name := file.read()):

@@ -1,18 +1,18 @@
--- Adds one lesson to a capability's, and drops those that have expired. Repeating it changes nothing but an expiry.
--- KEYS[1]: an agent's lessons: for each capability, a JSON list of [intent, verdict, expires], oldest first.
--- ARGV: capability, lifetime in seconds, the most lessons to keep, intent, verdict. The last two may be left out.
--- Returns 1 if what the lessons teach has changed.
+-- Adds one example to a capability's, and drops those that have expired. Repeating it changes nothing but an expiry.
+-- KEYS[1]: an agent's examples: for each capability, a JSON list of [intent, verdict, expires], oldest first.
+-- ARGV: capability, lifetime in seconds, the most examples to keep, intent, verdict. The last two may be left out.
+-- Returns 1 if the examples have changed in a way that affects ranking.
 local capability, lifetime, most, intent, verdict = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4], ARGV[5]
 local now = tonumber(redis.call('TIME')[1])
 
 local kept, changed, known = {}, false, nil
-for _, lesson in ipairs(cjson.decode(redis.call('HGET', KEYS[1], capability) or '[]')) do
-  if lesson[3] <= now then
+for _, example in ipairs(cjson.decode(redis.call('HGET', KEYS[1], capability) or '[]')) do
+  if example[3] <= now then
     changed = true
-  elseif lesson[1] == intent then
-    known = lesson[2]
+  elseif example[1] == intent then
+    known = example[2]
   else
-    table.insert(kept, lesson)
+    table.insert(kept, example)
   end
 end
 

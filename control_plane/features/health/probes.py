@@ -1,4 +1,4 @@
-"""Runs every connector's probe on one replica, and pushes what is down to the sidecars that use it.
+"""Runs every connector's health probe on one replica, and tells which connectors are down.
 
 A verdict is addressed to the digest of its connector's entry, so that correcting the entry ends it at once.
 """
@@ -6,20 +6,54 @@ A verdict is addressed to the digest of its connector's entry, so that correctin
 import asyncio
 import contextlib
 import time
+from typing import NamedTuple
 
 import msgspec
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from agent_reach.common.exact_json import digest
-from control_plane.app.core import Core
-from control_plane.features.health.probe import Finding, Probe
+from agent_reach.common.failure import Failure
+from agent_reach.connectors.base import Credential
+from agent_reach.core.resilience.breaker import shows_upstream_up
+from control_plane.features.health.query import Query
+from control_plane.features.inbox.inbox import Inbox
 from control_plane.features.limits.counters import Counters
 from control_plane.features.registry.following import follow_catalog
-from control_plane.features.registry.store import PAUSES
+from control_plane.features.registry.pauses import PAUSES
+from control_plane.features.registry.registry import Registry
 from control_plane.features.registry.version import Version
+from control_plane.features.vault.vault import Vault
+from control_plane.state.bus import Bus
 from control_plane.state.mirror import Mirror
 
 OUTAGES = "reach:{health}:outages"
+
+
+class Finding(NamedTuple):
+    up: bool | None  # None if the probe showed nothing
+    reason: str = ""  # never quotes a reply, which has passed no allowlist
+
+
+class Probe(Query):
+    async def send(self, credential: Credential | None) -> Finding:
+        try:
+            await self.result(credential)
+        except TimeoutError:
+            return Finding(False, f"no answer came within {self.timeout:g} s")
+        except Failure as failure:
+            return _finding(failure)
+        return Finding(True)
+
+
+def _finding(failure: Failure) -> Finding:
+    """A probe that is itself turned away, for its credential, its path or its rate, must not take a connector down."""
+    if failure.reply is None:
+        return Finding(shows_upstream_up(failure), failure.message.rstrip("."))
+    status = failure.reply.status
+    if 200 <= status < 300:
+        return Finding(False, "its answer did not meet success_when")
+    return Finding(None if status == 429 or shows_upstream_up(failure) else False, f"it answered {status}")
 
 
 class Outage(msgspec.Struct):
@@ -32,34 +66,25 @@ def current_outages(recorded: dict[str, Outage], version: Version) -> list[tuple
     return [(name, outage) for name, outage in recorded.items() if outage.entry == digest(entries.get(name))]
 
 
-async def install(core: Core) -> None:
-    health = Health(core)
-    core.fleet.add_topic("health", health.outages_for)
-    core.fleet.status_notes.append(health.notes)
-    core.duties.run("health", health.keep_probing)
-
-
 class Health:
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._counters = Counters(core.redis)
-        self._outages = Mirror(core.redis, core.bus, OUTAGES, Outage)
-        for listeners in (self._outages.listeners, core.registry.listeners):
-            listeners.append(lambda: core.fleet.changed("health"))
+    def __init__(self, redis: Redis, bus: Bus, registry: Registry, vault: Vault, inbox: Inbox) -> None:
+        self.outages = Mirror(redis, bus, OUTAGES, Outage)
+        self._redis, self._registry, self._vault, self._inbox = redis, registry, vault, inbox
+        self._counters = Counters(redis)
 
     def outages_for(self, agent: str) -> bytes:
-        connectors = self._core.registry.current.slice_for(agent)["connectors"]
+        connectors = self._registry.current.slice_for(agent)["connectors"]
         return msgspec.json.encode([(name, o.entry, o.reason) for name, o in self._current() if name in connectors])
 
     def notes(self) -> list[str]:
         return [f"The connector {name} is down: {outage.reason}." for name, outage in self._current()]
 
     def _current(self) -> list[tuple[str, Outage]]:
-        return current_outages(self._outages.values, self._core.registry.current)
+        return current_outages(self.outages.values, self._registry.current)
 
     async def keep_probing(self) -> None:
         """A catalog change restarts only the probes that it bears on."""
-        await follow_catalog(self._core.registry, _probed, self._probe)
+        await follow_catalog(self._registry, _probed, self._probe)
 
     async def _probe(self, version: Version, name: str) -> None:
         spec, entry = version.catalog.connectors[name].health, digest(version.document["connectors"][name])
@@ -79,26 +104,26 @@ class Health:
     async def _ask(self, probe: Probe, name: str, credential_name: str | None) -> Finding | None:
         """None if it may not be sent just now."""
         try:
-            credential = await self._core.vault.credential(credential_name) if credential_name else None
+            credential = await self._vault.credential(credential_name) if credential_name else None
         except ValueError as error:
             return Finding(None, str(error))
-        if await self._core.redis.hexists(PAUSES, f"connector:{name}") or not await probe.take_permits():
+        if await self._redis.hexists(PAUSES, f"connector:{name}") or not await probe.take_permits():
             return None
         return await probe.send(credential)
 
     async def _record(self, name: str, entry: str, finding: Finding) -> None:
-        known = self._outages.values.get(name)
+        known = self.outages.values.get(name)
         if finding.up is False:
             outage = Outage(entry, f"its health probe fails ({finding.reason})")
             if outage != known:
-                await self._outages.put(name, outage)
-                await self._core.inbox.post("health", name, f"{name} is down: {outage.reason}.")
+                await self.outages.put(name, outage)
+                await self._inbox.post("health", name, f"{name} is down: {outage.reason}.")
             return
         if known:
-            await self._outages.remove(name)
-            await self._core.inbox.post("health", name, f"{name} was down, and is in use again.")
+            await self.outages.remove(name)
+            await self._inbox.post("health", name, f"{name} was down, and is in use again.")
         if finding.up is None:
-            await self._core.inbox.post("probe", name, f"The health probe shows nothing: {finding.reason}.")
+            await self._inbox.post("probe", name, f"The health probe shows nothing: {finding.reason}.")
 
 
 def _probed(version: Version) -> dict[str, str]:

@@ -23,7 +23,7 @@ _REPORTED = (
 )
 
 
-class Witness:
+class LossDetector:
     def __init__(self, claims: Claims, inbox: Inbox, file: Path) -> None:
         self._claims, self._inbox, self._file = claims, inbox, file
         self._saved = claims.seen = int(file.read_text() or 0) if file.exists() else 0

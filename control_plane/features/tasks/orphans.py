@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import time
 
+from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from agent_reach.common.failure import Code
 from agent_reach.common.providers import CANCELLED
 from agent_reach.v1.provide_pb2 import Answer, Invocation
-from control_plane.app.core import Core
+from control_plane.features.inbox.inbox import Inbox
+from control_plane.features.providers.router import Router
 from control_plane.features.providers.sessions import lost
-from control_plane.features.providers.switchboard import Switchboard
-from control_plane.features.tasks.board import LEASE, MARGIN, Board, Record
+from control_plane.features.registry.registry import Registry
 from control_plane.features.tasks.handshake import Handshake
+from control_plane.features.tasks.store import LEASE, MARGIN, Record, TaskStore
+from control_plane.state.bus import Bus
 from control_plane.state.redis import server_time
 
 INTERVAL = 1.0
@@ -21,45 +24,54 @@ MAX_DELIVERIES = 5
 NOTICE = "task"
 
 
-class Strays:
-    def __init__(self, core: Core, switchboard: Switchboard, board: Board, handshake: Handshake) -> None:
-        self._core, self._switchboard, self._board = core, switchboard, board
-        self._handshake = handshake
+class Orphans:
+    def __init__(
+        self,
+        redis: Redis,
+        bus: Bus,
+        registry: Registry,
+        inbox: Inbox,
+        router: Router,
+        tasks: TaskStore,
+        handshake: Handshake,
+    ) -> None:
+        self._redis, self._bus, self._registry, self._inbox = redis, bus, registry, inbox
+        self._router, self._tasks, self._handshake = router, tasks, handshake
         self._quiet_until = time.monotonic() + LEASE
 
     async def sweep(self) -> None:
         """Every replica sweeps. After it starts or Redis was away, instances get a lease's time to be heard from."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._board.abandoned.wait(), INTERVAL)
-        if not self._core.bus.current:
+            await asyncio.wait_for(self._tasks.abandoned.wait(), INTERVAL)
+        if not self._bus.current:
             self._quiet_until = time.monotonic() + LEASE
-        if self._board.abandoned.is_set() or time.monotonic() > self._quiet_until:
-            self._board.abandoned.clear()
+        if self._tasks.abandoned.is_set() or time.monotonic() > self._quiet_until:
+            self._tasks.abandoned.clear()
             with contextlib.suppress(RedisError):
-                await asyncio.gather(*map(self._recover, await self._board.lapsed(INTERVAL)))
+                await asyncio.gather(*map(self._recover, await self._tasks.lapsed(INTERVAL)))
 
     async def _recover(self, task: str) -> None:
-        record = await self._board.read(task)
+        record = await self._tasks.read(task)
         if record is None or record.state != b"running":
-            await self._board.forget(task)
+            await self._tasks.forget(task)
             return
         invocation, instance = Invocation.FromString(record.invocation), record.instance.decode()
-        age = await server_time(self._core.redis) - record.started
-        capability = self._core.registry.current.catalog.capabilities.get(invocation.capability)
+        age = await server_time(self._redis) - record.started
+        capability = self._registry.current.catalog.capabilities.get(invocation.capability)
         if not (capability and capability.idempotent):
             if age + MARGIN > record.awaited:  # or its sender's claim reports it
                 await self._tell_operator(invocation, instance)
             answer = lost("its instance vanished")
-            await self._board.update(task, instance, "unknown", answer=answer.SerializeToString())
+            await self._tasks.update(task, instance, "unknown", answer=answer.SerializeToString())
         elif ending := self._reason_to_stop(record, invocation, age):
-            await self._board.update(task, instance, "ended", answer=ending.SerializeToString())
+            await self._tasks.update(task, instance, "ended", answer=ending.SerializeToString())
         else:
             invocation.lineage.time_left_ms = max(int((record.allowed - age) * 1000), 1)
             await self._send_again(invocation, record)
 
     def _reason_to_stop(self, record: Record, invocation: Invocation, age: float) -> Answer | None:
         sender = invocation.lineage.hops[-1].agent
-        if record.cancel or not self._core.registry.current.grants(sender, invocation.capability):
+        if record.cancel or not self._registry.current.grants(sender, invocation.capability):
             return Answer(kind=Answer.KIND_FAILED, code=CANCELLED, message="it was cancelled")
         if age >= record.allowed:
             return Answer(kind=Answer.KIND_FAILED, code=Code.DEADLINE_EXCEEDED, message="no instance finished in time")
@@ -74,16 +86,16 @@ class Strays:
             return
         instance = found[0]
         task.replaced = bool(record.replaced) or instance.name != earlier
-        if await self._board.update(task.id, earlier, "running", instance=instance.name, replaced=int(task.replaced)):
-            await self._board.renew(instance.name, [task.id])
-            if (await self._switchboard.ask(instance, task)).kind == Answer.KIND_UNSENT:
-                await self._board.renew(instance.name, [task.id], lease=0)
+        if await self._tasks.update(task.id, earlier, "running", instance=instance.name, replaced=int(task.replaced)):
+            await self._tasks.renew(instance.name, [task.id])
+            if (await self._router.ask(instance, task)).kind == Answer.KIND_UNSENT:
+                await self._tasks.renew(instance.name, [task.id], lease=0)
             else:
-                await self._board.update(task.id, instance.name, "running", deliveries=record.deliveries + 1)
+                await self._tasks.update(task.id, instance.name, "running", deliveries=record.deliveries + 1)
 
     async def _tell_operator(self, task: Invocation, instance: str) -> None:
         trace = task.traceparent[3:35]
         message = f"{instance} vanished while it ran {task.capability} (trace {trace}). Its outcome is unknown."
         message = f"{message} Find out, and then dismiss this notice: until then an identical task is refused."
         sender = task.lineage.hops[-1].agent
-        await self._core.inbox.post(NOTICE, f"task-{task.id}", message, sender, caused_by=sender)
+        await self._inbox.post(NOTICE, f"task-{task.id}", message, sender, caused_by=sender)

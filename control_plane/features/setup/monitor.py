@@ -5,20 +5,20 @@ A failover or an operator can change Redis under a running replica. What would h
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis.asyncio import RedisCluster
+from redis.asyncio import Redis, RedisCluster
 from redis.exceptions import ReadOnlyError, RedisError, ResponseError
 
 from agent_reach.runtime.process import StartupError
-from control_plane.app.core import Core
 from control_plane.features.inbox.alarms import Alarm
-from control_plane.features.setup.audit import SPLIT, AuditLock
-from control_plane.features.setup.rules import Server, flaws, replicas_to_wait_for
+from control_plane.features.setup.audit_lock import SPLIT, AuditLock
+from control_plane.features.setup.rules import Risk, Server, flaws, replicas_to_wait_for
 from control_plane.state.connecting import find_primary_again
-from control_plane.state.redis import NotReplicatedError, primaries
+from control_plane.state.redis import NotReplicatedError, RedisReplicas, primaries
 
 INTERVAL = 0.5
 NOTICE_KIND = "setup"
@@ -35,21 +35,17 @@ _NO_SPARE = "Redis has no replica to spare. After a failover, actions and limite
 log = logging.getLogger(__name__)
 
 
-async def install(core: Core) -> None:
-    watch = Watch(core)
-    await watch.check_at_start()
-    core.alarms.watch(NOTICE_KIND, watch.alarms)
-    core.fleet.status_notes.append(watch.notes)
-    core.bus.follow("setup", watch.require_primary)
-    core.background.repeat(watch.look_at_redis)
-    core.background.repeat(watch.look_at_audit)
-
-
-class Watch:
-    def __init__(self, core: Core) -> None:
-        self._core, self._redis, self._replicas = core, core.redis, core.replicas
-        self._accepted = core.settings.accept_risk or []
-        self._audit_lock = AuditLock(core.settings, core.redis)
+class SetupMonitor:
+    def __init__(
+        self,
+        redis: Redis,
+        replicas: RedisReplicas,
+        audit_lock: AuditLock,
+        replicas_wanted: int | None,
+        accepted: Sequence[Risk],
+    ) -> None:
+        self._redis, self._replicas, self._audit_lock, self._accepted = redis, replicas, audit_lock, accepted
+        self._replicas_wanted = replicas_wanted  # --redis-replicas
         self._servers: list[Server] = []
         self._has_replicas = False  # once true it stays so, since one that is away can be promoted
         self._reads_config = True
@@ -57,18 +53,17 @@ class Watch:
         self._is_short = self._is_split = False
         self._logged = ""
 
-    async def check_at_start(self) -> None:
-        settings = self._core.settings
+    async def check_at_start(self, redis_url: str) -> None:
         self._has_replicas = (
-            "+sentinel" in urlsplit(settings.redis).scheme
+            "+sentinel" in urlsplit(redis_url).scheme
             or (isinstance(self._redis, RedisCluster) and bool(self._redis.get_replicas()))
             or bool(await self._redis.exists(HAD_REPLICAS))
         )
-        await self._judge()
+        await self._inspect()
         if refusals := self.alarms():
             raise StartupError("\n".join(alarm.message for alarm in refusals))
         # A replica with PostgreSQL starts in any case: it may be here to replace the one with SQLite.
-        if not (settings.audit_url or "split-audit" in self._accepted or await self._audit_lock.acquire()):
+        if not (self._audit_lock.is_shared or "split-audit" in self._accepted or await self._audit_lock.acquire()):
             raise StartupError(SPLIT)
 
     def alarms(self) -> list[Alarm]:
@@ -89,7 +84,7 @@ class Watch:
         await asyncio.sleep(INTERVAL)
         with suppress(RedisError):  # the bus reports that Redis is away
             earlier = {server.run_id for server in self._servers}
-            await self._judge()
+            await self._inspect()
             await self._replicas.probe()
             if self._replicas.failures or not self._are_primaries() or earlier != {s.run_id for s in self._servers}:
                 await find_primary_again(self._redis)  # open connections may lead to one that was replaced
@@ -119,12 +114,11 @@ class Watch:
             found["split-audit"] = SPLIT
         return found
 
-    async def _judge(self) -> None:
+    async def _inspect(self) -> None:
         """Looks at Redis for flaws, and sets the number of replicas to wait for."""
         self._servers = [await self._describe(route) for route in primaries(self._redis)]
         self._has_replicas |= any(server.replicas for server in self._servers)
-        given = self._core.settings.redis_replicas
-        usual = int(self._has_replicas) if given is None else given
+        usual = int(self._has_replicas) if self._replicas_wanted is None else self._replicas_wanted
         self._replicas.wanted = replicas_to_wait_for(self._servers, usual, self._accepted)
         self._is_short, self._flaws = self._replicas.wanted < usual, flaws(self._servers, usual)
 
