@@ -22,8 +22,10 @@ def params_text(params: Json) -> str:
     if isinstance(params, str):
         return params
     params = {} if params is None else dict(params) if isinstance(params, Mapping) else params
-    with suppress(ValueError):  # the encoder refuses such a Decimal, but writes such a float as null
-        if "null" not in (text := exact_json.dumps(params)):
+    # msgspec writes such a float as null. It refuses such a Decimal, or before 0.23 writes its name.
+    with suppress(ValueError):
+        text = exact_json.dumps(params)
+        if "null" not in text and "NaN" not in text and "Infinity" not in text:
             return text
     _check_finite(msgspec.to_builtins(params, builtin_types=(Decimal,)), "")
     return exact_json.dumps(params)

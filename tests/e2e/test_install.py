@@ -1,16 +1,12 @@
 """The package as users get it: in an environment of its own, with only the dependencies that it declares."""
 
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.dev import Dev
-
-ROOT = Path(__file__).parents[2]
-UV = [sys.executable, "-m", "uv", "--quiet"]
+from tests.support.installs import ROOT, UV, git_url
 
 CATALOG = """
 connectors:
@@ -25,19 +21,6 @@ agents:
 def built_wheel(folder):
     subprocess.run([*UV, "build", "--wheel", "--out-dir", folder, ROOT], check=True)
     return next(folder.glob("*.whl"))
-
-
-def git_url(folder):
-    """A repository of the working tree, so that what is tested includes changes not yet committed."""
-    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
-        if (ROOT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, folder / name)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-    for command in (["init", "--quiet"], ["add", "."], ["commit", "--quiet", "--no-verify", "--message", "Snapshot"]):
-        subprocess.run([*git, *command], cwd=folder, check=True)
-    return f"git+{folder.as_uri()}"
 
 
 @pytest.mark.parametrize(("source", "redis"), [(built_wheel, False), (git_url, True)])
