@@ -68,8 +68,7 @@ def test_it_prints_problems_and_no_log_and_names_the_log_of_a_child_that_dies(tm
     save(tmp_path, upstream, "support")
     with socket.create_server(("127.0.0.1", 0)) as other_program:
         usual = f"127.0.0.1:{other_program.getsockname()[1]}"
-        owner = {"agent": "support", "protocol": "grpc", "first_port": 0}
-        earlier = {"127.0.0.1:7400": owner | {"agent": "assistant", "first_port": 7400}, usual: owner}
+        earlier = {usual: {"agent": "support", "protocol": "grpc", "first_port": 0}}
         (tmp_path / ".reach/dev").mkdir(parents=True)
         (tmp_path / ".reach/dev/ports.json").write_text(json.dumps(earlier))
         with Dev(tmp_path, redis=False) as dev:
@@ -86,7 +85,6 @@ def test_it_prints_problems_and_no_log_and_names_the_log_of_a_child_that_dies(tm
         f"Warning: Another program is using {usual}, so support is at ",
         "Sidecar of support: ",
         "Warning: The connector locked is disabled: the variable NEVER_SET ",
-        "Client() connects to 127.0.0.1:7400 by default, which is reserved for assistant. Set REACH_SIDECAR ",
         "Serving catalog version 1.",
         "Ready",
         "The sidecar of support was ended by a signal (Killed).",

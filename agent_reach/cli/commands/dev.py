@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Container, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +15,7 @@ import typer
 from agent_reach.cli.commands.options import Variables
 from agent_reach.cli.dev.session import Session, announcing
 from agent_reach.common import exact_json
-from agent_reach.common.defaults import SIDECAR_ADDRESS, usual_catalog
+from agent_reach.common.defaults import usual_catalog
 from agent_reach.common.problems import CatalogError
 from agent_reach.validation.files import CatalogFiles, files_at
 
@@ -65,8 +66,9 @@ def dev(
         typer.echo(f"Control plane: {stack.control_plane}")
         typer.echo(f"Webhooks: http://{stack.webhooks}/hooks/<connector>")
         typer.echo(f"Console: {stack.sign_in_link()} (works once; `reach console` prints another)")
+        apply = partial(_apply, stack, announce, set())
         if files:
-            _apply(stack, files, announce)
+            apply(files)
         else:
             announce(Session(stack.control_plane, stack.token, {}))
             typer.echo(f"There is no {path} here yet. Sidecars start when it is saved: try `reach init`.")
@@ -75,18 +77,19 @@ def dev(
             time.sleep(POLL_INTERVAL)
             stack.check()
             if saves.poll():
-                _reload(stack, path, variables, announce)
+                _reload(apply, path, variables)
 
 
-def _reload(stack: "DevStack", path: Path, variables: Path | None, announce: Callable[[Session], None]) -> None:
+def _reload(apply: Callable[[CatalogFiles], None], path: Path, variables: Path | None) -> None:
     try:
-        _apply(stack, CatalogFiles(path, variables=variables), announce)
+        apply(CatalogFiles(path, variables=variables))
     except (CatalogError, grpc.RpcError) as error:
         reason = error.details() if isinstance(error, grpc.RpcError) else error
         typer.echo(f"{reason}\nNot applied: the running catalog stays.", err=True)
 
 
-def _apply(stack: "DevStack", files: CatalogFiles, announce: Callable[[Session], None]) -> None:
+def _apply(stack: "DevStack", announce: Callable[[Session], None], mentioned: set[str], files: CatalogFiles) -> None:
+    """Warnings are repeated at each save. A note on ports is given once, and `mentioned` holds those given."""
     known = set(stack.sidecars)
     change = stack.apply(files)
     announce(Session(stack.control_plane, stack.token, stack.sidecars))
@@ -98,7 +101,8 @@ def _apply(stack: "DevStack", files: CatalogFiles, announce: Callable[[Session],
     notes = [f"Warning: {warning}" for warning in change.warnings]
     disabled = {item for sidecar in stack.status().sidecars for item in sidecar.disabled.items()}
     notes += [f"Warning: {name} is disabled: {why}" for name, why in sorted(disabled)]
-    notes += _notes_on_absent_agents(stack, files.document["agents"])
+    notes += [note for note in _notes_on_ports(stack, files.document["agents"]) if note not in mentioned]
+    mentioned.update(notes)
     if not stack.sidecars:
         notes.append("The catalog has no agents, so no sidecar runs. Add one under `agents:`.")
     for note in notes:
@@ -106,16 +110,12 @@ def _apply(stack: "DevStack", files: CatalogFiles, announce: Callable[[Session],
     typer.echo(f"Serving catalog version {change.version}.")
 
 
-def _notes_on_absent_agents(stack: "DevStack", in_catalog: Container[str]) -> Iterator[str]:
+def _notes_on_ports(stack: "DevStack", in_catalog: Container[str]) -> Iterator[str]:
     for agent, address in stack.sidecars.items():
         if agent not in in_catalog:
             yield f"The catalog no longer has {agent}, so calls to {address} are refused."
-    default = stack.ports.owners.get(SIDECAR_ADDRESS)
-    if default and not (default.agent in in_catalog and default.agent in stack.sidecars):
-        yield (
-            f"Client() connects to {SIDECAR_ADDRESS} by default, which is reserved for {default.agent}. "
-            f"Set REACH_SIDECAR to your agent's address, or stop and delete {stack.ports.path} to assign ports afresh."
-        )
+    if note := stack.ports.note_on_default([at for agent, at in stack.sidecars.items() if agent in in_catalog]):
+        yield note
 
 
 class Saves:

@@ -14,6 +14,7 @@ import grpc
 import msgspec
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from agent_reach.common.defaults import SIDECAR_ADDRESS
 from agent_reach.common.wire import CLIENT_OPTIONS
 
 _TRIES = 100
@@ -71,6 +72,20 @@ class AgentPorts:
         draft.write_bytes(msgspec.json.format(msgspec.json.encode(self.owners)) + b"\n")
         draft.replace(self.path)
         return address
+
+    def note_on_default(self, serving: list[str]) -> str | None:
+        """Says so if `Client()` would reach none of the `serving` sidecars, unless the user chose other ports."""
+        default_port = int(SIDECAR_ADDRESS.rpartition(":")[2])
+        if SIDECAR_ADDRESS in serving or all(self.owners[at].first_port != default_port for at in serving):
+            return None
+        owner = self.owners.get(SIDECAR_ADDRESS)
+        why = (
+            f"is reserved for {owner.agent}" if owner else "another program had when this folder's ports were assigned"
+        )
+        return (
+            f"Client() connects to {SIDECAR_ADDRESS} by default, which {why}. Set REACH_SIDECAR to your agent's "
+            f"address, or stop `reach dev` and delete {self.path} to assign ports afresh."
+        )
 
     def oldest_first(self, sidecars: dict[str, str]) -> dict[str, str]:
         """Addresses by agent, in an order that no edit of the catalog changes."""

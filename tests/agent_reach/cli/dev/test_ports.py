@@ -47,3 +47,13 @@ def test_a_damaged_file_is_named_and_left_as_it_is(assign, tmp_path):
     with pytest.raises(ValueError, match=r"ports\.json is damaged.*Delete it"):
         assign("support")
     assert (tmp_path / "ports.json").read_text() == '{"127.0.0.1:7400": '
+
+
+def test_it_says_why_the_default_client_reaches_no_sidecar_unless_other_ports_were_chosen(tmp_path):
+    ports = AgentPorts(tmp_path / "ports.json")
+    ports.owners = {"127.0.0.1:7401": Owner("helper", "grpc", 7400), "127.0.0.1:8400": Owner("helper", "grpc", 8400)}
+    assert "another program had" in ports.note_on_default(["127.0.0.1:7401"])
+    ports.owners["127.0.0.1:7400"] = Owner("assistant", "grpc", 7400)
+    assert "is reserved for assistant. Set REACH_SIDECAR" in ports.note_on_default(["127.0.0.1:7401"])
+    assert ports.note_on_default(["127.0.0.1:7400", "127.0.0.1:7401"]) is None
+    assert ports.note_on_default(["127.0.0.1:8400"]) is None
