@@ -25,9 +25,10 @@ from control_plane.state.presence import STALE_AFTER, Presence
 from control_plane.state.redis import SOCKET_TIMEOUT
 from control_plane.state.seal import Seal, is_marked
 
-UNFINISHED = "reach:{meta}:migrating"  # so that a successor finishes what a killed replica began
+UNFINISHED = "reach:{meta}:migrating"  # lets a successor finish the migration of a replica that was killed
 INTERVAL = 0.5
-QUIET_LOOKS = 8  # in a row, since after an outage of Redis a live replica takes seconds to show itself again
+# After an outage of Redis a live replica takes seconds to show itself, so this many looks in a row must find none.
+QUIET_LOOKS = 8
 LANDED_AFTER = 3 * SOCKET_TIMEOUT
 
 log = logging.getLogger(__name__)

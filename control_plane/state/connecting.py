@@ -23,7 +23,7 @@ from redis.exceptions import TimeoutError as RedisTimeoutError
 from control_plane.state.redis import SOCKET_TIMEOUT, EvenIfFull
 
 STARTUP_TIMEOUT = 30.0
-FORMAT = 2  # of everything in Redis. `control_plane.features.migration` brings an earlier one up to it.
+FORMAT = 2  # the format of everything in Redis. `features/migration.py` brings an earlier format up to it.
 FORMAT_KEY = "reach:{meta}:format"
 _NO_KEY = "reach:{meta}:nothing"
 _SENTINEL_TIMEOUT = 1.0
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 class _Following(AbstractConnection):
     """A hosted service moves its address to the new primary, and leaves connections to the old one open."""
 
-    generation = 0  # on a subclass for each pool
+    generation = 0  # each pool has a subclass, and so a generation of its own
     _opened_in = 0
 
     async def connect(self) -> None:
@@ -94,7 +94,7 @@ async def connect(url: str) -> Redis:
 
 
 async def find_primary_again(redis: Redis) -> None:
-    """A Cluster is asked for its slots. Otherwise each connection is opened anew before its next use."""
+    """Asks a Cluster for its slots again. Any other client opens each connection anew before its next use."""
     if isinstance(redis, RedisCluster):
         with _as_redis_error():
             await redis.nodes_manager.initialize()

@@ -1,4 +1,4 @@
-"""Background work that runs on one replica at a time, under a lock in Redis.
+"""Leader-elected jobs: background work that runs on one replica at a time, under a lock in Redis.
 
 Work is cancelled when the lock cannot be renewed, before it lapses. A frozen process can still overlap with its
 successor, so work that must never run twice also guards its own writes.

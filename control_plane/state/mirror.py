@@ -51,7 +51,7 @@ class Mirror(Generic[T]):
     async def _refresh(self) -> None:
         async with self._reading:
             stored, stamps = await self._read()
-            # An earlier release stamps nothing, so a field of its own that is missing was removed, unless all are.
+            # An earlier release stamps nothing. Its missing field counts as removed, unless the whole hash is gone.
             while lost := [field for field, stamp in self._stamps.items() if stamp > stamps.get(field, bool(stored))]:
                 for field in lost:
                     await self._change(self._keys, [field, self._stored.get(field, b""), self._stamps[field]])
@@ -64,7 +64,7 @@ class Mirror(Generic[T]):
                 listener()
 
     async def _read(self) -> tuple[dict[bytes, bytes], dict[bytes, int]]:
-        """Stamps first, so that a change in between leaves no value older than its stamp. Having none counts as 1."""
-        pipeline: Any = self._redis.pipeline(transaction=False)  # so that one server gives both
+        """The values and their stamps. Stamps are read first, so no value is older than its stamp. No stamp is 1."""
+        pipeline: Any = self._redis.pipeline(transaction=False)  # one server answers both reads
         stamps, stored = await pipeline.hgetall(self._keys[1]).hgetall(self._key).execute()
         return stored, {field: int(stamps.get(field, 1)) for field in stored.keys() | stamps.keys() if field}

@@ -35,7 +35,7 @@ class NoRoomError(RedisError):
 
 
 class EvenIfFull:
-    """For a client: sends again, in a script, a command on one key that Redis refused for lack of memory."""
+    """A client's mixin. If Redis refuses a command on one key for lack of memory, it sends it again in a script."""
 
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         execute = super().execute_command  # type: ignore[misc]
@@ -49,14 +49,14 @@ class RedisReplicas:
     """The replicas of Redis that must hold a write before anybody is told that it is done."""
 
     def __init__(self, redis: Redis) -> None:
-        self.wanted = 0  # the set-up's watch keeps this up to date, and probes
-        self.failures: dict[str, RedisError] = {}  # of the last probe, by primary
+        self.wanted = 0  # how many must confirm a write; the set-up monitor keeps it up to date
+        self.failures: dict[str, RedisError] = {}  # the failures of the last probe, by primary
         self._redis = redis
 
     async def run(self, source: str, keys: Sequence[Any], arguments: Sequence[Any]) -> Any:
-        """Runs a script, and waits until they hold what it wrote and what it read."""
+        """Runs a script, and waits until the replicas hold what it wrote and what it read."""
         if self.failures and _primary_of(self._redis, keys[0]) in self.failures:
-            # It is not tried, because a lease that nobody is told of would use up its limit all the same.
+            # The script is not run, because a lease that reaches nobody would still use up its limit.
             raise NotReplicatedError("Redis and its replicas confirm no writes. `reach status` says what to do.")
         [result] = await self._wait(keys[0], ("EVAL", source, len(keys), *keys, *arguments))
         return result
@@ -73,7 +73,7 @@ class RedisReplicas:
 
     @asynccontextmanager
     async def confirming(self) -> AsyncIterator[None]:
-        """Waits, after the block, until they hold all that it wrote. It runs in any case, unlike a script."""
+        """Waits after the block until the replicas hold all that it wrote. Unlike a script, the block always runs."""
         before = None
         with suppress(RedisError):  # the primary that is away may not be one that the block needs
             before = await self._run_ids()
@@ -108,7 +108,7 @@ class RedisReplicas:
 
 
 def load_script(redis: Redis, beside: str, name: str, replicas: RedisReplicas | None = None) -> Script:
-    """The Lua file `name` in the folder of the module whose `__file__` is `beside`. Any `replicas` confirm it."""
+    """The Lua file `name` in the folder of the module whose `__file__` is `beside`. `replicas` confirm each run."""
     source = _EVEN_IF_FULL + Path(beside).with_name(name).read_text(encoding="utf-8")
     unconfirmed = redis.register_script(source)
     if not replicas:

@@ -186,4 +186,4 @@ async def _translated(context: Any) -> AsyncIterator[None]:
 
 
 class ReviewUnavailableError(Exception):
-    """The token may well be good, so its holder must not take this for a refusal."""
+    """A token could not be checked. It may well be good, so its holder must not take this for a refusal."""

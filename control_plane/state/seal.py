@@ -1,4 +1,4 @@
-"""Keeps what actions leave in Redis unreadable: a result may hold a secret, and a plain digest gives away a PIN."""
+"""Keeps what calls leave in Redis unreadable: a result may hold a secret, and a plain digest gives away a PIN."""
 
 import hashlib
 import os
@@ -19,7 +19,7 @@ class Seal:
         self._cipher = AESGCM(hashlib.blake2b(key, digest_size=32, person=b"contents").digest())
 
     def name(self, agent: str, digest: str) -> str:
-        """What Redis calls a sidecar's digest. No agent can spell another's names."""
+        """The name in Redis for a sidecar's digest. It is keyed by agent, so no agent can make another's names."""
         named = f"{agent}\0{digest}".encode()
         return hashlib.blake2b(named, digest_size=NAME_LENGTH // 2, key=self._naming_key).hexdigest()
 
@@ -28,14 +28,14 @@ class Seal:
         return nonce + self._cipher.encrypt(nonce, content, None) if content else b""
 
     def decrypt(self, sealed: bytes) -> bytes:
-        """Empty if it was encrypted under another key."""
+        """The content, which is empty if it was encrypted under another key."""
         try:
             return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None) if sealed else b""
         except InvalidTag:
             return b""
 
     def encrypt_marked(self, content: bytes) -> bytes:
-        """For a place where Redis's format 1 kept content in the clear, so that the two can be told apart."""
+        """Encrypts and marks content that format 1 kept in the clear, so that a reader can tell the two apart."""
         return _MARK + self.encrypt(content) if content and not self.writes_format_1() else content
 
     def decrypt_marked(self, stored: bytes) -> bytes:

@@ -31,9 +31,10 @@ from control_plane.state.redis import load_script
 from control_plane.state.rpc import ReviewUnavailableError
 
 _ACCOUNT_PREFIX = "system:serviceaccount:"
-REVIEWS_AT_ONCE = 16  # so that a storm of connections reuses a few of ours, and waits here with no time-out
+# A storm of sidecars reuses this many connections to the API server, and the rest wait here with no timeout.
+REVIEWS_AT_ONCE = 16
 REFUSAL_SECONDS = 5  # a refused sidecar tries again several times a second
-POD_MEMORY = 7 * 86400  # past the expiry of its last token
+POD_MEMORY = 7 * 86400  # how long a pod is remembered after its last token expires
 _POD_KEYS = ["reach:{access}:pods", "reach:{access}:pods-by-expiry"]
 
 log = logging.getLogger(__name__)
@@ -42,20 +43,20 @@ log = logging.getLogger(__name__)
 class ApiServer(NamedTuple):
     url: str
     credentials: Path  # the folder with the control plane's own `token`, and `ca.crt`
-    audience: str  # that a token must have been made for
+    audience: str  # the audience that a token must have been made for
 
 
 @dataclass(repr=False)
 class _Reviewed:
     token: str
     account: str  # namespace/name
-    pod: str  # its uid, or nothing if the token is bound to none
+    pod: str  # the pod's uid, or empty if the token is bound to no pod
     issued: float
     expires: float
 
 
 class ServiceAccounts:
-    """Its checks raise `ValueError` with the reason."""
+    """The checks raise `ValueError` with the reason."""
 
     def __init__(
         self,
@@ -108,7 +109,7 @@ class ServiceAccounts:
     async def _admit(self, token_id: str, token: str) -> None:
         if reason := self._refused.get(token_id):
             raise ValueError(reason)
-        if token_id not in self._good:  # another request with this token may have had its turn meanwhile
+        if token_id not in self._good:  # another request with this token may have had it reviewed meanwhile
             try:
                 reviewed = await self._review(token)
             except ValueError as error:
@@ -131,7 +132,7 @@ class ServiceAccounts:
     async def _review(self, token: str) -> _Reviewed:
         audience = self._server.audience
         try:
-            own_token = (self._server.credentials / "token").read_text().strip()  # it rotates too
+            own_token = (self._server.credentials / "token").read_text().strip()  # the kubelet rotates it
             reply = await self.http.post(
                 "/apis/authentication.k8s.io/v1/tokenreviews",
                 json={"spec": {"token": token, "audiences": [audience]}},

@@ -17,7 +17,7 @@ from control_plane.state.rpc import Refusal, allow
 
 
 class Authenticator:
-    """Its checks raise `ValueError` with the reason."""
+    """The checks raise `ValueError` with the reason."""
 
     def __init__(self, master_key: MasterKey, redis: Redis, bus: Bus) -> None:
         self.accounts: ServiceAccounts | None = None
@@ -58,7 +58,7 @@ class Authenticator:
 
 @lru_cache(maxsize=4096)
 def _is_foreign(token: str) -> bool:
-    """Kubernetes signs with a key pair, and we do not."""
+    """Whether Kubernetes made the token. It signs with a key pair, and the control plane with a shared key."""
     try:
         return bool(jwt.get_unverified_header(token).get("alg") != "HS256")
     except jwt.InvalidTokenError:

@@ -1,5 +1,5 @@
 -- Acknowledges a loss of writes. The position jumps to the time in microseconds, and so past any that was ever seen.
--- KEYS: the books, the agents that reported a loss.  Returns 1 if a loss was waiting.
+-- KEYS: the positions, the agents that reported a loss.  Returns 1 if a loss was waiting.
 if redis.call('HDEL', KEYS[1], 'lost') + redis.call('DEL', KEYS[2]) == 0 then return 0 end
 local clock = redis.call('TIME')
 local position = math.max(clock[1] * 1000000 + clock[2], tonumber(redis.call('HGET', KEYS[1], 'position') or 0) + 1)

@@ -20,7 +20,7 @@ from control_plane.state.seal import Seal
 NO_ROOM = 6  # write.lua's verdict on a claim that `admitted` has given no due time
 CLAIM_BYTES = 1024  # what Redis takes for a claim, beside its record and its outcome
 EVICTED_AT_A_TIME = 8 * 2**20
-_SMALL = LARGE_OUTCOME - 64  # so that it is still not large once it is encrypted
+_SMALL = LARGE_OUTCOME - 64  # an outcome of this size is still not large once it is encrypted
 
 
 class Charges:
@@ -29,13 +29,13 @@ class Charges:
         self._evict = load_script(redis, __file__, "evict.lua")
 
     async def fitted(self, agent: str, outcome: bytes) -> bytes:
-        """The outcome as it is to be stored, which is whole if older ones can make room."""
+        """The outcome to store: whole if evicting older outcomes makes room, and otherwise without its data."""
         if len(outcome) <= _SMALL or await self._memory.make_room(Account("outcomes", agent), len(outcome)):
             return outcome
         return _shortened(outcome)
 
     def admitted(self, agent: str, write: Write, *, under_way: bool) -> Write:
-        """The write as it is to be made. A claim with no room only looks for an earlier one that can answer for it.
+        """The write to make. A claim that has no room becomes a look-up of an earlier, identical claim.
 
         Raises `NoRoomError` for any other write, if even the overdraft is used up.
         """

@@ -12,12 +12,11 @@ from control_plane.features.actions import keyspace
 from control_plane.state.redis import RedisReplicas, load_script, server_time
 
 RETENTION = 24 * 3600
-UNACKNOWLEDGED_FOR = (
-    3600  # how long an action that took effect, with its caller none the wiser, answers for an identical one
-)
-LAPSE_GRACE = 2.0  # past its due time, for a settlement that is on its way
+# If the caller never got an action's outcome, an identical call within this time gets that outcome.
+UNACKNOWLEDGED_FOR = 3600
+LAPSE_GRACE = 2.0  # how long past its due time a claim waits for a settlement that is on its way
 PAGE = 1000
-DUPLICATES_SEARCHED = 100  # the latest ones
+DUPLICATES_SEARCHED = 100  # only the newest duplicates are searched
 
 Effect: TypeAlias = Literal["applied", "none", "unknown"]
 Timing: TypeAlias = Literal["prompt", "late", "concluded"]
@@ -35,7 +34,7 @@ class ClaimMetadata(msgspec.Struct, array_like=True):
 
 
 class Write(NamedTuple):
-    kind: Literal["probe", "claim", "settle", "told"]
+    kind: Literal["probe", "claim", "settle", "told"]  # as write.lua names them; "told" acknowledges an outcome
     number: int  # zero for a write that is harmless to repeat
     id: str
     token: str
@@ -64,11 +63,11 @@ class StoredClaim:
     age: float  # seconds in that state
     token: str
     metadata: ClaimMetadata
-    sealed_entry: bytes  # until it is done
+    sealed_entry: bytes  # the audit entry, which is kept until the claim is done
     sealed_outcome: bytes
 
     def settlement(self, effect: Effect, entry: bytes = b"", sealed_outcome: bytes = b"") -> Write:
-        """By someone other than its holder. The token makes it harmless to repeat."""
+        """The write by which someone other than its holder settles the claim. Repeating it is harmless."""
         arguments = (effect, "concluded", entry, sealed_outcome)
         return Write("settle", 0, self.id, self.token, self.metadata.fingerprint, self.metadata.approvals, arguments)
 
@@ -86,7 +85,7 @@ class Claims:
         self._mark = load_script(redis, __file__, "mark.lua")
 
     async def write(self, writes: Sequence[Write], sender: Sender = _NOBODY) -> Written:
-        """With no writes, it only checks that Redis has lost none."""
+        """Makes the writes in order. An empty batch only checks that Redis has lost no earlier write."""
         keys = [keyspace.POSITIONS, keyspace.sender(sender.name), keyspace.RUNNING, keyspace.UNKNOWN, keyspace.JOURNAL]
         keys += (keyspace.REPORTERS, keyspace.CHECKS)
         arguments: list[Any] = [
@@ -117,7 +116,7 @@ class Claims:
         return bool(await self._acknowledge_loss([keyspace.POSITIONS, keyspace.REPORTERS], []))
 
     async def read(self, *ids: str) -> list[StoredClaim]:
-        """Those of the claims that exist."""
+        """The claims with these ids, without those that do not exist."""
         now = await server_time(self._redis)
         async with self._redis.pipeline(transaction=False) as pipeline:
             for action_id in ids:
@@ -150,7 +149,7 @@ class Claims:
 
 
 async def duplicates_in(redis: Redis, key: str) -> list[str]:
-    """The ids that stand in the way of an identical call: the open ones, then the untold ones from the latest."""
+    """The ids of the claims that block an identical call: open claims, then unacknowledged ones, newest first."""
     ids: Any = await redis.zrevrangebyscore(key, "+inf", await server_time(redis) * 1000, 0, DUPLICATES_SEARCHED)
     return [each.decode() for each in ids]
 

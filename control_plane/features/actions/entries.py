@@ -32,13 +32,13 @@ class Entry(msgspec.Struct, array_like=True):
 
     @classmethod
     def decode(cls, stored: bytes, seal: Seal) -> Self | None:
-        """None if nothing is stored, or its key is lost."""
+        """None if nothing is stored, or if the entry's encryption key is lost."""
         encoded = seal.decrypt_marked(stored)
         return msgspec.json.decode(encoded, type=cls) if encoded else None
 
     @classmethod
     def blank(cls, agent: str) -> Self:
-        """Stands for one whose key is lost."""
+        """Stands in for an entry whose encryption key is lost."""
         return cls(agent, Record(0, "", "", "", "", 0, 0, "", "{}", "", ""))
 
     def encode(self, seal: Seal) -> bytes:

@@ -21,8 +21,8 @@ _CHANGE = b"change"
 
 
 async def journal_change(redis: Redis, seal: Seal, operator: str, change: Record) -> None:
-    """For an operator's change whose record the audit database does not take just now."""
-    event = b"prompt" if seal.writes_format_1() else _CHANGE  # which format 1 would take for an action's late reply
+    """Queues the record of an operator's change, while the audit database does not take it."""
+    event = b"prompt" if seal.writes_format_1() else _CHANGE  # format 1 would read _CHANGE as a late reply
     await redis.rpush(keyspace.JOURNAL, b"%b - %b" % (event, Entry(operator, change).encode(seal)))
 
 
@@ -45,7 +45,7 @@ class Journal:
         for line in lines:
             event, action_id, stored = line.split(b" ", 2)
             entry = Entry.decode(stored, self._seal)
-            if event == _CHANGE and entry:  # under its own id, since the database may have taken it after all
+            if event == _CHANGE and entry:  # the database may have it already, so it keeps its own batch id
                 await self._audit.append(entry.agent, entry.record.trace_id, [entry.record])
                 continue
             if event != b"prompt":

@@ -2,9 +2,8 @@
 
 _PREFIX = "reach:{actions}:"
 
-POSITIONS = (
-    _PREFIX + "books"
-)  # `position`, which every batch raises; `lost`; and the position at which that was `forgiven`
+# A hash: `position`, which every batch raises; `lost`; and `forgiven`, the position of the last acknowledged loss.
+POSITIONS = _PREFIX + "books"
 REPORTERS = _PREFIX + "reporters"  # the agents whose sidecars say that writes were lost
 CHECKS = _PREFIX + "checks"  # for each replica, the Redis server that it last checked for lost writes, and when
 RUNNING = _PREFIX + "running"  # ids, by when each is due
@@ -19,7 +18,7 @@ def claim(action_id: str) -> str:
 
 
 def duplicates(fingerprint: str) -> str:
-    """The ids that stand in the way of an identical action, by when each stops doing so."""
+    """The ids of the claims that block an identical action, scored by when each stops blocking it."""
     return f"{_PREFIX}twins:{fingerprint}"
 
 
@@ -28,7 +27,7 @@ def mark(name: str) -> str:
 
 
 def sender(name: str) -> str:
-    """The number of its last write."""
+    """Holds the number of a sender's last write."""
     return f"{_PREFIX}sender:{name}"
 
 

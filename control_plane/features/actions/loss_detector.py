@@ -27,7 +27,7 @@ class LossDetector:
     def __init__(self, claims: Claims, inbox: Inbox, file: Path) -> None:
         self._claims, self._inbox, self._file = claims, inbox, file
         self._saved = claims.seen = int(file.read_text() or 0) if file.exists() else 0
-        claims.replica = f"{socket.gethostname()}:{file.resolve()}"  # a successor that has the file answers for it
+        claims.replica = f"{socket.gethostname()}:{file.resolve()}"  # a successor with this file keeps the name
         self._reported: set[str] = set()  # the agents with an open notice, where "" is all of them
 
     async def check(self) -> None:

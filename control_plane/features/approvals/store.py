@@ -78,7 +78,7 @@ class ApprovalStore:
         return approval if approval and approval.id == approval_id else None
 
     async def pending(self) -> list[Approval]:
-        """Oldest first."""
+        """The requests that wait for a decision, oldest first."""
         ids: Any = await self._redis.zrangebyscore(keyspace.PENDING, 1, "+inf")
         found = [await self.find(approval_id.decode()) for approval_id in ids]
         waiting = [approval for approval in found if approval and approval.state == "pending"]

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 class Database(ABC):
     engine: sa.Engine
-    insert: Any  # the dialect's own, which knows ON CONFLICT
+    insert: Any  # the dialect's own `insert`, which knows ON CONFLICT
     _lock: str
 
     @abstractmethod
@@ -85,7 +85,7 @@ class _PostgreSQL(Database):
             raise StartupError("--audit-url needs the 'postgresql' extra: pip install '.[postgresql]'") from None
         try:
             given = psycopg.conninfo.conninfo_to_dict(url)
-        except psycopg.Error:  # whose text may quote the password
+        except psycopg.Error:  # the error's text may quote the password
             raise StartupError("--audit-url is malformed. Percent-encode the password, or set PGPASSWORD.") from None
         options: dict[str, Any] = {"connect_timeout": 5, "tcp_user_timeout": 15_000, "client_encoding": "utf8", **given}
         options["prepare_threshold"] = None  # a search's best plan depends on its values
@@ -106,7 +106,7 @@ class _PostgreSQL(Database):
 
 
 def open_database(url: str, state_dir: Path) -> Database:
-    """Connects on first use."""
+    """The database, which connects on first use."""
     if not url:
         return _SQLite(state_dir / "audit.db")
     if not url.startswith(("postgresql://", "postgres://")):
@@ -124,7 +124,7 @@ def reachable() -> Iterator[None]:
     """Turns an outage of the database into a `Refusal` that says to try again."""
     try:
         yield
-    except (sa.exc.OperationalError, sa.exc.InternalError) as error:  # the second, from a standby
+    except (sa.exc.OperationalError, sa.exc.InternalError) as error:  # a standby raises InternalError
         _warn_now_and_then(str(error.orig))
         raise Refusal("The control plane cannot use the audit database.", grpc.StatusCode.UNAVAILABLE) from None
 

@@ -16,8 +16,9 @@ from control_plane.state.rpc import Refusal
 T = TypeVar("T")
 
 MAINTENANCE_INTERVAL = 5.0
-STUCK_AFTER = 10.0  # with batches waiting, and none stored
-FAILURE_LASTS = 30.0  # unless a batch is stored. Its sender tries again, but perhaps on another replica.
+STUCK_AFTER = 10.0  # the log is stuck once batches have waited this long and none was stored
+# A failure counts for this long unless a batch is stored, because its sender may try again on another replica.
+FAILURE_LASTS = 30.0
 
 UNWRITABLE = Alarm(
     "audit_store",
@@ -28,11 +29,11 @@ UNWRITABLE = Alarm(
 
 
 class AuditLog:
-    """Its methods raise `Refusal` while the database is away."""
+    """The methods raise `Refusal` while the database is away."""
 
     def __init__(self, database: Database, cleanup: AsyncExitStack) -> None:
         self.store = AuditStore(database)
-        self.listeners: list[Callable[[str, Sequence[Record]], None]] = []  # told of each agent's stored batch
+        self.listeners: list[Callable[[str, Sequence[Record]], None]] = []  # called with each stored batch
         cleanup.callback(self.store.engine.dispose)
         self._writer = cleanup.enter_context(ThreadPoolExecutor(1, "audit"))  # SQLite takes one writer at a time
         self._readers = cleanup.enter_context(ThreadPoolExecutor(2, "audit-reader"))

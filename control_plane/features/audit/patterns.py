@@ -29,9 +29,9 @@ class Seen(NamedTuple):
     code: str
     attempts: int
     cost_micros: int
-    params: str  # empty if they are long
+    params: str  # empty if the parameters are long
     context: str
-    details: str  # only if its parameters may have been at fault
+    details: str  # empty unless the call's parameters may have been at fault
 
 
 def repeated_queries(calls: Sequence[Seen]) -> list[pb.RepeatedQuery]:
@@ -71,7 +71,7 @@ def failing_parameters(calls: Sequence[Seen]) -> list[pb.FailingParameter]:
 
 
 def sequences(calls: Sequence[Seen]) -> list[pb.CallSequence]:
-    """The most frequent first. One of three or more is left out if it occurs only as part of a longer one."""
+    """Sequences of calls, most frequent first. One of three or more is left out if it only occurs in a longer one."""
     counts = Counter(sequence for run in _runs(calls) for sequence in _windows(run))
     usual = {
         sequence: times

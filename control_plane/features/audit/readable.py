@@ -47,7 +47,7 @@ def readable(row: Any) -> JsonObject:
 
 
 def parsed(text: str, kind: type = dict) -> Json:
-    """A faulty sidecar's record must not keep the others from being read."""
+    """A record's JSON field. It never raises, because one faulty record must not keep the others from being read."""
     try:
         value = exact_json.loads(text) if text else kind()
     except ValueError:

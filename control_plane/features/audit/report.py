@@ -18,7 +18,7 @@ LONGEST = 3660 * DAY
 
 
 class Period(NamedTuple):
-    """In whole steps."""
+    """A report's period, widened to whole steps."""
 
     since: int
     until: int

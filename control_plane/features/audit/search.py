@@ -14,7 +14,7 @@ Place: TypeAlias = tuple[int, int]  # a record's time and id
 Condition: TypeAlias = sa.ColumnElement[bool]
 
 PAGE_SIZE = 200
-READ_FOR_TEXT = 25_000  # for one page
+READ_FOR_TEXT = 25_000  # the most records that one page searches for text
 MAX_TREE = 2000
 
 _PLACE = (calls.c.time_us, calls.c.id)
@@ -65,7 +65,7 @@ def related(engine: sa.Engine, name: str) -> tuple[Rows, Rows]:
 
 
 def newest(engine: sa.Engine, columns: Sequence[Any], conditions: Sequence[Condition], limit: int) -> Rows:
-    """The ids are chosen first, which can be done from an index alone."""
+    """The newest matching records. Their ids are chosen first, which an index can do alone."""
     ids = sa.select(calls.c.id).where(*conditions).order_by(*_NEWEST_FIRST).limit(limit)
     return rows(engine, sa.select(*columns).where(calls.c.id.in_(ids)).order_by(*_NEWEST_FIRST))
 

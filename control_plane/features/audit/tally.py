@@ -17,7 +17,7 @@ DAY = 1440 * MINUTE
 WEEK = 7 * DAY
 STEPS = (MINUTE, 10 * MINUTE, 60 * MINUTE, DAY, WEEK)
 MAX_STEPS = 62
-UNKNOWN = "(unknown)"  # one name for all that a model makes up
+UNKNOWN = "(unknown)"  # one name for every capability that a model makes up
 
 # A histogram is one integer with a lane of bits for each bucket, so that adding two merges them.
 _LANE_BYTES = 5
@@ -47,7 +47,7 @@ class Tally(msgspec.Struct, gc=False):
             self.causes[code] = self.causes.get(code, 0) + calls
 
     def percentile(self, share: float) -> int:
-        """The middle of its bucket, in microseconds."""
+        """The latency at a percentile: the middle of its bucket, in microseconds."""
         lanes, wanted = self._lanes(), math.ceil(share * self.calls)
         for start in range(0, len(lanes), _LANE_BYTES):
             wanted -= int.from_bytes(lanes[start : start + _LANE_BYTES], "little")
@@ -69,7 +69,7 @@ class Tally(msgspec.Struct, gc=False):
 
 
 def by_minute(records: Sequence[Record], is_known: Callable[[str], bool]) -> dict[tuple[int, str, int], Tally]:
-    """By the minute's number, the capability, and whether the calls were nested."""
+    """The records' tallies, by the minute's number, the capability, and whether the calls were nested."""
     tallies: dict[tuple[int, str, int], Tally] = {}
     for record in records:
         if record.kind in (CHANGE, SEQUEL):
@@ -96,5 +96,5 @@ def kept_since(step: int, now: int) -> int:
 
 
 def step_for(since: int, until: int, now: int) -> int:
-    """The shortest that covers the period in few steps."""
+    """The shortest step that covers the period in few steps."""
     return next((step for step in STEPS if (until if step >= DAY else now) - since <= MAX_STEPS * step), WEEK)

@@ -13,7 +13,7 @@ MAX_BYTES = 16 * 2**20
 
 
 def tree_of(own: Rows, others: Rows) -> CallTree:
-    """Of the others, it takes those that were made for one of its own calls, as by another agent."""
+    """The tree of a run's `own` calls, with those of the `others` that were made for one of them."""
     tree = CallTree(truncated=max(len(own), len(others)) > MAX_TREE)
     start, size = min(row.time_us for row in own), 0
     for depth, row in _depth_first(own[:MAX_TREE], others):

@@ -30,7 +30,7 @@ _KEYS = ["reach:{cache}:writes", "reach:{cache}:open"]
 
 MAX_OPEN_MS = 2 * 3600 * 1000
 MAX_WRITE_BYTES = 1024 + 40 * MAX_TAGS
-PUSH_INTERVAL = 0.02  # the writes within it make one push
+PUSH_INTERVAL = 0.02  # writes within this time make one push
 
 
 class Announcer(Protocol):
@@ -86,7 +86,7 @@ class CacheService:
             raise Refusal(f"A write is at most {MAX_WRITE_BYTES} bytes.")
         memory, open_for_ms = self._memory, min(request.open_for_ms, MAX_OPEN_MS)
         if size := open_for_ms and request.write.ByteSize() + MEMBER_BYTES:
-            memory.admit(caller.name, size, under_way=True)  # its action has been claimed
+            memory.admit(caller.name, size, under_way=True)  # the write's action has been claimed
         memory.estimate(caller.name, exact_json.digest(request.write.SerializeToString()), size, open_for_ms / 1000)
         await self._log.announce(request.write, open_for_ms)
         return pb.Announced()

@@ -59,7 +59,7 @@ class Gate:
         operator = await self._sessions.operator(secret)
         await self._backend.services.record(operator, "Console.SignIn", Empty(), Empty())
         response = redirect(destination)
-        # The origin tells of TLS that ends at a proxy.
+        # The Origin header shows TLS that ends at a proxy.
         secure = request.headers.get("origin", str(request.url)).startswith("https:")
         response.set_cookie(COOKIE, secret, LIFETIMES["session"], secure=secure, httponly=True, samesite="lax")
         return response
@@ -85,7 +85,7 @@ async def _own_form(request: Request) -> dict[str, str]:
 
 
 def _own_address(address: str) -> str:
-    """Keeps the way back from a sign-in on this site."""
+    """The address to return to after signing in, made relative so that it stays on this site."""
     return "/" + address.lstrip("/\\").removesuffix("?")
 
 

@@ -1,7 +1,7 @@
 """Who is signed in. A browser holds a random secret, never a token, and Redis holds whom the secret stands for.
 
 An entry is named by a keyed hash of its secret, so reading Redis signs nobody in, and retiring a master key signs
-everybody out. The token behind a session is judged again at every request.
+everybody out. The token behind a session is checked again at every request.
 """
 
 import hmac
@@ -23,7 +23,7 @@ LIFETIMES: dict[Kind, int] = {"link": 15 * 60, "session": 12 * 3600}
 
 
 class SignedOut(Exception):
-    """Says why, to a person."""
+    """The operator is not signed in. The message tells a person why."""
 
 
 class Sessions:

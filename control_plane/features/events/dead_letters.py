@@ -56,7 +56,7 @@ class DeadLettersService:
         raise Refusal(f"No dead letter has the id {request.id!r}.", grpc.StatusCode.NOT_FOUND)
 
     async def _subscriptions(self) -> dict[str, Capability | None]:
-        """None for one that has left the catalog, which only its notice remembers."""
+        """Every subscription by name. One that has left the catalog, and that only a notice remembers, is None."""
         noticed = [notice.subject for notice in await self._inbox.notices() if notice.kind == NOTICE]
         catalog = self._registry.current.catalog
         declared = {name: each for name, each in catalog.capabilities.items() if each.kind == "subscription"}
@@ -86,7 +86,7 @@ def _message(name: str, letter: DeadLetter, output_filter: OutputFilter | None, 
             if output_filter
             else ""
         )
-    except (Failure, ValueError):  # the second, if its key is lost
+    except (Failure, ValueError):  # ValueError if the event's encryption key is lost
         data_json = ""
     return pb.DeadLetter(
         id=_id(letter.key),

@@ -30,7 +30,7 @@ class Fleet:
     def __init__(self) -> None:
         self.sessions: set[Session] = set()
         self.status_notes: list[Callable[[], list[str]]] = []  # features' lines for `reach status`
-        self.status_problems: list[Callable[[], list[str]]] = []  # likewise, and each fails `reach doctor`
+        self.status_problems: list[Callable[[], list[str]]] = []  # lines that also fail `reach doctor`
         self.closed = False
         self._renders: dict[str, Render] = {}
         self._rendered: dict[str, dict[str, bytes | None]] = {}

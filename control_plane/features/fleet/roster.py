@@ -43,7 +43,7 @@ class Roster:
         return [newest[key] for key in sorted(newest)]
 
     def _mine(self) -> list[pb.SidecarState]:
-        """An agent's are left out past a size, since a sidecar can open any number of streams."""
+        """This replica's sidecars, up to a size for each agent, since a sidecar can open any number of streams."""
         states, sizes = [], Counter[str]()
         named = (session.state for session in self._fleet.sessions if session.state.name)
         for state in sorted(named, key=pb.SidecarState.ByteSize):

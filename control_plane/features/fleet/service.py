@@ -63,7 +63,7 @@ class FleetService:
 
 
 def _bounded(state: pb.SidecarState, agent: str) -> pb.SidecarState:
-    """All states go to Redis every few seconds, and `reach status` gets them in one message."""
+    """A sidecar's state, cut short: all states go to Redis every few seconds, and to `reach status` in one message."""
     names = sorted(state.disabled)
     disabled = {name[:MAX_TEXT_LENGTH]: state.disabled[name][:MAX_TEXT_LENGTH] for name in names[:MAX_DISABLED]}
     if len(names) > MAX_DISABLED:

@@ -57,7 +57,7 @@ def _finding(failure: Failure) -> Finding:
 
 
 class Outage(msgspec.Struct):
-    entry: str  # the digest
+    entry: str  # the digest of the connector's catalog entry
     reason: str
 
 
@@ -102,7 +102,7 @@ class Health:
                 await asyncio.sleep(due - time.monotonic())
 
     async def _ask(self, probe: Probe, name: str, credential_name: str | None) -> Finding | None:
-        """None if it may not be sent just now."""
+        """The probe's finding, or None if a pause or a limit keeps the probe from being sent."""
         try:
             credential = await self._vault.credential(credential_name) if credential_name else None
         except ValueError as error:

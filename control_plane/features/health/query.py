@@ -36,6 +36,6 @@ class Query:
         return bool(granted) and not isinstance(granted, Refused)
 
     async def result(self, credential: Credential | None) -> Json:
-        """It has passed no allowlist. Raises `Failure` or `TimeoutError`."""
+        """The query's result, which has passed no allowlist. Raises `Failure` or `TimeoutError`."""
         async with asyncio.timeout(self.timeout):
             return self._classifier.result_of(await self._send(Attempt(self._scope, self.timeout, credential)))

@@ -15,7 +15,7 @@ from redis.exceptions import RedisError
 from control_plane.features.inbox.inbox import Inbox, notice_id
 
 INTERVAL = 1.0
-REPEAT_AFTER = 10.0  # which brings a notice's figures up to date, and opens it again if it was dismissed
+REPEAT_AFTER = 10.0  # posting a notice again updates its figures, and reopens it if it was dismissed
 CLOSE_AFTER = 3.0
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ class Alarm(NamedTuple):
     kind: str
     subject: str
     message: str
-    is_failure: bool = True  # otherwise it warns of one
+    is_failure: bool = True  # False for a warning that a failure is near
 
 
 class Alarms:
@@ -33,7 +33,7 @@ class Alarms:
         self._inbox = inbox
         self._sources: dict[str, Callable[[], Iterable[Alarm]]] = {}
         self._posted: dict[str, tuple[float, bool]] | None = None  # by notice: when, and whether as a failure
-        self._held: dict[str, float] = {}  # when its condition last did
+        self._held: dict[str, float] = {}  # by notice: when its condition last held
 
     def watch(self, kind: str, source: Callable[[], Iterable[Alarm]]) -> None:
         """`source` gives the alarms of this kind that hold now, with no I/O."""
@@ -59,7 +59,7 @@ class Alarms:
             posted, was_failure = self._posted.get(identifier, (now - REPEAT_AFTER, alarm.is_failure))
             is_worse = alarm.is_failure and not was_failure
             if is_worse:
-                await self._inbox.dismiss(identifier)  # so that it is logged and forwarded anew
+                await self._inbox.dismiss(identifier)  # so that the notice is logged and forwarded anew
             if is_worse or posted <= now - REPEAT_AFTER:
                 await self._inbox.post(alarm.kind, alarm.subject, alarm.message)
                 self._posted[identifier] = now, alarm.is_failure

@@ -20,11 +20,11 @@ UNFORWARDED = "reach:{inbox}:unforwarded"
 OPENED_BY = "reach:{inbox}:opened-by:"
 MAX_MESSAGE_LENGTH = 2000
 MAX_OPEN_FOR_AGENT = 100
-MORE = "more"  # the subject of the notice that stands for those of an agent which found no room
+MORE = "more"  # the subject of the summary notice that stands for an agent's notices past its limit
 
 log = logging.getLogger(__name__)
 
-SIDECAR_KINDS = ("audit", "breaker", "connector", "drift")  # the others raise alerts or offer decisions
+SIDECAR_KINDS = ("audit", "breaker", "connector", "drift")  # other kinds raise alerts or offer decisions
 
 
 class Notice(msgspec.Struct):
@@ -49,7 +49,8 @@ class Inbox:
     async def post(self, kind: str, subject: str, message: str, agent: str = "", *, caused_by: str = "") -> None:
         """Opens a notice, or updates the open one with the same kind, subject and agent.
 
-        Give `caused_by` if an agent can cause any number of them. Past its limit for the kind, one stands for the rest.
+        Give `caused_by` if an agent can cause any number of such notices. Past that agent's limit for the kind, one
+        summary notice stands for the rest.
         """
         if not await self._store(kind, subject, message, agent, caused_by and f"{caused_by}:{kind}"):
             log.info("No room for a notice (%s, %s): %s", kind, subject, message[:MAX_MESSAGE_LENGTH])

@@ -15,7 +15,7 @@ from control_plane.features.inbox.inbox import Inbox, Notice
 IDLE_INTERVAL = 0.5
 LONGEST_BACKOFF = 60.0
 TIMEOUT = 10.0
-_ABOUT_THIS_NOTICE = (400, 413, 422)  # sending it again would only hold up the rest
+_ABOUT_THIS_NOTICE = (400, 413, 422)  # sending such a notice again would only hold up the others
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Webhook:
         if self._url.scheme not in ("http", "https") or not self._url.host:
             raise ValueError("--inbox-webhook must be an http:// or https:// URL.")
         self._inbox, self._secret = inbox, secret.encode()
-        logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL, and a chat webhook's is its secret
+        logging.getLogger("httpx").setLevel(logging.WARNING)  # httpx logs URLs, and a webhook's is a secret
 
     async def run(self) -> None:
         failures = 0

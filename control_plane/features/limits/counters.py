@@ -17,6 +17,7 @@ RUN_MEMORY = 7 * 86400  # how long an idle run's total is kept
 
 
 def period_end(period: str, now: float) -> int:
+    """When the calendar period ends, in UTC. A week starts on Monday."""
     if period == "month":
         today = datetime.fromtimestamp(now, UTC)
         return int(datetime(today.year + today.month // 12, today.month % 12 + 1, 1, tzinfo=UTC).timestamp())
@@ -42,7 +43,7 @@ class Request(NamedTuple):
 class Refused:
     key: str
     wait_ms: int
-    is_next: bool  # other agents hold part of this one's share, and the next permits are kept for it
+    is_next: bool  # other agents hold part of this agent's share, so the next permits are kept for it
 
 
 class Counters:
@@ -78,7 +79,7 @@ class Counters:
         await self._settle(keys, [value for _, lease_id, used in leases for value in (lease_id, used)])
 
     async def totals(self, key: str) -> tuple[int, int]:
-        """What a total has spent, and what is leased out beyond that."""
+        """How much of a budget or quota is spent, and how much more is leased out."""
         stored: Any = await self._redis.hmget(redis_keys(key)[0], ["taken", "spent"])
         taken, spent = (int(value or 0) for value in stored)
         return spent, taken - spent

@@ -50,7 +50,7 @@ class LimitService:
         return replies[0]
 
     async def _admit(self, agent: str, request: Request) -> None:
-        """With no room, the limits of a run or an end user go on if they are counted already."""
+        """Raises `NoRoomError` if the agent has no memory left, unless the request's counters exist already."""
         if charged := _charged(request):
             named = [redis_keys(want.key)[0] for want in request.wants if want.key != want.limit.stem]
             await self._memory.admit_to(agent, len(charged) * MEMBER_BYTES, named)
@@ -106,7 +106,7 @@ class LimitService:
 
 
 def _checked(agent: str, ask: pb.LeaseRequest, limits: list[Limit]) -> Request | None:
-    """None unless it wants only `limits`, and each of them once."""
+    """The request for a lease, or None unless `ask` wants only `limits`, and each of them once."""
     try:
         by_key = {limit.key(ask.run_id, ask.context): limit for limit in limits}
         wants = [Want(by_key.pop(want.key), want.key, want.amount, want.demand) for want in ask.wants]

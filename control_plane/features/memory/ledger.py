@@ -16,8 +16,8 @@ from control_plane.state.redis import load_script, primaries, server_time
 
 T = TypeVar("T")
 
-LARGE_OUTCOME = 2048  # bytes. A claim with a larger one is charged to `outcomes`, until that is evicted.
-ENTRY_BYTES = 160  # what an entry itself takes, with its name twice more
+LARGE_OUTCOME = 2048  # bytes. A claim with a larger outcome is charged to `outcomes`, until the outcome is evicted.
+ENTRY_BYTES = 160  # what the ledger takes for an entry, besides two copies of its name
 RECHECK_MS = 60_000
 PAGE = 1000
 
@@ -56,7 +56,7 @@ class Ledger:
         await self.enter(account, plain)
 
     async def enter(self, account: Account, charges: Mapping[str, Charge]) -> None:
-        """An entry whose name is no key lapses when it is due."""
+        """Sets the sizes of entries. An entry whose name is not a Redis key lapses when it is due."""
         for names in _pages(charges):
             removed = [name for name in names if not charges[name].size]
             arguments: list[Any] = [_name(account), len(removed), *removed]

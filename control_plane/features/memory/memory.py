@@ -1,7 +1,7 @@
 """Admits writes to Redis by their account's share, and charges them to it.
 
-- A write is judged by the shares of the last `update`, and by what this replica has admitted since. That costs no round
-  trip. A burst brings the next update forward, so the shares are never far behind.
+- A write is checked against the last `update`'s shares, and what this replica has admitted since. That costs no
+  round trip. A burst brings the next update forward, so the shares are never far behind.
 - Work that is under way is admitted past the share, within an overdraft, so that what was begun can end.
 """
 
@@ -18,12 +18,12 @@ from control_plane.features.memory.ledger import ENTRY_BYTES, Charge, Ledger, me
 from control_plane.features.memory.shares import EVICTABLE, Account, Demand, Kind, Overdrafts, Shares
 from control_plane.state.redis import NoRoomError
 
-ASSUMED_SIZE = 512 * 2**20  # of a Redis that does not say
+ASSUMED_SIZE = 512 * 2**20  # for a Redis that does not report its size
 MEMBER_BYTES = 128  # what Redis takes for a member of a hash or a sorted set, beside its content
-BURST = 0.005  # of Redis's memory
+BURST = 0.005  # admitting this part of Redis's memory brings the next update forward
 INTERVAL, SHORTEST_INTERVAL = 1.0, 0.02  # between updates: usually, and during a burst
 ACCOUNTS_AT_A_TIME = 32
-EVICT_ABOVE = 0.75  # of a share, which leaves room for what arrives before the next eviction
+EVICT_ABOVE = 0.75  # the part of a share past which data is evicted, to leave room for what arrives meanwhile
 
 _ADVICE = "`reach inbox` tells the operator more."
 
@@ -32,7 +32,7 @@ class Memory:
     def __init__(self, redis: Redis, size: int = 0) -> None:
         self.shares = Shares(size or ASSUMED_SIZE, 0, {}, Demand())
         self.burst = asyncio.Event()
-        # For each kind but records: given the account and the bytes to free, it evicts and charges what it changed.
+        # An evictor is given an account and the bytes to free, and charges the keys that it changed. Records have none.
         self.evictors: dict[Kind, Callable[[Account, int], Awaitable[None]]] = {}
         self.ledger = Ledger(redis)
         self._redis, self._size = redis, size
@@ -49,9 +49,9 @@ class Memory:
     async def reserving(
         self, agent: str, size: int, key: str, *more_keys: str, under_way: bool = False
     ) -> AsyncIterator[None]:
-        """Around a write of about `size` bytes to the agent's records. If `key` exists, the work is under way.
+        """Admits and charges a write of about `size` bytes to the agent's records.
 
-        Raises `NoRoomError` before the write.
+        If `key` exists, the write counts as work that is under way. Raises `NoRoomError` before the write.
         """
         await self.admit_to(agent, size, () if under_way else (key,))
         try:

@@ -42,7 +42,7 @@ class Demand:
     """What the catalog declares."""
 
     agents: int = 0
-    queues: Mapping[Account, int] = field(default_factory=dict)  # the bytes that each would like
+    queues: Mapping[Account, int] = field(default_factory=dict)  # the bytes that each queue asks for
 
 
 class Pool:
@@ -96,7 +96,7 @@ class Shares:
 class Overdrafts:
     """How far work that is under way may take an agent's records past their share.
 
-    It counts from where the agent stood when it ran out, because a share can fall below what is held already.
+    An overdraft counts from what the agent held when it ran out, because a share can fall below what is held.
     """
 
     def __init__(self) -> None:

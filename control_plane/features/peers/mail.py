@@ -74,7 +74,7 @@ class Mail:
         return {"id": envelope.id, "to": recipients}
 
     async def response(self, request: str, sender: str, context: Mapping[str, str], wait: float) -> bytes | None:
-        """Raises `Failure`."""
+        """The response to a request, or None if none comes within `wait` seconds. Raises `Failure`."""
         if (await self._parties(request))[0] != scoped(sender, context):
             raise invalid_params("job: no request has this handle. One is kept for a day.")
         give_up, key = time.monotonic() + wait, _key(request, "response")
@@ -101,7 +101,7 @@ class Mail:
         if addressee != envelope.sender:
             raise invalid_params("in_reply_to: no request with this id was sent to this agent in the last day.")
         key, sealed = _key(envelope.in_reply_to, "response"), self._seal.encrypt(exact_json.encode(envelope))
-        # It is charged to the agent that asked for it, so that requests cannot use up their addressee's share.
+        # A response is charged to the agent that asked, so that requests cannot use up their addressee's share.
         async with self._memory.reserving(envelope.to, len(sealed), key, under_way=True):
             await self._redis.set(key, sealed, ex=LIFETIME, nx=True)
         await self._bus.try_signal(key)

@@ -19,7 +19,7 @@ MAX_VALUE_BYTES = 2**16
 
 
 class SharedState:
-    """Its methods raise `Failure` or `NoRoomError`, having changed nothing."""
+    """The methods raise `Failure` or `NoRoomError`, having changed nothing."""
 
     def __init__(self, redis: Redis, replicas: RedisReplicas | None, seal: Seal, memory: Memory) -> None:
         self._redis, self._seal, self._memory = redis, seal, memory
@@ -35,7 +35,7 @@ class SharedState:
         if len(value) > MAX_VALUE_BYTES:
             message = f"The value is {len(value):,} bytes, and the limit is {MAX_VALUE_BYTES:,}."
             raise Failure(Code.TOO_LARGE, message, "Store less. Nothing was changed.")
-        exact_json.loads(value)  # or it would spoil every read
+        exact_json.loads(value)  # a value that is not JSON would make every read fail
         receipt = f"{state}:{exact_json.digest([agent, entry.write_id])}"
         arguments = [entry.key, entry.version, self._seal.encrypt(value), MAX_KEYS, LIFETIME]
         async with self._memory.reserving(entry.owner or agent, entry.ByteSize(), state, receipt):

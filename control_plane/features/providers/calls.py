@@ -33,7 +33,7 @@ class Admission:
         if not (capability and provider_of(capability) and task == ("task" in capability.request)):
             raise Failure(Code.NOT_ALLOWED, "This agent has no such capability.", "Check the name.")
         extend(lineage, version.catalog, sender, name)
-        # Or an outsider could name another's run, and have one of its participants read its state out.
+        # Without this check, an outsider could name another agent's run, and have a participant read its state out.
         run = (lineage.owner, invocation.run_id, invocation.context)
         if not (lineage.owner and await takes_part(self._redis, sender, *run)):
             lineage.owner = sender

@@ -35,7 +35,7 @@ class Directory:
         self._presence = Presence(redis, LISTS, _encode, _decode)
         self.replica = self._presence.replica
         self.sessions: set[Session] = set()  # the streams that this replica holds
-        self.replicas: set[str] = set()  # those that hold any instance
+        self.replicas: set[str] = set()  # the replicas that hold any instance
         self.listeners: list[Callable[[], None]] = []  # called when an agent becomes reachable or unreachable
         self._reachable: set[str] = set()  # the agents that take work
         self._by_agent: dict[str, list[Instance]] = {}
@@ -52,7 +52,7 @@ class Directory:
         return [f"The provider {name.removeprefix(CONNECTOR_PREFIX)} is unreachable." for name in names]
 
     def instances_of(self, agent: str) -> list[Instance]:
-        """Those on the lists that were written last come last."""
+        """The agent's instances. Those of the replica that wrote its list last come last."""
         return self._by_agent.get(agent, [])
 
     async def announce(self) -> None:

@@ -21,7 +21,7 @@ class Registrar:
     def __init__(self, registry: Registry, directory: Directory) -> None:
         self._registry, self._directory = registry, directory
         self._registering = asyncio.Lock()
-        self._digests: dict[str, dict[str, str]] = {}  # of the current entries, by agent
+        self._digests: dict[str, dict[str, str]] = {}  # the digests of the catalog's entries, by agent
         registry.listeners.append(self._digests.clear)
 
     async def read(self, agent: str, text: str) -> JsonObject:
@@ -33,14 +33,14 @@ class Registrar:
         return await asyncio.to_thread(entries_of, agent, entry.provides if entry else (), declared)
 
     async def register(self, agent: str, entries: JsonObject) -> None:
-        """Raises `CatalogError`."""
+        """Applies the entries to the agent's part of the catalog. Raises `CatalogError`."""
         async with self._registering:
             served = {name for instance in self._directory.instances_of(agent) for name in instance.digests}
             kept = {name: entry for name, entry in self._entries(agent).items() if name in served}
             await self._registry.apply(PART_PREFIX + agent, part_of(agent, kept | entries), f"agent {agent}")
 
     def is_behind(self, session: Session) -> bool:
-        """Whether one of its names is missing, or is defined as no live instance defines it."""
+        """Whether the catalog lacks one of the session's capabilities, or defines it as no live instance does."""
         agent = session.agent
         if agent not in self._digests:
             self._digests[agent] = digests_of(self._entries(agent))

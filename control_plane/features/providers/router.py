@@ -28,14 +28,14 @@ _LEAST_SUCCESS = 0.1  # so that an instance which has failed is still tried now 
 _SAME_SPEED = 0.02  # seconds; a smaller difference is noise
 FAILURES_TO_REPLACE = 3
 
-PICKUP_TIMEOUT = 1.0  # by when a live replica has read its list
+PICKUP_TIMEOUT = 1.0  # a live replica reads its list within this time
 LIST_LIFETIME = 60
 
 
 @dataclass(slots=True)
 class Score:
     success: float = 1.0
-    seconds: float | None = None  # of its successes, since failing fast is no merit
+    seconds: float | None = None  # the average time of successes only, since failing fast is no merit
     failures_in_a_row: int = 0
 
     def note(self, succeeded: bool, seconds: float) -> None:
@@ -46,7 +46,7 @@ class Score:
 
 
 def choose(scores: Mapping[str, Score], loads: Mapping[str, int], chance: random.Random) -> str:
-    """At random, in proportion to merit. An instance that has not been timed is taken to be as fast as the best."""
+    """Picks an instance at random, weighted by success, speed and load. An untimed one counts as the fastest."""
     best = min((score.seconds for score in scores.values() if score.seconds is not None), default=0.0)
     weights = [
         max(score.success, _LEAST_SUCCESS) ** 2 / ((score.seconds or best) + _SAME_SPEED) / (loads[name] + 1) ** 2

@@ -19,13 +19,13 @@ def lost(reason: str) -> Answer:
 class Session:
     def __init__(self, agent: str, instance: str, digests: dict[str, str]) -> None:
         self.agent = agent
-        self.instance = f"{agent}/{instance}"  # so that no agent can take another's
-        self.digests = digests  # of the entry that it declared for each name
-        self.taking = False  # whether it may be given work
+        self.instance = f"{agent}/{instance}"  # prefixed, so that no agent can take another's instance
+        self.digests = digests  # for each capability, the digest of the entry that the provider declared
+        self.taking = False  # whether the instance may be given work
         self.leaving = self.moving = self.closed = False
         self.heard = time.monotonic()
         self.tasks: set[str] = set()
-        self.stored: list[str] = []  # tasks whose answers it has not been told are kept
+        self.stored: list[str] = []  # tasks whose stored answers have yet to be acknowledged to the provider
         self.orders: asyncio.Queue[Order | None] = asyncio.Queue()  # None ends the stream
         self._waiting: dict[str, asyncio.Future[Answer]] = {}
 
@@ -35,11 +35,11 @@ class Session:
 
     @property
     def finished(self) -> bool:
-        """Tasks move with their process to its next stream. Calls do not."""
+        """Whether the stream may end. Tasks move with their process to its next stream, and calls do not."""
         return not self._waiting and (self.moving or (self.leaving and not self.tasks))
 
     async def ask(self, invocation: Invocation) -> Answer:
-        """A task is answered as running at once, and its end is reported to the board."""
+        """A task is answered as running at once, and its end is reported to the task store."""
         if not self.taking or self.load >= MAX_LOAD:
             return unsent("its provider is too busy" if self.taking else "its provider is stopping")
         self.orders.put_nowait(Order(invocation=invocation))

@@ -73,7 +73,7 @@ class ProviderService:
             session = Session(agent, registration.instance, digests_of(entries))
             self._memory.admit(agent, len(exact_json.encode(session.digests)), under_way=True)
             session.tasks.update(registration.tasks)
-            # Listed first, so that a registration elsewhere keeps its names.
+            # The session is listed first, so that a registration on another replica keeps its capabilities.
             self._directory.sessions.add(session)
             try:
                 await self._directory.announce()
@@ -94,7 +94,7 @@ class ProviderService:
             self._background.spawn(self._directory.announce())
 
     async def _read(self, session: Session, reports: AsyncIterator[pb.Report]) -> None:
-        """If an answer cannot be stored the stream ends, and the provider sends it again on the next."""
+        """If an answer cannot be stored the stream ends, and the provider sends it again on its next stream."""
         try:
             with contextlib.suppress(RedisError, grpc.aio.BaseError):
                 async for report in reports:
@@ -120,11 +120,11 @@ class ProviderService:
             session.stored.append(answer.id)
 
     async def _tend(self, session: Session, caller: Identity) -> None:
-        # A token that came with less time than this has no successor yet.
+        # A token that arrived with little more than the margin left has no successor yet, so it is used to its end.
         move_at = caller.expires - TOKEN_MARGIN if caller.expires - time.time() > TOKEN_MARGIN + 5 else caller.expires
         while not session.closed:
             await asyncio.sleep(TICK)
-            order = pb.Order(stored=session.stored)  # sent even if empty, which has the token checked again
+            order = pb.Order(stored=session.stored)  # sent even if empty, because each order checks the token again
             session.stored.clear()
             if session.taking and (self._fleet.closed or time.time() > move_at or self._registrar.is_behind(session)):
                 order.move, session.moving, session.taking = True, True, False

@@ -1,4 +1,4 @@
--- One member of a group settles or takes messages. Returns {set free, buried, stalled, unfinished, deliveries}.
+-- One member of a group settles or takes messages. Returns {set free, dead-lettered, stalled, unfinished, deliveries}.
 --
 -- Each message up to the group's `after` is done with, or `held` by a member, or `ready` to be delivered again.
 -- The group's hash also notes, for such a message: `failures:`, `reason:`, `gap:` and, once revived, its `copy:`.
@@ -13,7 +13,7 @@ local PAGE, MAX_READ_BYTES, MAX_READ, SIGN_OF_LIFE = 32, 2 ^ 20, 2048, 250
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local freed, buried, stalled, deliveries, bytes_read = 0, 0, 0, {}, 0
+local freed, dead_lettered, stalled, deliveries, bytes_read = 0, 0, 0, {}, 0
 
 local function number_of(cursor) return tonumber(cursor:match('%d+$')) end
 local function moved(cursor, step) return cursor:match('^%d+-') .. string.format('%.0f', number_of(cursor) + step) end
@@ -38,7 +38,7 @@ local function read(cursor)
 end
 
 -- With no room among the dead letters, the message stays where it is, and its group waits.
-local function bury(cursor)
+local function dead_letter(cursor)
   local data = read(cursor)
   if not data then return end
   if redis.call('HLEN', dead) >= max_dead or (tonumber(redis.call('HGET', meta, 'dead')) or 0) > max_dead_bytes then
@@ -51,7 +51,7 @@ local function bury(cursor)
   redis.call('HINCRBY', meta, 'dead', #letter)
   if notes[3] then redis.call('HSET', group, 'gap', 1) end
   forget(cursor)
-  buried = buried + 1
+  dead_lettered = dead_lettered + 1
 end
 
 local function free(cursor)
@@ -63,7 +63,7 @@ end
 local function fail(cursor, reason, weight)
   free(cursor)
   redis.call('HSET', group, 'reason:' .. cursor, reason)
-  if redis.call('HINCRBY', group, 'failures:' .. cursor, weight) >= max_failures then bury(cursor) end
+  if redis.call('HINCRBY', group, 'failures:' .. cursor, weight) >= max_failures then dead_letter(cursor) end
 end
 
 local function held_by(name)
@@ -189,7 +189,7 @@ local function take(turn, count)
 
   for _, cursor in ipairs(redis.call('ZRANGE', ready, 0, count - 1)) do
     if stalled == 1 or bytes_read >= MAX_READ_BYTES then break end
-    if failures_of(cursor) >= max_failures then bury(cursor) else deliver_again(cursor) end
+    if failures_of(cursor) >= max_failures then dead_letter(cursor) else deliver_again(cursor) end
   end
   local unfinished = stalled == 0
   if redis.call('ZCARD', ready) == 0 then
@@ -215,4 +215,4 @@ if operation == 'settle' then
 else
   unfinished = take(tonumber(ARGV[FIRST]), tonumber(ARGV[FIRST + 1]))
 end
-return {freed, buried, stalled, unfinished and 1 or 0, deliveries}
+return {freed, dead_lettered, stalled, unfinished and 1 or 0, deliveries}

@@ -13,18 +13,21 @@ class Message(NamedTuple):
 
 
 class Retention(NamedTuple):
-    """Past any of these the oldest messages go, whether or not they have been read."""
+    """Past any of these limits the oldest messages are dropped, whether or not they have been read."""
 
     max_count: int
     max_bytes: int
     seconds: float
 
 
+MAILBOX_RETENTION = Retention(10_000, 64 * 2**20, 7 * 86_400)
+
+
 class Member(NamedTuple):
     """One reader. A group gets each message once, and its members share them."""
 
     group: str  # with no white space
-    name: str  # never used again after it has left
+    name: str  # a name is never used again after its member has left
     about: JsonObject  # describes the group in its dead letters
     wanted: Sequence[Collection[str]] = ()  # a message needs one label of each; the same for the whole group
     start: Literal["oldest", "now", "resume"] = "oldest"  # for a new group; `resume` expects that it exists
@@ -34,7 +37,7 @@ class Delivery(NamedTuple):
     cursor: str
     data: bytes
     failures: int  # of earlier deliveries
-    gap: bool  # messages before it were lost
+    gap: bool  # messages before this one were lost
 
 
 class Fault(NamedTuple):
@@ -42,7 +45,7 @@ class Fault(NamedTuple):
 
     cursor: str
     reason: str
-    final: bool = False  # another would fail in the same way
+    final: bool = False  # another delivery would fail in the same way
 
 
 class DeadLetter(NamedTuple):
@@ -54,7 +57,5 @@ class DeadLetter(NamedTuple):
 
 
 def queue_of(capability: str) -> str:
+    """The queue of a subscription or a mailbox."""
     return f"events:{capability}"
-
-
-MAILBOX_RETENTION = Retention(10_000, 64 * 2**20, 7 * 86_400)

@@ -4,7 +4,7 @@
 - A member calls `settle` to join, and again at least every `LEASE` seconds. What it holds when it leaves or falls
   silent goes to the others, before anything newer.
 - After `MAX_FAILURES` failed deliveries a message becomes a dead letter, for a person to retry or discard.
-- Whatever a group misses is text by `gap` on its next delivery.
+- Whatever a group misses is reported by `gap` on its next delivery.
 - A queue keeps less than its retention asks for if its share of Redis's memory is smaller.
 - Every call may be repeated after a lost reply, on any replica.
 - Redis sees only ids and labels, as digests. Messages, positions, groups' descriptions and faults are encrypted.
@@ -76,14 +76,14 @@ class Queues:
     async def append(
         self, queue: str, messages: Sequence[Message], keep: Retention, *, position: bytes = b"", gap: bool = False
     ) -> int:
-        """How many were new. `position` is the writer's own, stored with them. `gap` says that it missed some.
+        """Returns how many messages were new. The writer's `position` is stored with them, and a `gap` before them.
 
         Raises `NoRoomError` while Redis is full, or if one message is larger than the queue's room.
         """
         if self._memory.shares.is_full:
             raise self._memory.refusal()
         account, limits = account_of_queue(queue), self._limits(queue, keep)
-        if any(len(each.data) > self._room(queue)[0] for each in messages):
+        if any(len(each.data) > self._capacity(queue)[0] for each in messages):
             raise NoRoomError("The message is larger than its queue's share of the control plane's Redis.")
         self._memory.expect(account, sum(len(each.data) for each in messages))
         close = (await self._seal()).encrypt_marked
@@ -113,7 +113,7 @@ class Queues:
         await self._run("settle", queue, member, about, member.start, int(leave), cursors, *fields)
 
     async def take(self, queue: str, member: Member, turn: int, count: int, wait: float = 0.0) -> list[Delivery]:
-        """Up to `count` messages, waiting for the first. Raise `turn` once some have been received, and only then."""
+        """Up to `count` messages, waiting for the first. Increase `turn` after receiving some, and only then."""
         give_up = time.monotonic() + wait
         with self._bus.watching(queue) as woken:
             while True:
@@ -144,7 +144,7 @@ class Queues:
         return found, after
 
     async def cursor_before(self, seconds: float) -> str:
-        """The messages of the last `seconds` come after it."""
+        """The cursor just before the messages of the last `seconds`."""
         return f"{max(int((await server_time(self._redis) - seconds) * 1000), 0)}-0"
 
     async def dead_letter_keys(self, queue: str) -> list[str]:
@@ -170,14 +170,14 @@ class Queues:
         return bool(found)
 
     async def _shrink(self, account: Account, _: int) -> None:
-        """For a queue whose share has fallen since it was last appended to."""
+        """Trims a queue whose share has fallen since it was last appended to."""
         keys = _keys(account.owner, "stream", "meta", "seen")
         await self._append(keys, [*self._limits(account.owner, _EVERYTHING), "", 0])
         self._memory.charge(account, *keys)
 
     def _limits(self, queue: str, keep: Retention) -> list[int]:
         """The most messages, their bytes, their age in ms, and the most ids."""
-        for_messages, for_ids = self._room(queue)
+        for_messages, for_ids = self._capacity(queue)
         return [
             min(keep.max_count, for_ids // MESSAGE_BYTES),
             min(keep.max_bytes, for_messages),
@@ -185,8 +185,8 @@ class Queues:
             min(max(keep.max_count, MIN_IDS_KEPT), max(for_ids // ID_BYTES, IDS_ALWAYS_KEPT)),
         ]
 
-    def _room(self, queue: str) -> tuple[int, int]:
-        """The bytes that its messages may take, and those for its ids and for its dead letters, each."""
+    def _capacity(self, queue: str) -> tuple[int, int]:
+        """The bytes that the queue's messages may take, and those that its ids and dead letters may each take."""
         share = self._memory.shares.of(account_of_queue(queue))
         return int(share * MESSAGES_PART), int(share * (1 - MESSAGES_PART) / 2)
 
@@ -200,10 +200,10 @@ class Queues:
         return [each for each in opened if each.data]
 
     async def _run(self, operation: str, queue: str, member: Member, *arguments: object) -> tuple[bool, list[Any]]:
-        dead_bytes = min(MAX_DEAD_BYTES, self._room(queue)[1])
-        settings = [operation, member.group, member.name, int(LEASE * 1000), MAX_FAILURES, MAX_DEAD_LETTERS, dead_bytes]
+        dead_bytes = min(MAX_DEAD_BYTES, self._capacity(queue)[1])
+        common = [operation, member.group, member.name, int(LEASE * 1000), MAX_FAILURES, MAX_DEAD_LETTERS, dead_bytes]
         freed, dead_lettered, stalled, unfinished, deliveries = await self._consume(
-            [*_keys(queue, "stream", "meta", "dead"), *keys_of_group(queue, member.group)], [*settings, *arguments]
+            [*_keys(queue, "stream", "meta", "dead"), *keys_of_group(queue, member.group)], [*common, *arguments]
         )
         if dead_lettered:
             self._memory.charge(account_of_queue(queue), *_keys(queue, "dead"))
@@ -235,7 +235,7 @@ def keys_of_group(queue: str, group: str) -> list[str]:
 
 
 def line_of(seal: Seal, content: bytes) -> bytes:
-    """Encrypted, and with no line break, since those part the fields of a dead letter."""
+    """The content, encrypted and with no line break, because line breaks separate the fields of a dead letter."""
     if seal.writes_format_1() and not is_sealed_line(content):
         return content
     return _SEALED_LINE + base64.b64encode(seal.encrypt(content))
@@ -246,7 +246,7 @@ def is_sealed_line(line: bytes) -> bool:
 
 
 def _text_of(seal: Seal, line: bytes) -> str:
-    """The scripts write their own reasons, in the clear."""
+    """The text of a line, which is in the clear if a script wrote it."""
     if is_sealed_line(line):
         line = seal.decrypt(base64.b64decode(line.removeprefix(_SEALED_LINE)))
     return line.decode()
@@ -257,7 +257,7 @@ def _keys(queue: str, *parts: str) -> list[str]:
 
 
 def _word(text: str) -> str:
-    """Of one length, and with no space."""
+    """A digest of the text, which has a fixed length and no space."""
     return exact_json.digest(text)
 
 

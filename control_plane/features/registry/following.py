@@ -38,6 +38,6 @@ async def follow_catalog(
 
 
 def _end(task: asyncio.Task[None]) -> None:
-    """Asks until it ends, because a library can swallow a cancellation, and the work would then run on two replicas."""
+    """Cancels the task until it ends. A library can swallow a cancellation, which would leave two replicas at work."""
     if task.cancel():
         asyncio.get_running_loop().call_later(TIME_TO_END, _end, task)

@@ -80,7 +80,7 @@ class MountedParts:
         return files, unreadable
 
     async def _report(self, refused: dict[str, Sequence[Problem]]) -> None:
-        """In Redis, so that every replica raises the alarm."""
+        """Stores why each part is refused in Redis, so that every replica raises the alarm."""
         record = self._registry.refusals
         for name, problems in refused.items():
             message = (

@@ -45,7 +45,7 @@ class Registry:
         self.advisers: list[Callable[[Version], list[str]]] = []  # features' warnings about a proposed version
         self.on_restored: list[Callable[[int], Awaitable[None]]] = []  # given the version that Redis had lost
         self.store = CatalogStore(redis)
-        self.refusals = Mirror(redis, bus, "reach:{catalog}:refused", str)  # why, for each mounted part
+        self.refusals = Mirror(redis, bus, "reach:{catalog}:refused", str)  # why each mounted part is refused
         self._bus = bus
         self._refreshing = asyncio.Lock()
         bus.follow(_TOPIC, self.refresh)
@@ -182,7 +182,7 @@ def _refused(before: Version, files: Parts) -> dict[str, list[Problem]]:
 
 
 def _validated_differences(before: Version, after: Version) -> list[Difference]:
-    after.catalog = validate(after.document)  # which saves reading it again
+    after.catalog = validate(after.document)  # kept, so that the document is not parsed again
     return list(differences(before.document, after.document))
 
 

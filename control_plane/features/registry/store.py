@@ -37,7 +37,7 @@ class CatalogStore:
         return (msgspec.json.decode(stored, type=Manifest), stored) if stored else (Manifest(), b"")
 
     async def history(self) -> list[Manifest]:
-        """Newest first."""
+        """The versions that are kept, newest first."""
         manifests = [msgspec.json.decode(stored, type=Manifest) for stored in await self._redis.hvals(VERSIONS)]
         return sorted(manifests, key=lambda manifest: -manifest.number)
 

@@ -52,7 +52,7 @@ class Version:
             parts = parts | trimmed_parts(self.parts | parts)
         kept = {name: part for name, part in (self.parts | parts).items() if any(part.values())}
         digests = {
-            # Of the text, because the order of keys can matter in a request.
+            # The text is digested, because the order of keys can matter in a request.
             name: exact_json.digest(exact_json.encode(part)) if name in parts else self.manifest.parts[name]
             for name, part in kept.items()
         }

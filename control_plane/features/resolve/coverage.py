@@ -13,7 +13,7 @@ from control_plane.features.memory.shares import Account
 
 DAY = 86400
 DAYS_KEPT = 30
-UNANSWERED_KEPT = 1000  # for one agent and day, the most frequent
+UNANSWERED_KEPT = 1000  # the most frequent intents that are kept for one agent and day
 UNANSWERED_SHOWN = 20
 
 

@@ -1,4 +1,4 @@
-"""The intents that each agent's capabilities have served."""
+"""Learned examples: the intents that each agent's capabilities have served. The protos call one a `Lesson`."""
 
 import asyncio
 import math
@@ -17,7 +17,7 @@ from control_plane.state.mirror import Mirror
 from control_plane.state.redis import load_script, server_time
 
 MAX_FOR_A_CAPABILITY = 20
-MAX_IN_USE = 3_000  # of an agent's, the newest
+MAX_IN_USE = 3_000  # ranking uses only this many of an agent's newest examples
 SWEEP_INTERVAL = 3600.0
 
 _decoder = msgspec.json.Decoder(list[tuple[str, str, int]])
@@ -34,7 +34,7 @@ class LearnedExamples:
             await self._revise(agent)
 
     async def find(self, agent: str = "", capability: str = "") -> list[Lesson]:
-        """Newest first. An empty argument matches all."""
+        """The examples, newest first. An empty argument matches all."""
         now, found = await server_time(self._redis), []
         for owner in [agent] if agent else list(self.revisions.values):
             stored: Any = await self._redis.hgetall(_key(owner))
@@ -48,7 +48,7 @@ class LearnedExamples:
         return sorted(found, key=lambda example: -example.expires)
 
     async def in_use(self, agent: str) -> list[Lesson]:
-        """Those that teach the agent's ranking."""
+        """The examples that the agent's ranking uses."""
         return [example for example in await self.find(agent) if example.verdict != "rejected"][:MAX_IN_USE]
 
     async def forget(self, agent: str = "", capability: str = "") -> int:

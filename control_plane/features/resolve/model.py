@@ -27,11 +27,11 @@ class Model:
         self.embedder: Embedder | None = None
         self.space: Space | None = None  # set along with `embedder`
         self.absence = "no embedding model is set" if name == NO_MODEL else "the embedding model is still loading"
-        self.fault = ""  # for operators
+        self.fault = ""  # why the last load failed, for operators
         self._examples: TTLCache[bytes, bytes] = TTLCache(EXAMPLES_KEPT, EXAMPLE_SECONDS)
 
     async def load(self, changed: Callable[[], None]) -> None:
-        """Tries until it succeeds."""
+        """Loads the model, and tries again until that succeeds."""
         failures = 0
         while True:
             try:
@@ -48,7 +48,7 @@ class Model:
                 return changed()
 
     async def example_vectors(self, texts: Sequence[str]) -> dict[bytes, bytes]:
-        """Their vectors, by key. Those are never stored, because a vector gives away much of its text."""
+        """The vectors of learned examples, by key. They never go to Redis, because a vector gives away its text."""
         assert self.embedder is not None
         vectors = {key: self._examples[key] for key in map(key_of, texts) if key in self._examples}
         new = list({text for text in texts if key_of(text) not in vectors})

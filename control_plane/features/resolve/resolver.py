@@ -83,7 +83,7 @@ class Resolver:
         return Resolution(tuple(candidates), note if vector else f"{note} {words_alone(why_not)}".lstrip())
 
     async def confusable(self, agent: str = "") -> list[tuple[str, str, float]]:
-        """Pairs among one agent's capabilities, or among all. Raises `Failure`."""
+        """The pairs that are easy to confuse, among one agent's capabilities or among all. Raises `Failure`."""
         from agent_reach.core.search.ranker import confusable
 
         version = self._registry.current
@@ -101,7 +101,7 @@ class Resolver:
             return b"", NO_ANSWER
 
     async def _ranker(self, version: Version, agent: str | None) -> "Ranker":
-        """For an agent, or with None for the whole catalog."""
+        """The ranker for an agent, or with None for the whole catalog."""
         from agent_reach.core.search.entries import Entry, LearnedExample
         from agent_reach.core.search.ranker import Ranker
         from agent_reach.core.search.vectors import Space

@@ -23,7 +23,7 @@ class Usage:
         self._redis, self._registry = redis, registry
         self._unused_after, self._hide_unused = unused_after, hide_unused
         self._succeeded: set[str] = set()
-        self._enrolled = 0  # the catalog version
+        self._enrolled = 0  # the catalog version whose capabilities are being tracked
 
     def note(self, agent: str, records: Sequence[Record]) -> None:
         self._succeeded.update(record.capability for record in records if not record.code)
@@ -35,7 +35,7 @@ class Usage:
 
     async def keep_up(self) -> None:
         await asyncio.sleep(INTERVAL)
-        with contextlib.suppress(RedisError):  # the bus reports that, and nothing here is lost by it
+        with contextlib.suppress(RedisError):  # the bus reports that Redis is away, and the next round catches up
             await self._enrol()
             if succeeded := set(self._succeeded):
                 await self._redis.zadd(LAST_USED, dict.fromkeys(succeeded, time.time()), xx=True)

@@ -44,7 +44,7 @@ class CatalogVectors:
         registry.listeners.append(self._changed.set)
 
     async def of(self, model: str, catalog: Catalog, names: Iterable[str]) -> dict[bytes, bytes]:
-        """Those that are ready, by key."""
+        """The vectors of these capabilities that are ready, by key."""
         keys = [key_of(text) for name in names for text in to_embed(name, catalog.capabilities[name])]
         vectors: Any = await self._redis.hmget(_key(model), keys) if keys else []
         return {key: vector for key, vector in zip(keys, vectors, strict=True) if vector is not None}

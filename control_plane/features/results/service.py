@@ -34,7 +34,7 @@ class ResultStore:
         await self._keep(keys, ["", "", self._lifetime, in_use - size, OVERHEAD_BYTES])
 
     async def load(self, agent: str, key: str) -> bytes:
-        """Empty if it is unknown or has expired."""
+        """The result, which is empty if it is unknown or has expired."""
         contents, expiries, _ = keys_of(agent)
         expiry = await self._redis.zscore(expiries, key)
         if expiry is None or expiry / 1e6 <= await server_time(self._redis):
@@ -61,7 +61,7 @@ class ResultsService:
         if not 0 < len(request.key) <= MAX_KEY_LENGTH or len(content) > most:
             raise Refusal(f"A key is 1 to {MAX_KEY_LENGTH} characters, and its content at most {most:,} bytes.")
         store, owner = self._place(caller, request.is_job)
-        if request.is_job:  # which is running, and would be lost without its handle
+        if request.is_job:  # the job is running, and would be lost without its handle
             reservation = self._memory.reserving(caller.name, len(content), *keys_of(owner), under_way=True)
         else:
             reservation = self._memory.reserving_evictable(

@@ -28,7 +28,7 @@ class AuditLock:
         self._database = "postgresql" if audit_url else _name_of_sqlite(state_dir)
 
     async def hold(self) -> bool:
-        """False while a replica with another database has it."""
+        """Takes or renews the lock. False while a replica with another database holds it."""
         return bool(await self._hold([LOCK], [self._database, int(HOLD * 1000)]))
 
     async def acquire(self) -> bool:
@@ -42,7 +42,7 @@ class AuditLock:
 
 
 def _name_of_sqlite(state_dir: Path) -> str:
-    """Made up once, and kept beside the database."""
+    """A name for the SQLite database, which is made up once and kept beside it."""
     with (state_dir / "audit.id").open("a+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)

@@ -22,7 +22,7 @@ from control_plane.state.redis import NotReplicatedError, RedisReplicas, primari
 
 INTERVAL = 0.5
 NOTICE_KIND = "setup"
-# So that a control plane which starts while Redis's replica is away still waits for it.
+# This key makes a control plane that starts while Redis's replica is away still wait for that replica.
 HAD_REPLICAS, HAD_REPLICAS_SECONDS = "reach:{meta}:had-replicas", 3600
 
 _UNCONFIRMED = (
@@ -47,7 +47,7 @@ class SetupMonitor:
         self._redis, self._replicas, self._audit_lock, self._accepted = redis, replicas, audit_lock, accepted
         self._replicas_wanted = replicas_wanted  # --redis-replicas
         self._servers: list[Server] = []
-        self._has_replicas = False  # once true it stays so, since one that is away can be promoted
+        self._has_replicas = False  # stays true, since a Redis replica that is away can still be promoted
         self._reads_config = True
         self._flaws: dict[str, str] = {}
         self._is_short = self._is_split = False
@@ -87,9 +87,9 @@ class SetupMonitor:
             await self._inspect()
             await self._replicas.probe()
             if self._replicas.failures or not self._are_primaries() or earlier != {s.run_id for s in self._servers}:
-                await find_primary_again(self._redis)  # open connections may lead to one that was replaced
+                await find_primary_again(self._redis)  # open connections may lead to a former primary
             if (refusal := self._found().get("refused-writes", "")) not in ("", self._logged):
-                log.error("%s", refusal)  # which the inbox cannot do, being in Redis
+                log.error("%s", refusal)  # the inbox cannot report this, because it is in Redis
             self._logged = refusal
             if any(server.replicas for server in self._servers):
                 await self._redis.set(HAD_REPLICAS, "", ex=HAD_REPLICAS_SECONDS)

@@ -11,7 +11,7 @@ Risk: TypeAlias = Literal["volatile-redis", "lone-primary", "split-audit"]
 
 @dataclass(frozen=True)
 class Server:
-    """One that we take for a primary. What it does not tell is given the benefit of the doubt, but for persistence."""
+    """A Redis primary. A setting that it does not report is assumed to be right, except for persistence."""
 
     run_id: str = ""
     version: str = str(OLDEST_VERSION)
@@ -23,7 +23,7 @@ class Server:
 
     @classmethod
     def described_by(cls, info: Mapping[str, Any], config: Mapping[str, str]) -> "Server":
-        """From INFO, and from CONFIG GET, which hosted services turn off."""
+        """Reads a server from INFO, and from CONFIG GET, which hosted services turn off."""
         connected = info.get("connected_slaves", 0)
         # A replica that is still loading confirms nothing, and `redis-cli --rdb` looks like one.
         loading = sum(info.get(f"slave{number}", {}).get("state", "online") != "online" for number in range(connected))
@@ -63,5 +63,5 @@ def flaws(servers: Sequence[Server], replicas: int) -> dict[str, str]:
 
 
 def replicas_to_wait_for(servers: Sequence[Server], usual: int, accepted: Collection[Risk]) -> int:
-    """A replica that is out of reach can still be promoted, so by default its absence does not lower the number."""
+    """A replica that is out of reach can still be promoted, so by default its absence does not lower the count."""
     return min(usual, *(server.replicas for server in servers)) if "lone-primary" in accepted else usual

@@ -32,7 +32,7 @@ async def listen(source: Source) -> None:
     try:
         async with client, client.stream("GET", url, headers=encoded) as reply:
             await _read(source, reply)
-    except httpx.HTTPError as error:  # whose text may quote the URL, and so a credential
+    except httpx.HTTPError as error:  # its text may quote the URL, and so a credential
         raise ConnectionError(f"the connection failed ({type(error).__name__})") from None
 
 
@@ -53,7 +53,7 @@ async def _read(source: Source, reply: httpx.Response) -> None:
 
 
 def _received(event: ServerEvent) -> Received:
-    # With the content, because many servers count from 1 again when they restart.
+    # The id includes the content, because many servers count from 1 again when they restart.
     own_id = event.id and digest([event.id, event.type, event.data])
     return Received.of_bytes({"event": event.type, "id": event.id}, event.data, own_id)
 

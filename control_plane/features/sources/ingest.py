@@ -39,7 +39,7 @@ class SourceContext(NamedTuple):
 class Received(NamedTuple):
     headers: JsonObject  # by lower-case name
     body: Json
-    id: str = ""  # the protocol's own
+    id: str = ""  # the message's id in its protocol, if it has one
 
     @classmethod
     def of_bytes(cls, headers: JsonObject, data: bytes, id: str = "") -> "Received":
@@ -52,7 +52,7 @@ class Received(NamedTuple):
 
 class Stored(NamedTuple):
     new: int
-    dropped: str  # why, if any message was
+    dropped: str  # why a message was dropped, if one was
 
 
 class Ingester:
@@ -108,7 +108,7 @@ class Ingester:
         return Message(encoded, received.id if own_id is None else exact_json.as_text(own_id), labels)
 
     async def _invalidate(self, received: Sequence[Received], gap: bool) -> None:
-        """Before the events are stored, so that a failure is repeated with them. A gap may hide anything."""
+        """Drops cached results before the events are stored, so that a failure repeats both. A gap drops them all."""
         for connector, templates in self._tags.items() if received or gap else ():
             rendered = [templates.render(_facts(each)) or [] for each in received]
             tags = {tag for tags in rendered for tag in tags}
@@ -129,7 +129,7 @@ class Source:
     def __init__(self, ingester: Ingester, origin: str, stored: bytes, settings: Any, delivery: Delivery) -> None:
         self.ingester, self.settings, self.credential = ingester, settings, delivery.credential
         self._echoes = signer_for(delivery.credential, delivery.previous) if delivery.credential else None
-        self.working = False  # it has stored something, if only its position
+        self.working = False  # whether the source has stored something, if only its position
         self.retry = 0.0  # the least wait before the next connection
         self._origin = origin
         stored_origin, position = exact_json.loads(stored or b"[null, null]")

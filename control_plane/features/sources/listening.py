@@ -123,7 +123,7 @@ def _refused(error: Exception) -> bool:
 
 
 def _reason(error: Exception) -> str:
-    """It never quotes a reply, which has passed no allowlist."""
+    """Why a source failed. The text never quotes a reply, which has passed no allowlist."""
     if isinstance(error, Failure):
         return f"it answered {error.reply.status}, which is no result" if error.reply else error.message.rstrip(".")
     if isinstance(error, CredentialRefusedError):

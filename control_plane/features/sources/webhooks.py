@@ -88,7 +88,7 @@ def _value(content_type: str, body: bytes) -> Json:
             return json_value(body)
         except ValueError as error:
             raise _Refused(400, f"The body is not JSON: {error}.") from None
-    value = unlabelled_value(body)  # JSON too, which curl labels as a form unless it is told otherwise
+    value = unlabelled_value(body)  # this reads JSON too, which curl labels as a form by default
     if "x-www-form-urlencoded" not in content_type or not isinstance(value, str):
         return value
     pairs = parse_qsl(value, keep_blank_values=True)

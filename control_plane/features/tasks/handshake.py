@@ -1,7 +1,7 @@
 """Finds an instance that will take a task, and the terms on which it will.
 
-A sender has confirmed, in advance, its own terms restated unchanged. Any others go back to it with a token, and the
-task runs on them only if it comes again with that token.
+If the instance restates the sender's terms unchanged, the task starts. Other terms go back to the sender with a token,
+and the task runs on them only if the sender calls again with that token.
 """
 
 import time
@@ -42,7 +42,7 @@ class Handshake:
             return None
         sound = {n: i for n, i in candidates.items() if router.score(n, name).failures_in_a_row < FAILURES_TO_REPLACE}
         chosen = router.best(candidates, name)
-        if task.run_id == task.id:  # no other task is in its run
+        if task.run_id == task.id:  # no other task is in this task's run
             return chosen, False
         key = run_key(task.lineage.owner, task.run_id, task.context, f"instance:{name}")
         earlier: Any = await self._redis.set(key, chosen.name, ex=LIFETIME, nx=True, get=True)
@@ -51,7 +51,7 @@ class Handshake:
             return chosen, False
         if earlier.decode() in (sound or candidates):
             return candidates[earlier.decode()], False
-        # Not at random, so that the concurrent tasks of a run move to the same instance.
+        # The choice is not random, so that the concurrent tasks of a run move to the same instance.
         chosen = (sound or candidates)[min(sound or candidates, key=lambda n: exact_json.digest([key, n]))]
         await self._redis.set(key, chosen.name, ex=LIFETIME)
         return chosen, True

@@ -40,7 +40,7 @@ class Orphans:
         self._quiet_until = time.monotonic() + LEASE
 
     async def sweep(self) -> None:
-        """Every replica sweeps. After it starts or Redis was away, instances get a lease's time to be heard from."""
+        """Every replica sweeps. After a start or an outage of Redis, instances get a lease's time to be heard from."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._tasks.abandoned.wait(), INTERVAL)
         if not self._bus.current:
@@ -59,7 +59,7 @@ class Orphans:
         age = await server_time(self._redis) - record.started
         capability = self._registry.current.catalog.capabilities.get(invocation.capability)
         if not (capability and capability.idempotent):
-            if age + MARGIN > record.awaited:  # or its sender's claim reports it
+            if age + MARGIN > record.awaited:  # otherwise the sender's claim reports the unknown outcome
                 await self._tell_operator(invocation, instance)
             answer = lost("its instance vanished")
             await self._tasks.update(task, instance, "unknown", answer=answer.SerializeToString())
@@ -80,7 +80,7 @@ class Orphans:
         return None
 
     async def _send_again(self, task: Invocation, record: Record) -> None:
-        """With no instance to take it, the task lapses again."""
+        """Sends the task to another instance. If none takes it, its lease lapses again."""
         earlier = record.instance.decode()
         if not (found := await self._handshake.instance_for(task, earlier.partition("/")[0], set())):
             return

@@ -23,7 +23,7 @@ from control_plane.features.tasks.store import Record, TaskStore
 from control_plane.state.redis import NoRoomError
 from control_plane.state.rpc import Refusal, allow
 
-LONGEST_WAIT = 2.0  # of one request, so that none holds up a shutdown
+LONGEST_WAIT = 2.0  # how long one request may wait, so that no request holds up a shutdown
 _is_id = re.compile(r"[0-9a-f]{32}").fullmatch
 
 
@@ -95,7 +95,7 @@ class TasksService:
                 raise Failure(Code.OUTCOME_UNKNOWN, message, "Do not repeat it. A person has been told.")
 
     async def _is_in_inbox(self, handle: str, sender: str) -> bool:
-        """Under its own notice, or perhaps under the one that stands for those which found no room."""
+        """Whether the task has an open notice, or may be among those that its sender's summary notice stands for."""
         return any([await self._inbox.is_open(notice_id(NOTICE, subject, sender)) for subject in (handle, MORE)])
 
     async def _start(
@@ -105,7 +105,7 @@ class TasksService:
         task.step, task.replaced, task.terms_json = Invocation.STEP_RUN, agreed.replaced, exact_json.dumps(agreed.terms)
         task.lineage.time_left_ms = max(int(allowed * 1000), 1)
         if await self._tasks.open(task, receiver, agreed.instance.name, awaited, request.fingerprint):
-            # If it is lost on the way, its lease lapses.
+            # If the task is lost on the way, its lease lapses.
             answer = await self._router.ask(agreed.instance, task)
             if answer.kind == Answer.KIND_UNSENT:
                 await self._tasks.update(task.id, agreed.instance.name, "ended", answer=answer.SerializeToString())

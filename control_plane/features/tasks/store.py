@@ -2,7 +2,7 @@
 
 - A task is recorded before any instance is told to run it, and an id is recorded once.
 - A running task has a lease, which is renewed while its instance's stream holds it. So each one either ends, or lapses
-  and is dealt with as a stray.
+  and is dealt with as an orphan.
 - A task is charged to its sender, with its answer, so that no sender can use up a receiver's share of Redis.
 - What the two agents said to each other is encrypted.
 """
@@ -27,29 +27,29 @@ from control_plane.state.redis import NoRoomError, RedisReplicas, load_script
 from control_plane.state.seal import Seal
 
 LEASE = 10.0  # long enough for a sidecar or a replica to restart
-OVERTIME = 30.0  # past its deadline, for a task to stop and say how it ended
+OVERTIME = 30.0  # how long past its deadline a task has to stop and say how it ended
 SHORT_LIFETIME = 120
-MARGIN = 5  # by which a sender that is still waiting will have heard
+MARGIN = 5  # seconds within which a sender that is still waiting hears the task's outcome
 LEASES = "reach:{tasks}:leases"
 _SEALED = ("invocation", "terms", "answer")
 
 
 class Record(msgspec.Struct):
-    holder: bytes  # its sender, scoped by the context: who alone may use the handle
+    holder: bytes  # the task's sender, scoped by the context. Only it may use the handle.
     state: bytes  # running, ended or unknown
     answer: bytes = b""
-    invocation: bytes = b""  # while it may have to be sent again
+    invocation: bytes = b""  # kept while the task may have to be sent again
     capability: bytes = b""
     terms: bytes = b""
     instance: bytes = b""
-    parent: bytes = b""  # the key of the task for which it was handed on
-    twins: bytes = b""  # the key of the set of identical tasks that have not ended
+    parent: bytes = b""  # the key of the task that handed this one on
+    twins: bytes = b""  # the key of the set of duplicates that have not ended. open.lua reads it by this name.
     replaced: int = 0
     cancel: int = 0
     deliveries: int = 1
     started: float = 0.0  # by the server's clock
     allowed: float = 0.0  # seconds from its start until its deadline
-    awaited: float = 0.0  # and until its sender is given a handle
+    awaited: float = 0.0  # seconds from its start until its sender is given a handle
     took: float = 0.0
 
 
@@ -66,7 +66,7 @@ class TaskStore:
     async def open(
         self, invocation: Invocation, receiver: str, instance: str, awaited: float, fingerprint: str
     ) -> bool:
-        """False if its sender has given up on it. The task takes the place of its parent in its lineage."""
+        """Records the task, and names it in its lineage in place of its parent. False if its sender has given up."""
         lineage = invocation.lineage
         parent, lineage.task = lineage.task, invocation.id
         sender, allowed = lineage.hops[-1].agent, lineage.time_left_ms / 1000
@@ -158,7 +158,7 @@ class TaskStore:
         return record
 
     async def _sender_of(self, task: str) -> str:
-        """Empty once the task is no longer running."""
+        """The agent that sent the task. Empty once the task has stopped running."""
         sealed: Any = await self._redis.hget(_key(task), "invocation")
         hops = Invocation.FromString(self._seal.decrypt(sealed)).lineage.hops
         return hops[-1].agent if hops else ""

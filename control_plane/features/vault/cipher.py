@@ -82,19 +82,21 @@ class Cipher:
 
 
 class EncryptedMirror(Mirror[str], Generic[T]):
+    """A mirrored hash whose values are encrypted."""
+
     def __init__(self, redis: Redis, bus: Bus, cipher: Cipher, key: str, value_type: type[T]) -> None:
         super().__init__(redis, bus, key, str)
         self._cipher, self._type = cipher, value_type
-        self._opened: dict[str, tuple[str, T]] = {}
+        self._decrypted: dict[str, tuple[str, T]] = {}
         cipher.stored_under.append(key)
 
     def get(self, field: str) -> T | None:
-        """Raises `SecretError` if no master key opens it."""
+        """The field's value. Raises `SecretError` if no master key decrypts it."""
         if (sealed := self.values.get(field)) is None:
             return None
-        if field not in self._opened or self._opened[field][0] != sealed:
-            self._opened[field] = sealed, msgspec.json.decode(self._cipher.decrypt(sealed), type=self._type)
-        return self._opened[field][1]
+        if field not in self._decrypted or self._decrypted[field][0] != sealed:
+            self._decrypted[field] = sealed, msgspec.json.decode(self._cipher.decrypt(sealed), type=self._type)
+        return self._decrypted[field][1]
 
     async def reload(self) -> None:
         await self._refresh()

@@ -32,7 +32,7 @@ class Deliveries:
         """The name of the credential for each of the agent's connectors that has one, by the entry's digest."""
         if agent not in self._addresses:
             own = self._registry.current.slice_for(agent)
-            # A subscription's source is the control plane's to connect to.
+            # The control plane connects to a subscription's source, so no sidecar needs its credential.
             called = {each.get("connector") for each in own["capabilities"].values() if each["kind"] != "subscription"}
             entries = [entry for name, entry in own["connectors"].items() if name in called]
             self._addresses[agent] = {digest(e): e["credential"] for e in entries if e.get("credential") in self._used}
@@ -52,7 +52,7 @@ class Deliveries:
     def look(self) -> None:
         current = {name: self._vault.peek(name, spec) for name, spec in self._used.items()}
         for name, delivery in current.items():
-            # A sidecar that starts after a rotation masks the old secret too. One of another entry is not its to know.
+            # A new sidecar gets the old secret too, so as to mask it, unless that secret was of another catalog entry.
             if delivery.credential and (earlier := self._current.get(name)) and earlier.spec_hash == delivery.spec_hash:
                 current[name] = delivery.replacing(earlier)
         if current != self._current:

@@ -37,7 +37,7 @@ class Slot(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Names the client too, so that no change of the catalog sends a stored secret to another server."""
+        """The slot's key names the OAuth client too, so that no catalog change sends its secret to another server."""
         oauth2 = self.spec.oauth2
         return f"{self.name}/{self.field}/{digest([oauth2.token_url, oauth2.client_id]) if oauth2 else ''}"
 
@@ -49,7 +49,7 @@ class Choice(NamedTuple):
 
 
 class Keyring:
-    """Its reads raise `SecretError`."""
+    """The reads raise `SecretError`."""
 
     def __init__(self, sources: Sources, replacements: EncryptedMirror[Replacement]) -> None:
         self._sources, self.replacements = sources, replacements

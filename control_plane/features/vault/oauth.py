@@ -25,7 +25,7 @@ _ERRORS = (
 class Issued(NamedTuple):
     access_token: str
     refresh_token: str  # empty if the server gave none
-    time: float  # when it was asked for, which is before its lifetime began
+    time: float  # when the token was asked for, which is before its lifetime began
     lifetime: float
 
 

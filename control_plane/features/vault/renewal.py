@@ -102,7 +102,7 @@ class Renewals:
         return token
 
     async def replace(self, slot: Slot, secret: str) -> None:
-        """Gets a token with an operator's secret. One that the server refuses replaces nothing."""
+        """Gets a token with an operator's secret. A secret that the server refuses replaces nothing."""
 
         async def attempt() -> SecretError | None:
             try:
@@ -120,7 +120,7 @@ class Renewals:
         await self._work.close()
 
     def _stored(self, name: str, spec: CredentialSpec) -> Token | None:
-        with suppress(SecretError):  # under a lost master key; another is easy to get
+        with suppress(SecretError):  # the token's master key is lost, and a new token is easy to get
             token = self._tokens.get(name)
             return token if token and token.spec_hash == hash_of(spec) else None
         return None
@@ -197,7 +197,7 @@ class Renewals:
         await self._inbox.dismiss(notice_id("credential", name))
 
     async def _until_stored(self, write: Callable[P, Awaitable[None]], *arguments: P.args, **options: P.kwargs) -> None:
-        """If no replica confirms the write, it is still in this process, which puts it back after a failover."""
+        """Retries a write until Redis has it. If a failover then loses it, this process's mirror puts it back."""
         while True:
             try:
                 async with self._replicas.confirming():

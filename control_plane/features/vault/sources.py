@@ -36,6 +36,8 @@ class SecretError(ValueError):
 
 
 class SecretClient:
+    """Makes requests that carry secrets. It follows no redirect, and its errors repeat nothing sent or received."""
+
     @cached_property
     def _client(self) -> httpx.AsyncClient:
         client = httpx.AsyncClient(timeout=None, headers={"accept": "application/json"})
@@ -83,7 +85,7 @@ _UNREAD = _Reading()
 
 
 class Sources:
-    """Its reads raise `SecretError`."""
+    """The reads raise `SecretError`."""
 
     def __init__(self, server: VaultServer, http: SecretClient, background: Background) -> None:
         self._server, self._http = server, http

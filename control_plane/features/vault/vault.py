@@ -24,7 +24,7 @@ LONGEST_EXCHANGE = 300.0  # so that a user who has lost access upstream soon los
 
 
 class Vault:
-    """Its methods raise `SecretError`, a `ValueError` whose text holds no secret."""
+    """The methods raise `SecretError`, a `ValueError` whose text holds no secret."""
 
     def __init__(
         self,
@@ -43,14 +43,14 @@ class Vault:
         replacements = EncryptedMirror(redis, bus, self.cipher, "reach:{vault}:secrets", Replacement)
         tokens = EncryptedMirror(redis, bus, self.cipher, "reach:{vault}:tokens", Token)
         self._data_keys = EncryptedMirror(redis, bus, self.cipher, "reach:{vault}:keys", bytes)
-        self.format = FORMAT  # the one to write, which is an earlier one while a replica reads no other
+        self.format = FORMAT  # the format to write, which is an earlier one while an older replica runs
         self._seals: dict[str, Seal] = {}
         self.stores = (replacements, tokens)
         self.keyring = Keyring(self._sources, replacements)
         self.renewals = Renewals(redis, tokens, self.keyring, self._http, inbox, replicas or RedisReplicas(redis))
 
     async def secret(self, source: SecretSource) -> str:
-        """Cheap enough to call at each use, which is how a changed secret is noticed."""
+        """The secret. Call this at each use: it is cheap, and that is how a changed secret is noticed."""
         await self._sources.catch_up(source)
         return self.peek_secret(source)
 

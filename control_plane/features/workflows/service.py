@@ -47,7 +47,7 @@ class JournalService:
             async with self._memory.reserving(caller.name, request.ByteSize(), *keys, under_way=is_small):
                 return await self._store.begin(caller.name, request)
         except NoRoomError as error:
-            request.head, request.same_as = b"", ""  # which leaves a question: can an earlier entry answer for it?
+            request.head, request.same_as = b"", ""  # the request then only looks for an earlier, identical entry
             begun = await self._store.begin(caller.name, request)
             return begun if begun.kind else pb.WorkflowBegun(kind=begun.KIND_FULL, no_room=str(error))
 
@@ -57,7 +57,7 @@ class JournalService:
             raise Refusal(f"An entry ends as one of: {', '.join(_ENDS)}.")
         entry = await self._own(request.id, caller)
         if entry and entry.state == "running" and request.state == "flagged":
-            # First, because after a crash between the two the entry is still running, and is flagged again.
+            # The notice comes before the write: after a crash between them, the entry still runs and is flagged again.
             message = (
                 f"{entry.about.capability} left something that is not undone, or not known (trace "
                 f"{entry.about.trace_id}). See `reach workflows`, and then retry or close {entry.id}."
@@ -90,7 +90,7 @@ class JournalService:
 
     @allow(Role.AGENT)
     async def note(self, request: pb.RunNote, caller: Identity) -> pb.Noted:
-        # A note comes before its action's claim, which is what is refused: an undo must not be lost for lack of room.
+        # An undo must not be lost for lack of memory, so the note is admitted, and its action's claim is refused.
         keys = self._store.notes_keys(caller.name, request.run)
         async with self._memory.reserving(caller.name, request.ByteSize(), *keys, under_way=True):
             await self._store.note(caller.name, request)

@@ -29,7 +29,7 @@ async def history(visit: Visit) -> Response:
 
 async def export(visit: Visit) -> Response:
     pages = visit.backend.services.stream("Audit.Search", _query(visit), visit.operator)
-    first = await anext(pages, None)  # while a refusal can still be shown as a page
+    first = await anext(pages, None)  # read now, while a refusal can still be shown as a page
 
     async def chunks() -> AsyncIterator[bytes]:
         async with aclosing(pages):
@@ -73,5 +73,5 @@ def _query(visit: Visit) -> AuditQuery:
 
 
 def _csv(records: Sequence[str], *, skipped: int) -> bytes:
-    """The first line is the header."""
+    """The records as CSV, without the first `skipped` lines. The first line is the header."""
     return b"".join(islice(csv_lines(map(exact_json.loads, records)), skipped, None))

@@ -59,7 +59,7 @@ def bar_chart(report: CallReport, series: Sequence[Series], spell: Callable[[int
 
 
 def _round_up(value: float) -> int:
-    """To a whole number that is easy to read off an axis."""
+    """Rounds up to a whole number that is easy to read off an axis."""
     magnitude: int = 10 ** math.floor(math.log10(max(value, 1)))
     return next(
         size for factor in (10, 15, 20, 25, 30, 40, 50, 75, 100) if (size := factor * magnitude // 10) >= max(value, 1)

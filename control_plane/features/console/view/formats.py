@@ -17,7 +17,7 @@ _SPANS = ((86400, "day"), (3600, "hour"), (60, "minute"))
 
 
 def link(path: str, /, **query: object) -> str:
-    """Names go in the query, where one such as `..` or `a/b` stays a name."""
+    """An address. Names go in its query, where a name such as `..` or `a/b` stays a name."""
     return f"{path}?{urlencode({name: value for name, value in query.items() if value})}"
 
 
@@ -26,7 +26,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def share(part: float, whole: float = 1) -> str:
-    """Never rounds some to none, or nearly all to all."""
+    """A percentage, which never rounds some to none, or nearly all to all."""
     if not whole:
         return "–"
     percent = 100 * part / whole
@@ -52,7 +52,7 @@ def span(seconds: float) -> str:
 
 
 def moment(instant: str | int) -> datetime:
-    """Of RFC 3339 text, or of microseconds since the epoch."""
+    """The time given as RFC 3339 text, or as microseconds since the epoch."""
     return datetime.fromisoformat(instant) if isinstance(instant, str) else datetime.fromtimestamp(instant / 1e6, UTC)
 
 
@@ -68,7 +68,7 @@ def relative(instant: str | int) -> str:
 
 
 def text(value: Json) -> str:
-    """Characters that would hide or reorder what an approver reads are spelled out."""
+    """A value as text. Characters that would hide or reorder what an approver reads are spelled out."""
     is_nested = isinstance(value, (dict, list))
     spelled = msgspec.json.format(exact_json.dumps(value)) if is_nested else exact_json.as_text(value)
     return "\n".join(map(plain, spelled.replace("\r\n", "\n").split("\n"))) or '""'

@@ -75,11 +75,11 @@ class Visit:
     request: Request
     operator: Identity
     form: Mapping[str, str]
-    form_key: str  # which every form must send back
+    form_key: str  # every form must send this back
 
     @property
     def may_decide(self) -> bool:
-        """Only hides buttons. The RPC behind each one checks the role."""
+        """This only hides buttons. The RPC behind each one checks the role."""
         return self.operator.role in APPROVERS
 
     @property
@@ -107,7 +107,7 @@ class Visit:
         return await self.backend.services.call(method, request, self.operator)
 
     async def first(self, count: int, method: str, request: Any) -> list[Any]:
-        """The start of a stream."""
+        """The first `count` replies of a streaming method."""
         found = []
         async with aclosing(self.backend.services.stream(method, request, self.operator)) as replies:
             async for reply in replies:

@@ -116,7 +116,7 @@ def humanized(name: str) -> str:
 
 
 def cause(code: str) -> Verdict:
-    """A capability may define codes of its own."""
+    """The words for an error code, which may be one that a capability defines."""
     return CAUSES.get(code) or Verdict(humanized(code), "bad")
 
 
