@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent_reach.cli.evaluation import LabelledQuery, read_queries
+from agent_reach.cli.commands.evaluate import LabelledQuery, read_queries
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 
-from agent_reach.cli.evaluation import score
+from agent_reach.cli.commands.evaluate import score
 from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.resolve_pb2_grpc import CatalogCareStub
 from benchmarks.resolve import datasets

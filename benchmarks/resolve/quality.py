@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from agent_reach.cli.evaluation import score
+from agent_reach.cli.commands.evaluate import score
 from benchmarks.resolve import datasets
 from scripts.toolsets import tool_folder
 
