@@ -1,1 +1,1 @@
-"""The catalog: its format, how files become one, and what makes one valid."""
+"""The catalog's model, and the reading of its files. The checks that span features are in `validation`."""

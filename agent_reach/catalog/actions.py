@@ -1,4 +1,4 @@
-"""What guards an action: a capability's `preconditions` and `verify`, and its or a grant's `approval`."""
+"""What guards an action: `preconditions` and `verify` on a capability, and `approval` on a capability or a grant."""
 
 from agent_reach.catalog.scalars import Condition, Duration, Expression
 from agent_reach.catalog.spec import Spec
@@ -13,7 +13,7 @@ class VerifySpec(Spec):
     params: JsonObject = {}
     extract: Expression | None = None  # the action's own result
     absent_when: Condition | None = None
-    after: Duration | None = None  # by when an action that was sent has shown up, if it ever will
+    after: Duration | None = None  # the longest that an action can take to show up in the query
 
     def __post_init__(self) -> None:
         if not self.applied_when.clauses or (self.absent_when and not self.absent_when.clauses):

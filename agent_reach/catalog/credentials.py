@@ -56,7 +56,7 @@ class OAuth2(Spec):
     client_id: str
     client_secret: SecretSource | None = None
     client_auth: Literal["basic", "body"] = "basic"
-    refresh_token: SecretSource | None = None  # the first one; its successors are kept in Redis
+    refresh_token: SecretSource | None = None  # the first refresh token; its successors are kept in Redis
     scope: str = ""
     audience: str = ""
     resource: str = ""
@@ -88,12 +88,12 @@ class CredentialSpec(Spec):
 
     @property
     def renewed(self) -> bool:
-        """Whether it is an access token that all callers share."""
+        """Whether the credential is an access token that all callers share."""
         return self.oauth2 is not None and not self.per_user
 
     @property
     def sources(self) -> dict[str, SecretSource | None]:
-        """Its secrets by name, the main one first. One with no source comes from `reach credentials set` alone."""
+        """The secrets by name, the main one first. A secret with no source is set only by `reach credentials set`."""
         if oauth2 := self.oauth2:
             first = {"refresh_token": oauth2.refresh_token} if oauth2.grant == "refresh_token" else {}
             return first | ({"client_secret": oauth2.client_secret} if oauth2.client_secret else {})

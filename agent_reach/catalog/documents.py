@@ -29,7 +29,7 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(\.[0-9]+(?:[eE][-+]?[0-9]{1,3})?
 
 
 class Document:
-    """One file. Raises `CatalogError` if it cannot be read."""
+    """One parsed file. The constructor raises `CatalogError` if the file cannot be read."""
 
     def __init__(self, name: str, data: bytes) -> None:
         self.name = name
@@ -170,7 +170,7 @@ class _YamlReader:
                 raise self._error(event, "'<<' merges a map, or a list of maps.")
             for key, value in base.items():
                 members.setdefault(key, value)
-            self._anchors[f"<<{id(base)}"] = base, 0  # keeps it alive, so that its id in `_lines` is not reused
+            self._anchors[f"<<{id(base)}"] = base, 0  # keeps `base` alive, so its id in `_lines` is not reused
 
 
 def _syntax_fix(data: bytes, line: int) -> str:

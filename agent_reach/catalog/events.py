@@ -9,7 +9,7 @@ MAX_KEPT_SECONDS = 30 * 86400
 
 
 class Keep(Spec):
-    """Past any of these the oldest events are dropped."""
+    """How many events are retained. Past any of these limits, the oldest are dropped."""
 
     events: Positive = 100_000
     megabytes: Positive = 128
@@ -37,7 +37,7 @@ class EventsSpec(Spec):
     poll: Changes | None = None  # in place of a connector
 
     when: Condition | None = None  # other messages are passed over
-    id: Expression | None = None  # in place of the protocol's own
+    id: Expression | None = None  # an event's id, in place of the one that the protocol gives
     extract: Expression | None = None
     filter: dict[str, Expression] = {}  # where a parameter's value is, if not in the event's field of that name
 

@@ -39,10 +39,10 @@ class Capability(Spec):
 
     kind: Literal["query", "action", "subscription"]
     description: str
-    owner: str = ""  # whom to ask about it
-    version: Positive = 1  # an apply that would lower it is refused as stale
+    owner: str = ""  # whom to ask about the capability
+    version: Positive = 1  # an apply that would lower the version is refused as stale
 
-    # Being found
+    # Search
     tags: tuple[str, ...] = ()
     not_for: tuple[str, ...] = ()
     examples: tuple[str, ...] = ()
@@ -56,7 +56,7 @@ class Capability(Spec):
     mapping: dict[str, MappingSpec] = {}
     example_calls: tuple[ExampleCall, ...] = ()
 
-    # The way to reach it
+    # The request
     connector: str | None = None
     request: JsonObject = {}
     response: ResponseSpec = ResponseSpec()
@@ -65,12 +65,12 @@ class Capability(Spec):
     timeout: Duration | None = None
     events: EventsSpec = EventsSpec()
 
-    # When it takes a series of requests
+    # Pagination, batches and jobs
     paging: PagingSpec | None = None
     batch: BatchSpec | None = None
     job: JobSpec | None = None
 
-    # When it fails
+    # Recovery from failures
     retry: RetrySpec = RetrySpec()
     fallback: tuple[Fallback, ...] = ()
 
@@ -165,7 +165,7 @@ class Agent(Spec):
 
     budget: Budgets | None = None
     run_budget: Money | None = None
-    run_budget_approval: bool = False  # a person may let a call go over it
+    run_budget_approval: bool = False  # a person may let a call go over `run_budget`
     max_cost: Money | None = None
 
 

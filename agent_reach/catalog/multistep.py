@@ -98,7 +98,7 @@ class Step(Spec):
     id: str
     capability: str
     params: JsonObject = {}
-    needs: tuple[str, ...] | None = None  # unset means every step above it
+    needs: tuple[str, ...] | None = None  # unset means every step above this one
     when: Condition | None = None
     for_each: Expression | None = None
     max_items: Annotated[int, msgspec.Meta(ge=1, le=200)] = 25

@@ -33,11 +33,11 @@ class MappingSpec(Spec):
     """How the upstream spells one value: a parameter, a field of the result, or both."""
 
     # Names
-    field: FieldPath | None = None  # where the upstream's result has it
+    field: FieldPath | None = None  # where the upstream's result has the value
     send_as: str | None = None  # for a field inside a parameter
 
     # One value to several, each of which then takes the formats below
-    period: Literal["inclusive", "exclusive"] | None = None  # whether `end` is within it
+    period: Literal["inclusive", "exclusive"] | None = None  # whether `end` is within the period
     split: str | None = None
 
     # Formats, in the order in which they apply on the way out
@@ -92,7 +92,7 @@ class ExampleCall(Spec):
     params: JsonObject = {}
     context: dict[str, str] = {}
     reply: ExampleReply = ExampleReply()
-    expect: Condition | None = None  # of the result
+    expect: Condition | None = None  # what must be true of the result
     fails: bool | str = False  # true, or the error's code
 
     def __post_init__(self) -> None:

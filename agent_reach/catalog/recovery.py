@@ -16,7 +16,7 @@ Share = Annotated[float, msgspec.Meta(ge=0, le=MAX_ATTEMPTS)]
 
 
 class RetrySpec(Spec):
-    """On a capability or a grant. What a grant leaves unset comes from the capability, and then from the defaults."""
+    """How a call is retried. What a grant leaves unset comes from the capability, and then from the defaults."""
 
     attempts: Annotated[int, msgspec.Meta(ge=1, le=MAX_ATTEMPTS)] | None = None
     backoff: Duration | None = None
@@ -63,7 +63,7 @@ class ErrorRule(Spec):
     code: str | None = None
     meaning: str | None = None
     suggestion: str | None = None
-    effect: Literal["none", "unknown", "applied"] | None = None  # unset leaves it to what the reply proves
+    effect: Literal["none", "unknown", "applied"] | None = None  # if unset, the effect is what the reply proves
 
     def __post_init__(self) -> None:
         if self.effect == "applied" and self.treat_as in ("transient", "recoverable"):

@@ -16,7 +16,7 @@ _ALLOWANCE = re.compile(r"\s*([\d.]+)\s*/\s*(\w+(?: (?!per )[a-z]+)?)(?:\s+per\s
 
 
 class Scalar:
-    """Built from the catalog's own value by the constructor, which raises `ValueError` with the fix."""
+    """A value parsed from the catalog's own spelling. The constructor raises `ValueError` with the fix."""
 
     json_schema: ClassVar[JsonObject]
 

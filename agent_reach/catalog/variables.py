@@ -9,7 +9,7 @@ from agent_reach.catalog.documents import Document
 from agent_reach.common.exact_json import Json, as_text
 from agent_reach.common.problems import CatalogError, Place, Problem
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?(\}|\Z)")  # an open one runs to the end, once
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?(\}|\Z)")  # an unclosed one is scanned only once
 _PROSE_AND_SCHEMAS = {"description", "input", "output"}
 
 

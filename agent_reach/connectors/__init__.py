@@ -1,1 +1,1 @@
-"""Connectors: each way of reaching an upstream is one module behind the interface in `base`."""
+"""Connectors: each way of reaching an upstream, behind the interface in `base`, and what they share."""

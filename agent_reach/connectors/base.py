@@ -1,9 +1,9 @@
 """What every connector implements.
 
-A connector makes one attempt and reports what it saw. Policy, limits, retries and judging the reply are the pipeline's.
-It must keep to these rules:
+A connector makes one attempt and reports what it saw. The pipeline applies policy, limits and retries, and
+classifies the reply. A connector must keep to these rules:
 
-- The constructor and `prepare` do no I/O and import nothing heavy, because `reach validate` runs them offline.
+- The constructor and `prepare` do no I/O and import no large library, because `reach validate` runs them offline.
   Connections are opened on first use and then kept.
 - It never retries, since it cannot know whether the request is safe to repeat.
 - It raises only `Failure`, whose `effect` is `NONE` only if the request provably was not carried out.

@@ -15,15 +15,15 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     lifetime: float = 0.0  # seconds for which an exchanged credential may be kept
     per_user: bool = False  # each end user's token is exchanged for one
     spec_hash: str = msgspec.field(name="terms", default="")  # changes with the credential's catalog entry
-    expiring: bool = False  # so an earlier one is no substitute
-    previous: tuple[Credential, ...] = ()  # those that it replaced, newest first, which are masked but never sent
+    expiring: bool = False  # the credential expires, so an earlier one is no substitute
+    previous: tuple[Credential, ...] = ()  # replaced credentials, newest first, which are masked but never sent
 
-    problem: str = ""  # why there is none
+    problem: str = ""  # why there is no credential
     transient: bool = False  # the problem may pass by itself
     user_refused: bool = False  # the problem is the end user's token
 
     def after(self, earlier: "Delivery | None") -> "Delivery":
-        """What to use now. A replica that cannot read a secret just now does not take it from those who have it."""
+        """The delivery to use. A sidecar keeps its secret when a replica briefly cannot read that secret."""
         if (
             earlier
             and not earlier.problem

@@ -14,10 +14,11 @@ import json
 import re
 import string
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
+from agent_reach.connectors.base import Credential
 from agent_reach.replies.values import bytes_value
 
 MASK = "[credential]"
@@ -61,7 +62,7 @@ class Echoes:
         self._traces = {max(_PUNCTUATION.split(text), key=len).encode() for text in spellings}
 
     def may_be_in(self, data: bytes) -> bool:
-        """For text in UTF-8, or a value as JSON."""
+        """A quick test of UTF-8 text or JSON. If it is false, `data` holds no secret."""
         if any(map(data.__contains__, self._traces)):
             return True
         return any(start in data and search(data) for start, search in _DISGUISES)
@@ -88,7 +89,7 @@ class Echoes:
         return self.mask_text(data.decode(errors="surrogateescape"), is_error).encode(errors="surrogateescape")
 
     def is_in_lower_case(self, text: str) -> bool:
-        """For the name of a header, whose case is lost."""
+        """Whether a header's name, whose case is lost, holds a secret."""
         return any(secret.lower() in text for secret in self._long)
 
     def _mask_value(self, value: Json, key: str, is_error: bool) -> Json:
@@ -123,7 +124,7 @@ class Echoes:
 
     @cached_property
     def _patterns(self) -> list[re.Pattern[str]]:
-        """Slow to compile, and needed only once an upstream does echo."""
+        """These patterns are slow to compile, and are needed only once an upstream does echo a secret."""
         blank = r"""(?:[\s"'\\+]|%20){0,6}"""
         schemes = _any_of(map(re.escape, ["bearer", *self._names]))
         label = rf"(?i:{self._credential_name}{blank}(?:[:=>]|%3[ad])|{schemes}(?=[ +%])){blank}"
@@ -157,6 +158,26 @@ class Echoes:
         return [(misread(each, wide), misread(MASK, wide)) for each in secrets for wide in _WIDE_ENCODINGS]
 
 
+class CredentialEchoes(Echoes):
+    """Finds `credential` and the `recent` ones that it replaced, in each form in which they are sent."""
+
+    def __init__(self, credential: Credential, recent: tuple[Credential, ...] = ()) -> None:
+        known = {credential, *recent}
+        super().__init__(
+            *(each.secret for each in known),
+            wholes=[basic_token(each) for each in known if each.kind == "basic"],
+            names=[name for each in known for name in (each.name, each.prefix.rstrip("=:"))],
+        )
+
+
+echoes_of = lru_cache(maxsize=1024)(CredentialEchoes)
+
+
+def basic_token(credential: Credential) -> str:
+    """The user and the password, as HTTP's basic authentication sends them."""
+    return base64.b64encode(f"{credential.name}:{credential.secret}".encode()).decode()
+
+
 def _masked(found: re.Match[str]) -> str:
     return (found["label"] if found.re.groupindex else "") + MASK
 
@@ -166,7 +187,7 @@ def _unescaped(escape: re.Match[str]) -> str:
 
 
 def _in_base64(text: str) -> Iterator[str]:
-    """Alone, and inside a longer text, where it has three spellings by its offset and shares its ends with others."""
+    """The base64 spellings of `text`: alone, and at each of three offsets inside a longer text."""
     secret = text.encode()
     for encode in (base64.b64encode, base64.urlsafe_b64encode):
         yield encode(secret).decode()

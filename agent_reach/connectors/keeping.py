@@ -1,10 +1,10 @@
-"""Keeps connections between calls: `Pool` lends each to one call at a time, and `Shared` lends one to all at once.
+"""Connection pools. `Pool` lends each connection to one call at a time, and `Shared` lends one to all calls at once.
 
 - A call only ever gets a connection that was opened with its own credential.
 - Opening and closing run in tasks of their own, so a cancelled call can neither leak a connection nor wait on one.
 - A connection is never closed under a call that is using it.
-- One that has been idle is pinged before it is lent. A load balancer or a firewall drops an idle connection without a
-  word, and a request that is sent on it is lost with no proof that it never arrived.
+- An idle connection is pinged before it is lent. A load balancer or a firewall drops an idle connection silently, and
+  a request that is sent on it is lost with no proof that it never arrived.
 """
 
 import asyncio
@@ -20,16 +20,16 @@ from agent_reach.connectors.base import Credential
 logger = logging.getLogger(__name__)
 
 OPEN_TIMEOUT = 60.0
-FRESH_FOR = 0.5  # seconds after its last use in which no server closes a connection for being idle
+FRESH_FOR = 0.5  # seconds after a connection's last use in which no server closes it for being idle
 PING_TIMEOUT = 1.0  # a slower answer only costs a new connection
 
 
 class Connection(Protocol):
     def is_usable(self) -> bool:
-        """Whether a new request can be sent on it. It does not wait."""
+        """Whether a new request can be sent on this connection. It must answer without waiting."""
 
     async def close(self) -> None:
-        """Stops whatever it is doing, within a few seconds."""
+        """Stops whatever the connection is doing, within a few seconds."""
 
 
 ConnectionT = TypeVar("ConnectionT", bound=Connection)
@@ -38,7 +38,7 @@ Ping: TypeAlias = Callable[[ConnectionT], Awaitable[object]]  # a round trip wit
 
 
 @dataclass(eq=False)
-class _Kept(Generic[ConnectionT]):
+class _Pooled(Generic[ConnectionT]):
     opening: asyncio.Task[ConnectionT]
     credential: Credential | None
     users: int = 0
@@ -63,84 +63,84 @@ class _Kept(Generic[ConnectionT]):
         return connection
 
 
-class _Keeper(Generic[ConnectionT]):
+class _Lender(Generic[ConnectionT]):
     def __init__(self, open_connection: Open[ConnectionT], ping: Ping[ConnectionT] | None = None) -> None:
         self._open_connection = open_connection
         self._ping = ping
         self._closing: set[asyncio.Task[None]] = set()
 
-    def _open(self, credential: Credential | None) -> _Kept[ConnectionT]:
+    def _open(self, credential: Credential | None) -> _Pooled[ConnectionT]:
         async def open_in_time() -> ConnectionT:
             async with asyncio.timeout(OPEN_TIMEOUT):
                 return await self._open_connection(credential)
 
-        return _Kept(asyncio.create_task(open_in_time()), credential)
+        return _Pooled(asyncio.create_task(open_in_time()), credential)
 
-    async def _check_if_idle(self, kept: _Kept[ConnectionT]) -> None:
-        """Marks it as lost unless it answers. Calls that come together share one ping."""
-        if self._ping and kept.is_open() and time.monotonic() - kept.heard_at > FRESH_FOR:
-            if kept.pinging is None or kept.pinging.done():
-                kept.pinging = asyncio.create_task(_ping(kept, self._ping))
-            await asyncio.wait([kept.pinging])
+    async def _check_if_idle(self, pooled: _Pooled[ConnectionT]) -> None:
+        """Marks an idle connection as lost unless it answers a ping. Calls that come together share one ping."""
+        if self._ping and pooled.is_open() and time.monotonic() - pooled.heard_at > FRESH_FOR:
+            if pooled.pinging is None or pooled.pinging.done():
+                pooled.pinging = asyncio.create_task(_ping(pooled, self._ping))
+            await asyncio.wait([pooled.pinging])
 
-    def _discard(self, kept: _Kept[ConnectionT]) -> asyncio.Task[None]:
-        task = asyncio.create_task(_close(kept))
+    def _discard(self, pooled: _Pooled[ConnectionT]) -> asyncio.Task[None]:
+        task = asyncio.create_task(_close(pooled))
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
         return task
 
 
-async def _ping(kept: _Kept[ConnectionT], ping: Ping[ConnectionT]) -> None:
+async def _ping(pooled: _Pooled[ConnectionT], ping: Ping[ConnectionT]) -> None:
     try:
         async with asyncio.timeout(PING_TIMEOUT):
-            await ping(kept.opening.result())
-        kept.heard_at = time.monotonic()
+            await ping(pooled.opening.result())
+        pooled.heard_at = time.monotonic()
     except Exception:
-        kept.is_lost = True
+        pooled.is_lost = True
 
 
-async def _close(kept: _Kept[Any]) -> None:
-    kept.opening.cancel()
-    await asyncio.wait(filter(None, [kept.opening, kept.pinging]))
-    if kept.is_open():
+async def _close(pooled: _Pooled[Any]) -> None:
+    pooled.opening.cancel()
+    await asyncio.wait(filter(None, [pooled.opening, pooled.pinging]))
+    if pooled.is_open():
         try:
-            await kept.opening.result().close()
+            await pooled.opening.result().close()
         except Exception as error:
             logger.warning("A connection did not close cleanly: %s", type(error).__name__)
 
 
-class Pool(_Keeper[ConnectionT]):
+class Pool(_Lender[ConnectionT]):
     def __init__(self, open_connection: Open[ConnectionT], size: int, ping: Ping[ConnectionT] | None = None) -> None:
         super().__init__(open_connection, ping)
         self._places = asyncio.Semaphore(size)
-        self._idle: list[_Kept[ConnectionT]] = []
+        self._idle: list[_Pooled[ConnectionT]] = []
 
     @asynccontextmanager
     async def use(self, credential: Credential | None) -> AsyncIterator[ConnectionT]:
         await self._places.acquire()
-        kept = self._take_idle(credential) or self._open(credential)
+        pooled = self._take_idle(credential) or self._open(credential)
         try:
-            await self._check_if_idle(kept)
-            if kept.pinging and not kept.serves(credential):
-                self._discard(kept)
-                self._discard_idle()  # they have been idle for longer still
-                kept = self._open(credential)
-            yield await kept.connection()
-            kept.heard_at = time.monotonic()
+            await self._check_if_idle(pooled)
+            if pooled.pinging and not pooled.serves(credential):
+                self._discard(pooled)
+                self._discard_idle()  # the other connections have been idle for longer still
+                pooled = self._open(credential)
+            yield await pooled.connection()
+            pooled.heard_at = time.monotonic()
         finally:
-            if kept.serves(credential) and (kept.pinging is None or kept.pinging.done()):
-                self._idle.append(kept)
+            if pooled.serves(credential) and (pooled.pinging is None or pooled.pinging.done()):
+                self._idle.append(pooled)
                 self._places.release()
             else:
-                # It keeps its place until it has closed, or abandoned work could pile up on the server.
-                self._discard(kept).add_done_callback(lambda _: self._places.release())
+                # The connection keeps its place until it has closed, or abandoned work could pile up on the server.
+                self._discard(pooled).add_done_callback(lambda _: self._places.release())
 
-    def _take_idle(self, credential: Credential | None) -> _Kept[ConnectionT] | None:
+    def _take_idle(self, credential: Credential | None) -> _Pooled[ConnectionT] | None:
         while self._idle:
-            kept = self._idle.pop()
-            if kept.serves(credential):
-                return kept
-            self._discard(kept)
+            pooled = self._idle.pop()
+            if pooled.serves(credential):
+                return pooled
+            self._discard(pooled)
         return None
 
     def _discard_idle(self) -> None:
@@ -152,25 +152,25 @@ class Pool(_Keeper[ConnectionT]):
         await asyncio.gather(*self._closing)
 
 
-class Shared(_Keeper[ConnectionT]):
-    _current: _Kept[ConnectionT] | None = None
+class Shared(_Lender[ConnectionT]):
+    _current: _Pooled[ConnectionT] | None = None
 
     @asynccontextmanager
     async def use(self, credential: Credential | None) -> AsyncIterator[ConnectionT]:
         if self._current and self._current.serves(credential):
             await self._check_if_idle(self._current)
-        kept = self._current
-        if kept is None or not kept.serves(credential):
+        pooled = self._current
+        if pooled is None or not pooled.serves(credential):
             self._retire()
-            kept = self._current = self._open(credential)
-        kept.users += 1
+            pooled = self._current = self._open(credential)
+        pooled.users += 1
         try:
-            yield await kept.connection()
-            kept.heard_at = time.monotonic()
+            yield await pooled.connection()
+            pooled.heard_at = time.monotonic()
         finally:
-            kept.users -= 1
-            if kept is not self._current and not kept.users:
-                self._discard(kept)
+            pooled.users -= 1
+            if pooled is not self._current and not pooled.users:
+                self._discard(pooled)
 
     def _retire(self) -> None:
         if self._current and not self._current.users:

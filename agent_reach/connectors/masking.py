@@ -3,9 +3,8 @@
 from agent_reach.common import exact_json
 from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Attempt, Send
-from agent_reach.connectors.echoes import Echoes
+from agent_reach.connectors.echoes import Echoes, echoes_of
 from agent_reach.connectors.exchange import ReportedFailure
-from agent_reach.connectors.http.signing import signer_for
 from agent_reach.replies.reply import Reply
 from agent_reach.runtime.offload import offload_if_large
 
@@ -14,7 +13,7 @@ def masked(send: Send) -> Send:
     async def send_and_mask(attempt: Attempt) -> Reply:
         if attempt.credential is None:
             return await send(attempt)
-        echoes = signer_for(attempt.credential, attempt.recent_credentials)
+        echoes = echoes_of(attempt.credential, attempt.recent_credentials)
         try:
             return await _masked_reply(await send(attempt), echoes)
         except Failure as failure:

@@ -11,7 +11,7 @@ from agent_reach.replies.reply import Reply
 
 
 class ProviderSettings(Spec):
-    """Made when an agent registers. A catalog file cannot declare one."""
+    """The control plane makes this connector when an agent registers. A catalog file cannot declare one."""
 
 
 class TaskSpec(Spec):

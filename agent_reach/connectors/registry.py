@@ -1,4 +1,4 @@
-"""Finds a connector's class by its kind, and imports it only when a catalog uses it."""
+"""Creates connectors by their kind, and compiles their requests. A class is imported only when a catalog uses it."""
 
 import functools
 import pkgutil
@@ -62,7 +62,7 @@ def prepare_request(connector: Connector[Any, Any], capability: Capability) -> S
     )
 
 
-def _under_rules(send: Send, judge: ResponseClassifier) -> Send:
+def _under_rules(send: Send, classifier: ResponseClassifier) -> Send:
     """A connector raises for an error that is one in its protocol, and `response.errors` applies to those too."""
 
     async def send_under_rules(attempt: Attempt) -> Reply:
@@ -70,7 +70,7 @@ def _under_rules(send: Send, judge: ResponseClassifier) -> Send:
             return await send(attempt)
         except Failure as failure:
             if failure.reply:
-                judge.by_the_rules(failure, failure.reply)
+                classifier.by_the_rules(failure, failure.reply)
             raise
 
     return send_under_rules

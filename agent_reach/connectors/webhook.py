@@ -16,7 +16,7 @@ _USUAL_HEADERS = {"standard": "webhook-signature", "stripe": "stripe-signature"}
 
 
 class Signature(Spec):
-    """An HMAC-SHA256."""
+    """How a sender signs its requests, always with HMAC-SHA256."""
 
     secret: SecretSource
     scheme: Literal["body", "standard", "stripe"] = "body"
@@ -31,6 +31,10 @@ class WebhookSettings(Spec):
     signature: Signature
 
 
+class WebhookRequest(Spec):
+    pass
+
+
 class WebhookConnector(Connector[WebhookSettings, Spec]):
     Settings = WebhookSettings
     Request = Spec
@@ -41,7 +45,7 @@ class WebhookConnector(Connector[WebhookSettings, Spec]):
 
 
 def verify(spec: Signature, secret: str, headers: Mapping[str, str], body: bytes, now: float) -> None:
-    """Raises `ValueError`, with a reason that the sender may be told. `headers` are by lower-case name."""
+    """Raises `ValueError`, with a reason that is safe to send back. `headers` are by lower-case name."""
     if spec.scheme == "standard":  # Svix sends the same three headers under its own name
         headers = {**{name.replace("svix-", "webhook-"): value for name, value in headers.items()}, **headers}
     name = (spec.header or _USUAL_HEADERS[spec.scheme]).lower()
@@ -78,7 +82,3 @@ def _recent(timestamp: str, now: float) -> str:
     if not (timestamp.isdecimal() and len(timestamp) < 20 and abs(int(timestamp) - now) <= TOLERANCE):
         raise ValueError(f"The signed time is missing, or more than {TOLERANCE} s off.")
     return timestamp
-
-
-class WebhookRequest(Spec):
-    pass

@@ -1,1 +1,1 @@
-"""Decisions with no I/O. Nothing here imports gRPC, Redis or an HTTP client."""
+"""Decisions with no I/O: policy, parameters, limits, resilience, results, actions, workflows, search and audit."""

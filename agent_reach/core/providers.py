@@ -1,7 +1,7 @@
 """Work between agents: who may provide a name, and the lineage that travels with a call from agent to agent.
 
-A provider hands its lineage to its own sidecar, as it does its run id. So these guard against mistakes, and each
-agent's own grants and budget are what enforce.
+A provider hands its lineage to its own sidecar, as it does its run id. So the checks here only catch mistakes.
+Each agent's own grants and budget are what enforce the limits.
 """
 
 from collections.abc import Callable, Iterable, Iterator

@@ -32,7 +32,7 @@ class Endpoint:
         )
         self._in_one_piece = RequestBodyLimitMiddleware(self._serve, DEFAULT_MAX_REQUEST_BODY_SIZE)
         self._open = False
-        self._posts = 0  # unanswered
+        self._posts = 0  # POSTs that are not answered yet
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -41,7 +41,7 @@ class ToolServer(Server[Any]):
     def __init__(self, dispatcher: Dispatcher, configured: Caller | None = None) -> None:
         self._dispatcher, self._configured = dispatcher, configured or {}
         self._changes = InMemorySubscriptionBus()
-        self._told: list[Tool] | None = None
+        self._announced: list[Tool] | None = None
         self._cancellations: LRUCache[tuple[str, str], asyncio.Future[None]] = LRUCache(MAX_CANCELLATIONS)
         self.listeners = ListenHandler(self._changes)
         super().__init__(
@@ -61,7 +61,7 @@ class ToolServer(Server[Any]):
 
     @asynccontextmanager
     async def announcing(self) -> AsyncIterator[None]:
-        """Clients are told of changes to the tools from entry to exit."""
+        """Notifies clients of changes to the tools, from entry to exit."""
         background = Background()
         background.repeat(self._announce_changes)
         try:
@@ -78,12 +78,12 @@ class ToolServer(Server[Any]):
                 await asyncio.sleep(RETRY_INTERVAL)
                 continue
             revision = self._dispatcher.revision
-            told, self._told = self._told, tools
-            if told is not None and told != tools:
+            announced, self._announced = self._announced, tools
+            if announced is not None and announced != tools:
                 await self._changes.publish(ToolsListChanged())
 
     async def _keep_informed(self, ctx: ServerRequestContext[Any], params: object) -> None:
-        """A client that shook hands is told of changes unasked, until its session ends and cancels this."""
+        """Notifies a client that made the handshake of every change, until its session ends and cancels this."""
         changed = asyncio.Event()
         unsubscribe = self._changes.subscribe(lambda _: changed.set())
         try:
@@ -107,10 +107,10 @@ class ToolServer(Server[Any]):
         try:
             tools = await self._dispatcher.tools()
         except ReachError as error:
-            self._told = []  # so that the client hears when there are tools
+            self._announced = []  # so that the client hears when there are tools
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-        if self._told is None:
-            self._told = tools
+        if self._announced is None:
+            self._announced = tools
         return types.ListToolsResult(tools=[_described(tool) for tool in tools])
 
     async def _call(self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> types.CallToolResult:
@@ -173,7 +173,7 @@ def _described(tool: Tool) -> types.Tool:
 
 
 def _facts(outcome: Outcome) -> JsonObject:
-    """For the client's code, which should not have to parse what the model reads."""
+    """An outcome's facts for the client's code, which should not have to parse what the model reads."""
     facts: JsonObject = {"status": outcome.status.name, "trace_id": outcome.trace_id}
     if outcome.replayed:
         facts["replayed"] = True

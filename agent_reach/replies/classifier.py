@@ -1,4 +1,4 @@
-"""Decides whether a reply is a success, and if it is not, what that says about the request's effect."""
+"""The response classifier: whether a reply is a success, and if it is not, the failure that it stands for."""
 
 import re
 import time

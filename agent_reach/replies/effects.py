@@ -42,13 +42,13 @@ _blames_server = re.compile(
 
 
 def effect_of_status(reply: Reply) -> Effect:
-    """For a reply whose status is a failure."""
+    """The effect of a request whose reply has a failing status."""
     is_refusal = 400 <= reply.status < 500 and reply.status != 408
     return Effect.NONE if is_refusal and not _graphql_has_run(reply.body) else Effect.UNKNOWN
 
 
 def effect_of_unmet(reply: Reply, expression: str, found: Json, extract: Expression | None) -> Effect:
-    """For a 2xx reply in which `expression`, of `success_when`, has the wrong value `found`."""
+    """The effect of a request whose 2xx reply gives `expression`, of `success_when`, the wrong value `found`."""
     in_doubt = (
         found is None  # the upstream has not said no: the reply is one that we cannot read
         or expression == "status"

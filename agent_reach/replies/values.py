@@ -32,7 +32,7 @@ def text_or_bytes(data: bytes, encoding: str = "utf-8") -> Json:
 
 
 def unlabelled_value(data: bytes) -> Json:
-    """For bytes that come with no type: their JSON value if they are JSON, else their text, else base64."""
+    """Reads bytes that come with no type: their JSON value if they are JSON, else their text, else base64."""
     with contextlib.suppress(ValueError):
         return json_value(data)
     return text_or_bytes(data)

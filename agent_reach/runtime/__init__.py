@@ -1,1 +1,1 @@
-"""I/O that several programs share: servers, settings, TLS, tokens, embedding, and off-loading long work."""
+"""I/O that several programs share: servers, settings, TLS, tokens, embedding, memory for calls, off-loading."""

@@ -1,10 +1,10 @@
 """Bounds the memory that calls hold. A call reserves before it reads or decodes anything large, and waits its turn.
 
 - A call cannot know its size in advance, so it may wait for more while it holds some. One call at a time may therefore
-  overdraw the budget, and never waits. So calls cannot deadlock, and one that is larger than the budget is served too.
-- Bytes that are still to be read get half of the budget at most, which leaves the rest for decoding them.
-- Small calls have a little room of their own, so that they do not queue behind a flood of large ones.
-- What arrives unasked is in memory while it waits. Past one more budget of that, a call is refused at once.
+  overdraw the pool, and never waits. So calls cannot deadlock, and a call that is larger than the pool is served too.
+- Bytes that are still to be read get half of the pool at most, which leaves the rest for decoding them.
+- Small calls have an allowance of their own, so that they do not queue behind a flood of large ones.
+- An unsolicited message is in memory while it waits. Once such messages fill another pool, a call is refused at once.
 """
 
 import asyncio
@@ -22,11 +22,11 @@ from agent_reach.runtime.offload import offload, offload_if_large
 
 T = TypeVar("T")
 
-UNCOUNTED_BYTES = 2048  # a text this short is not worth weighing: the limit on calls in flight bounds those
-_UNWEIGHED_BYTES, _USUAL_GROWTH = 2**15, 8  # and one this short is taken to grow as records do
+UNCOUNTED_BYTES = 2048  # a text this short is not worth weighing: the limit on concurrent calls bounds such texts
+_UNWEIGHED_BYTES, _USUAL_GROWTH = 2**15, 8  # a text this short is taken to grow as much as records do
 SMALL_CALL_BYTES = 384 * 1024
-ENCODINGS = 3  # of a value on its way out: its JSON, the message that holds that, and the bytes on the wire
-LARGEST_SHARE = 4  # one call may hold this many budgets
+ENCODINGS = 3  # copies of a value on its way out: its JSON, the message that holds that, and the bytes on the wire
+LARGEST_SHARE = 4  # one call may hold this many times the pool's size
 _MORE_FOR_ACTIONS = 3  # a reply that cannot be asked for again is dropped only to keep the process alive
 
 
@@ -37,6 +37,8 @@ class _Waiter(NamedTuple):
 
 
 class MemoryPool:
+    """`size` bytes that calls share."""
+
     def __init__(self, size: int) -> None:
         self.size, self.largest = size, size * LARGEST_SHARE
         self.used = self.overdraft = 0
@@ -45,11 +47,11 @@ class MemoryPool:
         self._waiting_bytes = 0
 
     def take(self, reservation: "Reservation", amount: int, *, to_read: bool = False) -> bool:
-        """Reserves without waiting, if that can be done."""
-        room = min(self.size // 2 if to_read else self.size, max(self.largest - self.overdraft, 0))
+        """Reserves `amount` without waiting. False if that cannot be done."""
+        limit = min(self.size // 2 if to_read else self.size, max(self.largest - self.overdraft, 0))
         if reservation.shared + amount <= SMALL_CALL_BYTES:
-            room += self.size // 4
-        if self.used + amount <= room:
+            limit += self.size // 4
+        if self.used + amount <= limit:
             self.used += amount
             reservation.shared += amount
         elif self._borrower is None or self._borrower is (reservation.root or reservation):
@@ -63,10 +65,10 @@ class MemoryPool:
     async def wait_to_take(
         self, reservation: "Reservation", amount: int, timeout: float | None, *, to_read: bool, has: int
     ) -> None:
-        """Raises `Failure` if no room comes in time, or if the `has` bytes that it holds meanwhile are too many."""
+        """Raises `Failure` if no memory comes in time, or if the `has` bytes that wait with the call are too many."""
         most = self.size * (1 if reservation.can_start_over() else _MORE_FOR_ACTIONS)
         if has and self._waiting_bytes and self._waiting_bytes + has > most:
-            raise reservation.worded(short_of_memory())
+            raise reservation.explained(short_of_memory())
         waiter = _Waiter(reservation, amount, asyncio.Future())
         self._waiters[to_read][waiter] = None
         self._waiting_bytes += has
@@ -74,7 +76,7 @@ class MemoryPool:
             async with asyncio.timeout(timeout):
                 await waiter.granted
         except TimeoutError:
-            raise reservation.worded(short_of_memory()) from None
+            raise reservation.explained(short_of_memory()) from None
         finally:
             self._waiters[to_read].pop(waiter, None)
             self._waiting_bytes -= has
@@ -92,26 +94,26 @@ class MemoryPool:
 
 
 class Reservation(msgspec.Struct, eq=False, kw_only=True):
-    """What one call has of a budget. A subclass says what its call allows."""
+    """What one call has reserved of a pool. A subclass says what its call allows."""
 
     pool: MemoryPool
     root: "Reservation | None" = None  # the outermost of calls that wait for each other, and so overdraw together
     shared: int = 0
     overdrawn: int = 0
-    decoded: int = 0  # the footprint of its replies
-    inherited: "Reservation | None" = None  # a nested call's, whose result this one may pass on
+    decoded: int = 0  # the footprint of the call's replies
+    inherited: "Reservation | None" = None  # that of a nested call, whose result this call may pass on
     is_over: bool = False
 
     def timeout(self) -> float | None:
-        """How long it may wait."""
+        """How long the call may wait for memory."""
         return None
 
     def copies(self) -> int:
-        """How many times its result is rebuilt."""
+        """How many times the call's result is rebuilt."""
         return 0
 
     def can_start_over(self) -> bool:
-        """Whether what has arrived for it can be asked for again."""
+        """Whether what has arrived for the call can be asked for again."""
         return True
 
     async def reserve(self, amount: int, *, to_read: bool = False, has: int = 0) -> None:
@@ -138,24 +140,21 @@ class Reservation(msgspec.Struct, eq=False, kw_only=True):
 
     async def reserve_decoded(self, size: int, encoded_size: int, *, has: int = 0) -> None:
         if self.decoded + size > self.pool.largest:
-            raise self.worded(too_large_to_decode(self.decoded + size, self.pool.largest))
+            raise self.explained(too_large_to_decode(self.decoded + size, self.pool.largest))
         self.decoded += size
         await self.reserve(size + ENCODINGS * encoded_size, has=has)
-        if size > self.pool.size:  # or it would come on top of what the C library has kept of the last such one
+        if size > self.pool.size:  # or this reply would come on top of what the C library kept of the last one
             release_free_memory()
 
-    def worded(self, failure: Failure) -> Failure:
+    def explained(self, failure: Failure) -> Failure:
         if not self.can_start_over():
             failure.message = f"The action was answered, and its reply was dropped. {failure.message}"
-            failure.suggestion, failure.retryable, failure.retry_after = (
-                "Do not repeat it. Tell the operator.",
-                False,
-                0,
-            )
+            failure.suggestion = "Do not repeat it. Tell the operator."
+            failure.retryable, failure.retry_after = False, 0
         return failure
 
     def inherit(self, nested: "Reservation") -> None:
-        """Keeps an ended call's memory, in place of the last one's."""
+        """Takes over the memory of a nested call that has ended, and releases that of the previous one."""
         if self.inherited:
             self.inherited.release()
         self.inherited = nested
@@ -170,12 +169,12 @@ class Reservation(msgspec.Struct, eq=False, kw_only=True):
             self.pool.give_back(self)
 
 
-# The running call's hold on the memory for replies. None where nothing is bounded, as in the control plane.
+# The running call's reservation for replies. None where nothing is bounded, as in the control plane.
 current_reservation: ContextVar[Reservation | None] = ContextVar("reservation", default=None)
 
 
 async def reserve_to_read(size: int, *, buffered: int = 0) -> None:
-    """`buffered` is what a library reads ahead meanwhile."""
+    """Waits for memory to read `size` bytes. `buffered` is what a library reads ahead meanwhile."""
     if reservation := current_reservation.get():
         await reservation.reserve(size, to_read=True, has=buffered)
 
@@ -183,13 +182,13 @@ async def reserve_to_read(size: int, *, buffered: int = 0) -> None:
 async def reserve_to_decode(
     data: bytes, weigh: Callable[[bytes], Footprint] = footprint.of_json, *, copies: int = 0, unsolicited: bool = False
 ) -> None:
-    """Waits for room for `data` as a value. It came `unsolicited` if nothing limits how many such can wait."""
+    """Waits for memory to decode `data`. A message is `unsolicited` if nothing limits how many like it can wait."""
     if len(data) > UNCOUNTED_BYTES and (reservation := current_reservation.get()):
         await reservation.reserve_to_decode(data, weigh, copies=copies, has=len(data) * unsolicited)
 
 
 async def decoded(data: bytes, decode: Callable[[bytes], T], *, unsolicited: bool = False) -> T:
-    """For text that may be JSON."""
+    """Decodes text that may be JSON, once there is memory for it, and in a thread if it is large."""
     if len(data) <= UNCOUNTED_BYTES:
         return decode(data)
     await reserve_to_decode(data, unsolicited=unsolicited)
@@ -197,7 +196,7 @@ async def decoded(data: bytes, decode: Callable[[bytes], T], *, unsolicited: boo
 
 
 async def reserve_for_result(encoded: bytes) -> None:
-    """For a query's result that was decoded with no reservation, as a plug-in connector's is."""
+    """Reserves for a query's result that was decoded with no reservation, as a plug-in connector's is."""
     reservation = current_reservation.get()
     if reservation and not (reservation.decoded or reservation.inherited) and reservation.can_start_over():
         await reservation.reserve_to_decode(encoded, has=footprint.of_json(encoded).with_copies(0))
@@ -209,7 +208,7 @@ def largest_value() -> int | None:
 
 
 def is_too_dense(message: bytes, largest: int | None, copies: int = 0) -> bool:
-    """For JSON that must be decoded to learn whose reply it is."""
+    """Whether JSON would decode to more than `largest`. It serves a message that has no call until it is decoded."""
     if largest is None or len(message) <= UNCOUNTED_BYTES:
         return False
     return all(weigh(message).with_copies(copies) > largest for weigh in (footprint.of_json, footprint.of_json_closely))

@@ -22,13 +22,13 @@ _USUAL_SWITCH, _QUICK_SWITCH = sys.getswitchinterval(), 0.0002
 
 _SHORTEST_TURN = 0.0005
 
-# Few, because each one competes with the event loop for the interpreter.
+# There are few threads, because each one competes with the event loop for the interpreter.
 _threads = ThreadPoolExecutor(2, "results")
 _running: set[object] = set()
 
 
 async def offload(work: Callable[[], T]) -> T:
-    """For work on one call's data."""
+    """Runs work on one call's data in a thread."""
     with _switching_quickly():
         return await asyncio.get_running_loop().run_in_executor(_threads, work)
 
@@ -38,13 +38,13 @@ async def offload_if_large(size: int, work: Callable[[], T]) -> T:
 
 
 async def in_background(work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """For work on a whole catalog, which no call's data should queue behind."""
+    """Runs work on a whole catalog in another thread, so that no call's data queues behind it."""
     with _switching_quickly():
         return await asyncio.to_thread(work, *arguments)
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """For a long loop that must stay on the event loop. It pauses often, yet keeps about half of a busy one's time."""
+    """Paces a long iteration on the event loop. It pauses often, yet keeps about half of a busy loop's time."""
     # An I/O thread asks for the interpreter only after a whole interval with no pause, so that must be the shorter.
     with _switching_quickly():
         turn_ends = time.monotonic() + _SHORTEST_TURN

@@ -21,10 +21,14 @@ class StartupError(Exception):
     """Why the process cannot start, for the operator."""
 
 
+def cannot_listen(address: str) -> StartupError:
+    return StartupError(f"Cannot listen on {address}. Is it HOST:PORT, and is the port free?")
+
+
 def host(
     program: str, settings_type: type[SettingsT], serving: Callable[[SettingsT], AbstractAsyncContextManager[Any]]
 ) -> None:
-    """Reads the options that the dataclass `settings_type` declares, and stays in `serving` until told to stop."""
+    """Reads the options that the dataclass `settings_type` declares, and stays in `serving` until a signal comes."""
     settings: Any = read_settings(program, settings_type)
     start_logging(settings.log_format)
     try:

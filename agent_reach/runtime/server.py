@@ -8,7 +8,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from agent_reach.common.wire import SERVER_OPTIONS
-from agent_reach.runtime.process import StartupError
+from agent_reach.runtime.process import cannot_listen
 from agent_reach.runtime.tls import Certificate
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ class Server:
             else:
                 self.grpc.add_insecure_port(address)
         except RuntimeError:
-            raise StartupError(f"Cannot listen on {address}. Is it HOST:PORT, and is the port free?") from None
+            raise cannot_listen(address) from None
         log.info("Listening on %s%s", address, " with TLS" if certificate else "")
 
     async def start(self, services: Iterable[str]) -> None:

@@ -17,14 +17,14 @@ class SingleFlight(Generic[T]):
         self._running: dict[Hashable, asyncio.Task[T]] = {}
 
     def start(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> asyncio.Task[T]:
-        async def fly() -> T:
+        async def run() -> T:
             try:
                 return await work()
             finally:
                 del self._running[key]
 
         if key not in self._running:
-            self._running[key] = self._background.spawn(fly())
+            self._running[key] = self._background.spawn(run())
         return self._running[key]
 
     async def join(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:

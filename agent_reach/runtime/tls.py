@@ -26,7 +26,7 @@ def is_local(address: str) -> bool:
 
 
 def channel_credentials(address: str, ca: Path | None, allow_plaintext: bool) -> grpc.ChannelCredentials | None:
-    """None for plaintext."""
+    """The credentials with which to reach the control plane, or None for plaintext."""
     if ca:
         try:
             ssl.create_default_context(cafile=ca)

@@ -34,7 +34,7 @@ class Team(NamedTuple):
     """What a token with the team role is confined to."""
 
     part: str
-    prefixes: tuple[str, ...]  # of every name that it defines or grants
+    prefixes: tuple[str, ...]  # of every name that the team defines or grants
     secrets: tuple[str, ...]  # patterns, such as env:BILLING_*
     hosts: tuple[str, ...] = ()  # patterns, with or without a port
     service_accounts: tuple[str, ...] = ()  # patterns, such as billing/*
@@ -55,7 +55,7 @@ class Identity:
 
     @property
     def holder(self) -> str:
-        """Names are told apart by this, since an agent and an operator may share one."""
+        """The name, prefixed by its kind, since an agent and an operator may share a name."""
         return f"{Role.AGENT if self.role is Role.AGENT else Role.ADMIN}:{self.name}"
 
 
@@ -75,7 +75,7 @@ class MasterKey:
 
     @classmethod
     def from_environment(cls) -> "MasterKey":
-        """Never an option, so that it shows in no process list."""
+        """The key is never a command-line option, so that it shows in no process list."""
         return cls(os.environ.get("REACH_MASTER_KEY", "").strip(), os.environ.get(SECONDARY_KEY, "").strip())
 
     def derive(self, purpose: str) -> bytes:
@@ -92,10 +92,10 @@ class MasterKey:
         return jwt.encode({**claims, "exp": now + lifetime, "team": team}, self._signing_keys[0], "HS256")
 
     def verify(self, token: str) -> Identity:
-        """Raises `ValueError` unless this key signed the token. Whether it has expired is for the caller to judge."""
+        """Raises `ValueError` unless this key signed the token. The caller checks whether it has expired."""
         for key in self._signing_keys:
             with suppress(jwt.InvalidTokenError):
-                # Times are not judged here: a stream outlives this check, and the issuer's clock may run ahead of ours.
+                # Times are not checked here: a stream outlives this check, and the issuer's clock may run ahead.
                 claims = jwt.decode(
                     token, key, ["HS256"], {"verify_exp": False, "verify_iat": False}, audience=_AUDIENCE
                 )

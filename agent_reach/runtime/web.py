@@ -1,4 +1,4 @@
-"""Serves an ASGI application on the running event loop. Import it only once a listener is asked for: it is heavy."""
+"""Serves an ASGI application on the running event loop. It loads uvicorn, so import it only when it is needed."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ import uvicorn
 from starlette.requests import Request
 from starlette.types import ASGIApp
 
-from agent_reach.runtime.process import StartupError
+from agent_reach.runtime.process import cannot_listen
 from agent_reach.runtime.tls import Certificate
 
 STOP_GRACE = 2
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they belong to the process
+        yield  # `process.host` handles signals
 
 
 @contextlib.asynccontextmanager
@@ -55,7 +55,7 @@ async def serving_http(
 
 
 async def bounded_body(request: Request, max_bytes: int) -> bytes | None:
-    """None if the body is larger, and then the rest of it is not read."""
+    """A request's body. None if it is over `max_bytes`, and then the rest of it is not read."""
     if int(request.headers.get("content-length", 0)) > max_bytes:
         return None
     body = bytearray()
@@ -74,7 +74,7 @@ def _bind(address: str) -> socket.socket:
         family = socket.AF_INET6 if ":" in parts.hostname else socket.AF_INET
         return socket.create_server((parts.hostname, parts.port), family=family)
     except (OSError, ValueError):
-        raise StartupError(f"Cannot listen on {address}. Is it HOST:PORT, and is the port free?") from None
+        raise cannot_listen(address) from None
 
 
 def _renewing_context(certificate: Certificate) -> ssl.SSLContext:

@@ -1,4 +1,4 @@
-"""Keys, approvals, preconditions and quotas that cannot mean what their author meant."""
+"""Finds keys, approvals, preconditions and quotas that cannot mean what their author meant."""
 
 from collections.abc import Collection, Iterator
 

@@ -18,7 +18,7 @@ from agent_reach.validation.grants import check_grants, check_service_accounts
 from agent_reach.validation.params import check_parameter_options
 from agent_reach.validation.recovery import check_recovery
 from agent_reach.validation.references import check_placeholders, no_connector
-from agent_reach.validation.replies import check_outputs, check_readings, check_series
+from agent_reach.validation.replies import check_multi_request, check_outputs, check_readings
 from agent_reach.validation.variants import check_variants
 from agent_reach.validation.workflows import check_workflows
 
@@ -96,7 +96,7 @@ _CHECKS = [
     check_parameter_options,
     check_variants,
     check_recovery,
-    check_series,
+    check_multi_request,
     check_readings,
     check_subscriptions,
     check_guards,

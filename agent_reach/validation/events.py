@@ -1,4 +1,4 @@
-"""Subscriptions that cannot work."""
+"""Finds subscriptions that cannot work."""
 
 from collections.abc import Iterator
 
@@ -21,6 +21,7 @@ _UNSET = Capability("subscription", "")
 _FOR_CALLS = ("response", "timeout", "retry", "fallback", "invalidates", "rate_limit", "max_concurrent", "cost")
 _NEEDS_A_SIDECAR = ("variants", "paging", "batch", "job", "preconditions")
 
+# The `Spec` under a subscription's `request`, for each kind of connector that is a source of events.
 REQUESTS: dict[str, type[Spec]] = {
     "webhook": WebhookRequest,
     "nats": NatsSubscription,

@@ -1,10 +1,11 @@
-"""Grants that cannot mean what their author meant."""
+"""Finds grants that cannot mean what their author meant."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from agent_reach.catalog.model import Catalog, Grant
+from agent_reach.common.built_ins import BUILT_IN_PREFIX
 from agent_reach.common.params.schemas import Schema
 from agent_reach.common.problems import Place, Problem, problems_of, suggest
 from agent_reach.core.policy.grants import GrantIndex
@@ -40,7 +41,7 @@ def check_service_accounts(catalog: Catalog) -> Iterator[Problem]:
 def _check_target(catalog: Catalog, grant: Grant, matches: bool, place: Place) -> Iterator[Problem]:
     if grant.connector is not None and grant.connector not in catalog.connectors:
         yield no_connector(grant.connector, catalog.connectors, *place, "connector")
-    elif grant.capability and grant.names_one and not matches and not grant.capability.startswith("reach."):
+    elif grant.capability and grant.names_one and not matches and not grant.capability.startswith(BUILT_IN_PREFIX):
         # A pattern may match nothing: it can be written for a part that is not applied yet.
         if may_be_provided(catalog, grant.capability):
             return

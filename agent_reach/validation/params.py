@@ -1,4 +1,4 @@
-"""Mistakes in `clean`, `hints`, `mapping` and `example_calls`."""
+"""Finds mistakes in `clean`, `hints`, `mapping` and `example_calls`."""
 
 from collections.abc import Iterator
 

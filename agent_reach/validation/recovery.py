@@ -1,4 +1,4 @@
-"""Fallbacks, health probes and cache options that cannot work."""
+"""Finds fallbacks, health probes and cache options that cannot work."""
 
 from collections.abc import Iterator
 
@@ -38,7 +38,7 @@ def _check_fallback(catalog: Catalog, name: str, link: Fallback, place: Place) -
 
 
 def _check_bindings(catalog: Catalog, name: str, target: str, params: JsonObject, place: Place) -> Iterator[Problem]:
-    """A bound parameter keeps end users apart only if the fallback is told of the end user too."""
+    """A bound parameter keeps end users apart only if the fallback is given the end user too."""
     capability, fallback = catalog.capabilities[name], catalog.capabilities[target]
     for agent_name, agent in catalog.agents.items():
         index = GrantIndex(agent)

@@ -1,8 +1,4 @@
-"""Options for reading replies that cannot work: `response`, `paging`, `batch` and `job`.
-
-
-Each would be null for ever: a success with no result, a first page taken for the last, or a job that never ends.
-"""
+"""Finds options for reading replies that cannot work: `response`, `output`, `paging`, `batch` and `job`."""
 
 from collections.abc import Iterator
 
@@ -22,6 +18,10 @@ _REPLY = ["body", "headers", "status"]
 
 
 def check_readings(catalog: Catalog) -> Iterator[Problem]:
+    """Finds expressions that start from an unknown name, and so would be null for ever.
+
+    That would give a success with no result, a first page taken for the last, or a job that never ends.
+    """
     for name, capability in catalog.capabilities.items():
         yield from _check_capability(capability, ("capabilities", name))
 
@@ -55,7 +55,15 @@ def _check(spec: Spec, keys: list[str], roots: list[str], place: Place) -> Itera
             yield from check_roots(reading, roots, (*place, key))
 
 
-def check_series(catalog: Catalog) -> Iterator[Problem]:
+def check_outputs(catalog: Catalog) -> Iterator[Problem]:
+    for name, capability in catalog.capabilities.items():
+        try:
+            OutputFilter(replace(capability, mapping={}))  # a mapping's mistakes are reported where they stand
+        except ValueError as error:
+            yield from problems_of(error, "capabilities", name, "output")
+
+
+def check_multi_request(catalog: Catalog) -> Iterator[Problem]:
     for name, capability in catalog.capabilities.items():
         place = ("capabilities", name)
         if capability.paging:
@@ -101,11 +109,3 @@ def _check_job(catalog: Catalog, capability: Capability, job: JobSpec, place: Pl
         yield Problem((*place, "capability"), f"{poll.capability} submits a job itself. Name a query that reads one.")
     own = [f"{{{each.name}}}" for each in placeholders_in(poll.params) if each.root != "result"]
     yield from check_placeholders(capability, own, *place, "params")
-
-
-def check_outputs(catalog: Catalog) -> Iterator[Problem]:
-    for name, capability in catalog.capabilities.items():
-        try:
-            OutputFilter(replace(capability, mapping={}))  # a mapping's mistakes are reported where they stand
-        except ValueError as error:
-            yield from problems_of(error, "capabilities", name, "output")

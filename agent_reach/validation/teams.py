@@ -79,7 +79,7 @@ def _foreign_addresses(team: Team, catalog: Catalog) -> Iterator[Problem]:
 
 
 def _remote_urls(kind: str, settings: Any) -> list[str] | None:
-    """None for a connector that could read the token, and so the credentials, of a sidecar that is granted it."""
+    """The URLs that a connector reaches. None if it could read a sidecar's token, and so its credentials."""
     match kind:
         case "http" if settings.tls.certificate_file is None:
             return [url for url in (settings.base_url, settings.proxy) if url]

@@ -1,4 +1,4 @@
-"""Variants that cannot work, or that would get round a grant. Their requests are checked like any other."""
+"""Finds variants that cannot work, or that would get round a grant. Their requests are checked like any other."""
 
 from collections.abc import Iterator
 

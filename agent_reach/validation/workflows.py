@@ -1,4 +1,4 @@
-"""Undos and workflows that cannot work."""
+"""Finds undos and workflows that cannot work."""
 
 from collections.abc import Collection, Iterator
 from graphlib import CycleError, TopologicalSorter

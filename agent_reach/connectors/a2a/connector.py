@@ -22,7 +22,7 @@ REMOTE = "agent_reach.connectors.a2a.remote"
 
 
 class A2aSettings(Spec):
-    url: str  # of the interface, as its card gives it
+    url: str  # the interface's URL, as the agent card gives it
     binding: Literal["JSONRPC", "HTTP+JSON"] = "JSONRPC"
     version: str = "1.0"
     tenant: str = ""
@@ -34,7 +34,7 @@ class A2aRequest(Spec):
     operation: Literal["send", "get", "cancel"] = "send"
     text: str | None = None
     data: Json = None
-    task: str | None = None  # to read, to cancel or to continue
+    task: str | None = None  # the id of the task to read, cancel or continue
     conversation: str | None = None  # A2A's context id
 
     def __post_init__(self) -> None:

@@ -28,7 +28,7 @@ _SCRIPT_OPTIONS = [
 @dataclass(frozen=True)
 class _Argument:
     text: Text
-    follows_dashes: bool  # it comes after `--`, with nothing but values in between
+    follows_dashes: bool  # the argument comes after `--`, with nothing but values in between
 
     def has_values(self, scope: Scope) -> bool:
         return all(placeholder.look_up(scope) not in (ABSENT, None, []) for placeholder in self.text.placeholders)

@@ -1,4 +1,4 @@
-"""The command connector."""
+"""The command connector: it runs a declared argument list, and bounds the processes and their output."""
 
 import asyncio
 from typing import Literal
@@ -8,8 +8,8 @@ from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.connectors.command.arguments import Arguments, Word
+from agent_reach.connectors.echoes import echoes_of
 from agent_reach.connectors.exchange import Exchange, reported, too_large
-from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.masking import masked
 from agent_reach.connectors.processes import STDERR, STDOUT, NotStartedError, ProcessSettings, running
 from agent_reach.connectors.specs import Payload
@@ -63,20 +63,20 @@ class CommandConnector(Connector[CommandSettings, CommandRequest]):
 
     async def _run(self, argv: list[str], data: bytes, attempt: Attempt) -> tuple[int, bytes, bytes]:
         output = {STDOUT: bytearray(), STDERR: bytearray()}
-        room = self.settings.max_output_bytes
+        bytes_left = self.settings.max_output_bytes
 
         def collect(stream: int, chunk: bytes) -> bool:
-            nonlocal room
-            room -= len(chunk)
-            if room >= 0:
+            nonlocal bytes_left
+            bytes_left -= len(chunk)
+            if bytes_left >= 0:
                 output[stream] += chunk
-            return room >= 0
+            return bytes_left >= 0
 
         async with running(argv, self.settings, attempt.credential, collect) as child:
             child.write(data)
             child.close_input()
             exit_code = await child.exit_code()
-        if room < 0:
+        if bytes_left < 0:
             limit = self.settings.max_output_bytes
             raise too_large(f"{self.name} wrote more than {limit} bytes (max_output_bytes)", Effect.UNKNOWN)
         return exit_code, bytes(output[STDOUT]), bytes(output[STDERR])
@@ -87,7 +87,7 @@ class CommandConnector(Connector[CommandSettings, CommandRequest]):
             ending = f"exit code {exit_code}" if exit_code >= 0 else f"signal {-exit_code}"
             effect = Effect.NONE if request.atomic and exit_code >= 0 else Effect.UNKNOWN
             if attempt.credential:  # before the text is cut, perhaps in the middle of a secret
-                stderr = signer_for(attempt.credential, attempt.recent_credentials).mask_bytes(stderr, is_error=True)
+                stderr = echoes_of(attempt.credential, attempt.recent_credentials).mask_bytes(stderr, is_error=True)
             failure = reported(self.name, f"{ending}. {stderr[-_QUOTED_ERROR_BYTES:].decode(errors='replace')}", effect)
             failure.reply = Reply(body, 400)
             raise failure

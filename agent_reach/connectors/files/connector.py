@@ -1,4 +1,4 @@
-"""The files connector."""
+"""The files connector: it runs each read, listing or search in a thread."""
 
 import asyncio
 import threading
@@ -47,7 +47,7 @@ class FilesConnector(Connector[FilesSettings, FilesRequest]):
     def __init__(self, name: str, settings: FilesSettings) -> None:
         super().__init__(name, settings)
         self._threads = ThreadPoolExecutor(_THREADS, "files")
-        self._turns = asyncio.Semaphore(_THREADS)  # kept until a result has its memory, so that none pile up
+        self._turns = asyncio.Semaphore(_THREADS)  # held until a result has memory, so results do not pile up
 
     def prepare(self, capability: Capability, request: FilesRequest) -> Send:
         path, operation = _operation(request)

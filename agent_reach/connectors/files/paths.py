@@ -20,7 +20,7 @@ from agent_reach.templates import ABSENT, Placeholder, Scope, Text
 
 @dataclass(frozen=True)
 class Location:
-    """Both are relative to the root."""
+    """A path, and the fence that it must stay inside. Both are relative to the root."""
 
     fence: Path
     path: Path

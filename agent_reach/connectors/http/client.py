@@ -29,7 +29,7 @@ IDLE_TIMEOUT = timedelta(seconds=50)  # under the minute after which many load b
 
 class _Buffering(NamedTuple):
     first: int  # bytes of a reply that are read before any memory is reserved
-    ahead: int  # what the library then holds of one that waits, as measured
+    ahead: int  # bytes that the library buffers of a reply that waits, as measured
 
 
 # A larger first read is quicker, and affordable while few requests are under way.
@@ -110,7 +110,7 @@ class HttpClient:
         return Received(response.status, response, data)
 
     async def _read_rest(self, response: Response, start: bytes, ahead: int) -> bytes:
-        """While this waits for memory, the rest stays with the server."""
+        """While this waits for memory, the rest of the body stays with the server."""
         pieces, size = [start], len(start)
         declared = response.get_header("content-length") or ""
         step = int(declared) - size + 1 if declared.isdecimal() and int(declared) >= size else _FOR_FEW.first

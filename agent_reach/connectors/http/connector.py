@@ -65,8 +65,8 @@ class _Operation:
         self._url = UrlTemplate(connector.base, request)
         self._headers = Headers(connector.headers | (soap.headers(request.soap) if request.soap else {}), request)
         self._body = compile_body(request, connector.headers)
-        judged_by_status = capability.response.success_when is None
-        self._reader = ReplyReader(connector.name, connector.settings.max_reply_bytes, request, judged_by_status)
+        status_decides = capability.response.success_when is None
+        self._reader = ReplyReader(connector.name, connector.settings.max_reply_bytes, request, status_decides)
         self._is_action = capability.is_action
         self._key_header = (capability.idempotency_header or "").lower()
         self._repeatable = not self._is_action or bool(self._key_header) or capability.idempotent
@@ -83,7 +83,7 @@ class _Operation:
     async def _read(self, received: Received, signer: Signer | None) -> Reply:
         if len(received.data) <= UNCOUNTED_BYTES:
             return self._reader.read(received, signer)
-        await self._reader.make_room(received)
+        await self._reader.reserve(received)
         return await offload_if_large(len(received.data), lambda: self._reader.read(received, signer))
 
     def _render(self, attempt: Attempt) -> _Outgoing:

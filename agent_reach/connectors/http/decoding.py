@@ -60,7 +60,8 @@ def _text(data: bytes, charset: str | None) -> str:
         raise ValueError(f"it is not {charset or 'utf-8'} text") from None
 
 
-def is_page(data: bytes, content_type: str) -> bool:
+def is_html_page(data: bytes, content_type: str) -> bool:
+    """Proxies, firewalls and sign-in portals answer with a web page where data was expected, under any status."""
     if "html" in content_type.lower():
         return bool(_starts_with_tag(data))
     return bool(_starts_as_html(data)) and (not content_type or media_type(content_type)[0] in ("json", "xml"))

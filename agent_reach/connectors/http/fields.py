@@ -47,7 +47,7 @@ class Fields:
         return separator.join(pieces)
 
     def _refuse_overrides(self, name: str, spelled: styles.Pairs) -> None:
-        """An exploded object names its own fields, and must not stand in for one that policy has judged."""
+        """An exploded object names its own fields, and must not stand in for one that policy has checked."""
         others = {styles.percent_encode(other).lower() for other in self._declared or () if other != name}
         for key, _ in spelled:
             if key.lower() in others:

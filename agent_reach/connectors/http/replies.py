@@ -40,17 +40,17 @@ class ReplyHeaders(Mapping[str, str]):
 
 
 class ReplyReader:
-    def __init__(self, upstream: str, max_bytes: int, request: HttpRequest, judged_by_status: bool) -> None:
+    def __init__(self, upstream: str, max_bytes: int, request: HttpRequest, status_decides: bool) -> None:
         self._upstream = upstream
         self._max_bytes = max_bytes
         self._request = request
         accepted = next((str(value) for name, value in request.headers.items() if name.lower() == "accept"), "")
         self._wants_pages = request.reply in ("text", "binary") or "html" in accepted
         # If only the body can tell success, one that cannot be read leaves the outcome open.
-        self.effect = Effect.APPLIED if judged_by_status else Effect.UNKNOWN
+        self.effect = Effect.APPLIED if status_decides else Effect.UNKNOWN
 
-    async def make_room(self, received: Received) -> None:
-        """Waits until there is memory to `read` it."""
+    async def reserve(self, received: Received) -> None:
+        """Waits until there is memory to `read` the reply."""
         content_type = received.header("content-type")
         kind = self._request.reply or (media_type(content_type)[0] if content_type else "json")
         weigh = _WEIGHINGS.get(kind) if len(received.data) <= self._max_bytes else None
@@ -66,7 +66,7 @@ class ReplyReader:
         succeeded, content_type = 200 <= received.status < 300, received.header("content-type")
         if signer:
             content_type = signer.mask_text(content_type)  # results and errors quote it, and its charset in lower case
-        if not (succeeded and self._wants_pages) and decoding.is_page(received.data, content_type):
+        if not (succeeded and self._wants_pages) and decoding.is_html_page(received.data, content_type):
             title = decoding.title_of(signer.mask_bytes(received.data) if signer else received.data)
             reply = Reply(
                 signer.mask_text(title, is_error=True) if signer else title,

@@ -1,16 +1,15 @@
 """Puts a credential on a request, and takes it out of whatever the upstream echoes."""
 
-import base64
 import functools
 from urllib.parse import unquote_plus
 
 from agent_reach.connectors.base import Credential
-from agent_reach.connectors.echoes import Echoes
+from agent_reach.connectors.echoes import CredentialEchoes, basic_token
 from agent_reach.connectors.http.fields import add_cookies
 from agent_reach.connectors.http.styles import percent_encode
 
 
-class Signer(Echoes):
+class Signer(CredentialEchoes):
     """Signs with `credential`, and masks the `recent` ones too."""
 
     def __init__(self, credential: Credential, recent: tuple[Credential, ...] = ()) -> None:
@@ -19,13 +18,8 @@ class Signer(Echoes):
         if credential.kind == "bearer":
             self._name, self._value = "authorization", f"Bearer {credential.secret}"
         elif credential.kind == "basic":
-            self._name, self._value = "authorization", f"Basic {_basic_pair(credential)}"
-        known = {credential, *recent}
-        super().__init__(
-            *(each.secret for each in known),
-            wholes=[_basic_pair(each) for each in known if each.kind == "basic"],
-            names=[name for each in known for name in (each.name, each.prefix.rstrip("=:"))],
-        )
+            self._name, self._value = "authorization", f"Basic {basic_token(credential)}"
+        super().__init__(credential, recent)
 
     def sign(self, url: str, headers: dict[str, str]) -> str:
         """Adds the credential to `headers` or to the URL that it returns, in place of any field of the same name."""
@@ -38,10 +32,6 @@ class Signer(Echoes):
         else:
             headers[name] = self._value
         return url
-
-
-def _basic_pair(credential: Credential) -> str:
-    return base64.b64encode(f"{credential.name}:{credential.secret}".encode()).decode()
 
 
 signer_for = functools.lru_cache(maxsize=1024)(Signer)

@@ -30,7 +30,7 @@ class HttpSettings(Spec):
 
 
 class Style(Spec):
-    """How a value is spelled, in OpenAPI's terms and with its defaults."""
+    """How a value is spelled, with OpenAPI's names and defaults."""
 
     style: StyleName | None = None
     explode: bool | None = None

@@ -9,6 +9,19 @@ from agent_reach.connectors.http.fields import check_headers
 from agent_reach.connectors.http.spec import HttpRequest
 
 
+class ServerSentEvents(Spec):
+    path: str = ""
+    query: JsonObject = {}
+    headers: JsonObject = {}
+
+    def __post_init__(self) -> None:
+        check_headers(self.headers)
+
+    @property
+    def http(self) -> HttpRequest:
+        return HttpRequest(path=self.path, query=self.query, headers=self.headers)
+
+
 class ServerEvent(NamedTuple):
     type: str
     id: str  # its own, which is empty if it has none
@@ -58,16 +71,3 @@ class EventStream:
         data, fields, self._data, self._fields = self._data, self._fields, bytearray(), {}
         self.last_id = fields.get(b"id", self.last_id)
         return ServerEvent(fields.get(b"event") or "message", fields.get(b"id", ""), bytes(data[:-1])) if data else None
-
-
-class ServerSentEvents(Spec):
-    path: str = ""
-    query: JsonObject = {}
-    headers: JsonObject = {}
-
-    def __post_init__(self) -> None:
-        check_headers(self.headers)
-
-    @property
-    def http(self) -> HttpRequest:
-        return HttpRequest(path=self.path, query=self.query, headers=self.headers)

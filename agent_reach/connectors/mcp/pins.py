@@ -17,20 +17,20 @@ class Pins:
         self._connector = connector
         self._notify = notify
         self._reviewed: dict[str, str] = {}
-        self._told: dict[str, tuple[str, str | None]] = {}
+        self._reported: dict[str, tuple[str, str | None]] = {}
 
     def expect(self, tool: str, pin: str) -> None:
         self._reviewed[tool] = pin
 
     def compare(self, definitions: list[JsonObject]) -> None:
-        """Tells of each change once. The notice quotes nothing from the server, whose new text is unreviewed."""
+        """Reports each change once. The notice quotes nothing from the server, whose new text is unreviewed."""
         offered = {definition["name"]: pin_of(definition) for definition in definitions}
         for tool, reviewed in self._reviewed.items():
             found = offered.get(tool)
             if found == reviewed:
-                self._told.pop(tool, None)
-            elif self._told.get(tool) != (reviewed, found):
-                self._told[tool] = reviewed, found
+                self._reported.pop(tool, None)
+            elif self._reported.get(tool) != (reviewed, found):
+                self._reported[tool] = reviewed, found
                 change = f"has changed its definition of {tool} (now {found})" if found else f"no longer offers {tool}"
                 self._notify(
                     f"{self._connector}: the MCP tool {tool} has changed",

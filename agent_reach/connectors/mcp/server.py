@@ -16,12 +16,12 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Cause, Code, Effect, Failure
 from agent_reach.connectors.base import Credential
+from agent_reach.connectors.echoes import echoes_of
 from agent_reach.connectors.exchange import CredentialRefusedError, reported, too_large
-from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.mcp.numbers import from_sdk, to_sdk
 from agent_reach.connectors.mcp.spec import McpSettings
 from agent_reach.connectors.mcp.stdio import Stdio
-from agent_reach.connectors.mcp.streamable import Delivery, delivery, http_streams
+from agent_reach.connectors.mcp.streamable import PostRecord, http_streams, post_record
 from agent_reach.replies.reply import Reply
 from agent_reach.runtime.memory import current_reservation
 
@@ -72,7 +72,7 @@ class Server:
             middleware=[_supply_content],
         )
         ready: asyncio.Future[None] = asyncio.Future()
-        delivery.set(record := Delivery())
+        post_record.set(record := PostRecord())
         self._holding: asyncio.Future[Any] = asyncio.create_task(self._hold(ready))
         try:
             await asyncio.wait([ready, self._holding], return_when=asyncio.FIRST_COMPLETED)
@@ -93,7 +93,9 @@ class Server:
         """The body of a successful reply is the protocol's result. Raises `Failure`, or `OSError` if none came."""
         if time.monotonic() > self._listed_at + LIST_INTERVAL:
             self._should_list.set()
-        token = delivery.set(record := Delivery(needs_fresh_connection=is_action, memory=current_reservation.get()))
+        token = post_record.set(
+            record := PostRecord(needs_fresh_connection=is_action, memory=current_reservation.get())
+        )
         try:
             result = await self._client.session.call_tool(tool, to_sdk(arguments), allow_input_required=True)
         except MCPError as error:
@@ -101,12 +103,12 @@ class Server:
         except (ValueError, RuntimeError):
             raise reported(self._name, "its reply is not a tool's result", Effect.UNKNOWN) from None
         finally:
-            delivery.reset(token)
+            post_record.reset(token)
         if not isinstance(result, types.CallToolResult):
             raise reported(self._name, "the tool asks for more input, which cannot be given here", Effect.UNKNOWN)
         return Reply(from_sdk(result.model_dump(by_alias=True, exclude_none=True)))
 
-    def _reply_to_error(self, error: MCPError, record: Delivery) -> Reply:
+    def _reply_to_error(self, error: MCPError, record: PostRecord) -> Reply:
         if record.out_of_memory:
             raise record.out_of_memory
         if record.has_overflowed or (self._stdio and self._stdio.has_overflowed):
@@ -137,7 +139,7 @@ class Server:
         raise failure
 
     async def _hold(self, ready: asyncio.Future[None]) -> BaseException:
-        """Keeps the client open until it is cancelled. Returns what else ended it."""
+        """Keeps the client open until this task is cancelled. Returns the error if anything else closed it."""
         try:
             async with self._client:
                 await self._list_tools()
@@ -175,12 +177,12 @@ class Server:
     def _break(self) -> None:
         self._is_broken = True
 
-    def _why_not_open(self, error: BaseException, record: Delivery, credential: Credential | None) -> OSError:
+    def _why_not_open(self, error: BaseException, record: PostRecord, credential: Credential | None) -> OSError:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if self._stdio and self._stdio.last_errors:
             text = self._stdio.last_errors.decode(errors="replace").strip()
-            text = signer_for(credential).mask_text(text, is_error=True) if credential else text
+            text = echoes_of(credential).mask_text(text, is_error=True) if credential else text
             logger.warning("%s wrote: %s", self._name, text[-_LOGGED_ERROR_LENGTH:])
         if record.status in (401, 403):
             return CredentialRefusedError()

@@ -19,7 +19,7 @@ from agent_reach.connectors.processes import STDERR, Child, running
 from agent_reach.runtime.memory import is_too_dense, largest_value
 
 _GRACE = 2.0  # seconds between closing a server's input and killing it
-_KEPT_ERROR_BYTES = 2**17  # far more than is logged, so that a secret which reaches into that is whole
+_KEPT_ERROR_BYTES = 2**17  # far more than is logged, so that a secret is masked before it is cut
 
 
 class _Input(ObjectSendStream[SessionMessage]):

@@ -22,12 +22,14 @@ from agent_reach.connectors.mcp.spec import McpSettings
 from agent_reach.core.limits import footprint
 from agent_reach.runtime.memory import UNCOUNTED_BYTES, Reservation
 
-SDK_COPIES = 2  # of a result: the SDK's model of it, and that model's dump
+SDK_COPIES = 2  # copies of a result: the SDK's model of it, and that model's dump
 _IDLE_TIMEOUT = 4.0  # seconds; Node and uvicorn close a connection after 5
 
 
 @dataclass
-class Delivery:
+class PostRecord:
+    """What one call needs of its POST, and what became of that POST."""
+
     needs_fresh_connection: bool = False
     could_not_connect: bool = False
     status: int = 0
@@ -39,13 +41,13 @@ class Delivery:
 
 
 # The SDK makes each POST in the context of the task that asked for it.
-delivery: ContextVar[Delivery] = ContextVar("delivery")
+post_record: ContextVar[PostRecord] = ContextVar("post_record")
 
 
 class _Body(httpx2.AsyncByteStream):
     """Passes on whole lines, in which no number or string is cut in two."""
 
-    def __init__(self, response: httpx2.Response, limit: int, record: Delivery) -> None:
+    def __init__(self, response: httpx2.Response, limit: int, record: PostRecord) -> None:
         self._response, self._limit, self._record = response, limit, record
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -98,10 +100,10 @@ class _Transport(httpx2.AsyncBaseTransport):
         await self._fresh.aclose()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        record = delivery.get(None)
+        record = post_record.get(None)
         # Once a call has been accepted, later requests, such as one that resumes its stream, say nothing about it.
         if record is None or request.method != "POST" or 200 <= record.status < 300:
-            record = Delivery()
+            record = PostRecord()
         record.status, record.could_not_connect = 0, False
         headers = {name: value for name, value in request.headers.items() if name != "content-length"}
         url = self._signer.sign(str(request.url), headers) if self._signer else request.url

@@ -1,1 +1,1 @@
-"""NATS: request and reply, and publishing."""
+"""NATS servers: request and reply, publishing, and subscriptions."""

@@ -52,8 +52,9 @@ async def open_nats(settings: NatsSettings, credential: Credential | None, **opt
 class NatsConnection:
     def __init__(self, name: str) -> None:
         self._name = name
-        # The server reports a lost connection or a forbidden subject apart from any request, so each waits for both.
-        self._alarms: dict[asyncio.Future[Exception], str] = {}
+        # The server reports a lost connection or a forbidden subject apart from any request.
+        # So each request also waits on a future here, kept with its subject, which such an error completes.
+        self._interrupts: dict[asyncio.Future[Exception], str] = {}
 
     async def open(self, settings: NatsSettings, credential: Credential | None) -> None:
         # With no buffer, a message is written before the PING that confirms it, which could otherwise overtake it.
@@ -95,15 +96,15 @@ class NatsConnection:
         return Reply({"published": True})
 
     async def _watch(self, subject: str, work: Coroutine[Any, Any, T]) -> T:
-        # A task of its own, also because the client swallows a cancellation while it writes.
+        # The work runs in a task of its own, because the client swallows a cancellation while it writes.
         task: asyncio.Future[Any] = asyncio.create_task(work)
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
-        alarm: asyncio.Future[Exception] = asyncio.Future()
-        self._alarms[alarm] = subject.lower()
+        interrupt: asyncio.Future[Exception] = asyncio.Future()
+        self._interrupts[interrupt] = subject.lower()
         try:
-            await asyncio.wait([task, alarm], return_when=asyncio.FIRST_COMPLETED)
-            if alarm.done() and (isinstance(alarm.result(), Failure) or not task.done()):
-                raise alarm.result()
+            await asyncio.wait([task, interrupt], return_when=asyncio.FIRST_COMPLETED)
+            if interrupt.done() and (isinstance(interrupt.result(), Failure) or not task.done()):
+                raise interrupt.result()
             result: T = task.result()
             return result
         except errors.NoRespondersError:
@@ -113,16 +114,18 @@ class NatsConnection:
         except errors.Error:
             raise ConnectionError("the connection was lost") from None
         finally:
-            del self._alarms[alarm]
+            del self._interrupts[interrupt]
             task.cancel()
 
     async def _on_error(self, error: Exception) -> None:
         if forbidden := _FORBIDDEN.search(str(error)):
-            for alarm, subject in self._alarms.items():
-                if subject == forbidden[1].lower() and not alarm.done():
-                    alarm.set_result(reported(self._name, f"the credential may not publish to {subject}", Effect.NONE))
+            for interrupt, subject in self._interrupts.items():
+                if subject == forbidden[1].lower() and not interrupt.done():
+                    interrupt.set_result(
+                        reported(self._name, f"the credential may not publish to {subject}", Effect.NONE)
+                    )
 
     async def _on_closed(self) -> None:
-        for alarm in self._alarms:
-            if not alarm.done():
-                alarm.set_result(ConnectionError("the connection was lost"))
+        for interrupt in self._interrupts:
+            if not interrupt.done():
+                interrupt.set_result(ConnectionError("the connection was lost"))

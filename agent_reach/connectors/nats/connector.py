@@ -1,4 +1,4 @@
-"""The NATS connector."""
+"""The NATS connector: request and reply, and publishing, on one shared connection."""
 
 import re
 from typing import TYPE_CHECKING
@@ -13,14 +13,14 @@ from agent_reach.connectors.extras import import_extra
 from agent_reach.connectors.http.fields import check_headers, header_value
 from agent_reach.connectors.keeping import Shared
 from agent_reach.connectors.masking import masked
-from agent_reach.connectors.nats.spec import NatsRequest, NatsSettings
+from agent_reach.connectors.nats.spec import SUBJECT_TOKEN, NatsRequest, NatsSettings
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Text, compile_value
 
 if TYPE_CHECKING:
     from agent_reach.connectors.nats.connection import NatsConnection
 
-_is_token = re.compile(r"[^\s.*>\x00-\x1f\x7f]+").fullmatch
+_is_token = re.compile(SUBJECT_TOKEN).fullmatch
 MAX_SUBJECT_BYTES = 2048  # at about twice this, the server drops the connection that all calls share
 
 

@@ -6,7 +6,7 @@ from agent_reach.catalog.spec import Spec
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.connectors.specs import Payload, server_url
 
-_WORD = r"[^\s.*>\x00-\x1f\x7f]+"
+SUBJECT_TOKEN = r"[^\s.*>\x00-\x1f\x7f]+"
 
 
 class NatsSettings(Spec):
@@ -31,10 +31,10 @@ class NatsRequest(Payload):
 
 class NatsSubscription(Spec):
     subscribe: str
-    stream: str | None = None  # of JetStream
+    stream: str | None = None  # the name of a JetStream stream
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(rf"(({_WORD}|\*)\.)*({_WORD}|\*|>)", self.subscribe):
+        if not re.fullmatch(rf"(({SUBJECT_TOKEN}|\*)\.)*({SUBJECT_TOKEN}|\*|>)", self.subscribe):
             raise ValueError("'subscribe' is words joined by dots. * stands for one, and a last > for the rest.")
-        if self.stream is not None and not re.fullmatch(_WORD, self.stream):
+        if self.stream is not None and not re.fullmatch(SUBJECT_TOKEN, self.stream):
             raise ValueError("'stream' is one word, with no dot or wildcard.")

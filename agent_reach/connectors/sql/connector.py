@@ -95,7 +95,7 @@ class SqlConnector(Connector[SqlSettings, SqlRequest]):
                     if writes:
                         on_irrevocable()
                         await session.commit()
-                    await rows.make_room(Effect.APPLIED)  # with the connection, so that no more results pile up
+                    await rows.reserve(Effect.APPLIED)  # while it has the connection, so results do not pile up
                     return Reply(result)
             except StatementError as error:
                 raise self._failure(error) from None

@@ -100,7 +100,7 @@ class MysqlSession:
         self._login = login
         self._prepared: LRUCache[str, Any] = LRUCache(_MAX_PREPARED)
         self._limits = self._access = ""
-        self._xid = ""  # of the XA transaction that is open
+        self._xid = ""  # the id of the XA transaction that is open
         self._is_busy = False
 
     def is_usable(self) -> bool:
@@ -150,7 +150,7 @@ class MysqlSession:
             await self._connection.query(f"set session transaction {access}")
         self._access = access
         if is_procedure:
-            self._access = self._limits = ""  # it may change the session's settings
+            self._access = self._limits = ""  # a procedure may change the session's settings
         if is_procedure and not work.writes:
             xid = secrets.token_hex(16)
             await self._connection.query(f"xa start '{xid}'")

@@ -130,8 +130,8 @@ class PostgresqlSession:
                 columns = [(result.fname(index) or b"").decode() for index in range(result.nfields)]
                 self._transformer.set_pgresult(result, set_loaders=value is None)
                 value = rows.add(columns, self._transformer.load_rows(0, result.ntuples, tuple))
-                if rows.need_room:
-                    await rows.make_room()
+                if rows.should_reserve:
+                    await rows.reserve()
             elif result.status == ExecStatus.COMMAND_OK:
                 value = rows_affected(result.command_tuples or 0)
             else:

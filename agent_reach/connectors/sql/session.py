@@ -20,7 +20,7 @@ class Rows:
     """A result as it streams in. It raises `Failure` at the first batch that passes a limit."""
 
     def __init__(self, max_rows: int, max_bytes: int, *, may_pause: bool = False) -> None:
-        """It `may_pause` for memory in mid-statement, which a write must not, as it holds locks."""
+        """`may_pause` lets a statement wait for memory while it runs. A write must not wait, as it holds locks."""
         self.may_pause = may_pause
         self.max_rows = max_rows
         self.max_bytes = max_bytes
@@ -50,11 +50,11 @@ class Rows:
         return self._rows
 
     @property
-    def need_room(self) -> bool:
-        """Whether so many have come that `make_room` should precede more."""
+    def should_reserve(self) -> bool:
+        """Whether so many rows have come that `reserve` should be awaited before more are read."""
         return self.may_pause and self._unreserved > _RESERVED_AT_ONCE
 
-    async def make_room(self, effect: Effect = Effect.NONE) -> None:
+    async def reserve(self, effect: Effect = Effect.NONE) -> None:
         """Reserves memory for the rows so far. If there is none, it raises `Failure` with `effect`."""
         if self._reservation and self._unreserved:
             size, length = self._unreserved, self._unreserved_bytes

@@ -21,7 +21,7 @@ from agent_reach.connectors.base import Credential
 from agent_reach.connectors.sql.session import BATCH, StatementError, Work, rows_affected
 from agent_reach.replies.values import bytes_value, exact_number
 
-_LOCK_WAIT_MS = 2000  # nothing can interrupt it
+_LOCK_WAIT_MS = 2000  # short, because nothing can interrupt a wait for a lock
 # Steps between looks at the clock. In the thread each look waits for the interpreter's lock, so they are few.
 _STEPS_ON_LOOP, _STEPS_IN_THREAD = 100, 50_000
 _QUICK = 0.001  # seconds
@@ -84,20 +84,20 @@ class SqliteSession:
     async def _in_thread(self, job: Callable[[], Json]) -> Json:
         def guarded() -> Json:
             try:
-                self._set_patience(_LOCK_WAIT_MS, _STEPS_IN_THREAD)
+                self._set_timeouts(_LOCK_WAIT_MS, _STEPS_IN_THREAD)
                 return job()
             except sqlite3.Error as error:
                 self._database.rollback()
                 code = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
                 raise StatementError(code, str(error), code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))) from None
             finally:
-                self._set_patience(0, _STEPS_ON_LOOP)
+                self._set_timeouts(0, _STEPS_ON_LOOP)
                 self._is_busy = False
 
         self._is_busy = True
         return await asyncio.get_running_loop().run_in_executor(self._thread, guarded)
 
-    def _set_patience(self, lock_wait_ms: int, steps: int) -> None:
+    def _set_timeouts(self, lock_wait_ms: int, steps: int) -> None:
         self._database.execute(f"pragma busy_timeout = {lock_wait_ms}")
         self._database.set_progress_handler(lambda: time.monotonic() > self._stop_at, steps)
 
@@ -132,8 +132,8 @@ class SqliteSession:
                 rows = work.rows.add(columns, [[_as_json(value) for value in row] for row in batch])
                 if len(batch) < BATCH:
                     return rows
-                if loop and work.rows.need_room:  # `loop` is given only in the thread, which can wait
-                    asyncio.run_coroutine_threadsafe(work.rows.make_room(), loop).result()
+                if loop and work.rows.should_reserve:  # `loop` is given only in the thread, which can wait
+                    asyncio.run_coroutine_threadsafe(work.rows.reserve(), loop).result()
         finally:
             cursor.close()
 

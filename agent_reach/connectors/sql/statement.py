@@ -143,7 +143,7 @@ def _one_statement(tokens: list[re.Match[str]]) -> list[re.Match[str]]:
 
 
 def _not_reading(text: str, tokens: list[re.Match[str]], dialect: Dialect) -> str:
-    """The part of a statement that makes it more than a read, if any. The server judges what its functions do."""
+    """The part of a statement that makes it more than a read, if any. The server checks what its functions do."""
     words = [token[0].lower() for token in tokens]
     if dialect == "mysql":
         if _EXECUTABLE_COMMENT.search(text, 0, tokens[0].start()):

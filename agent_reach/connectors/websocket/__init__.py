@@ -1,1 +1,1 @@
-"""WebSocket: request and reply."""
+"""WebSocket servers: request and reply, and subscriptions."""

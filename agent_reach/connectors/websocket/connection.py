@@ -111,7 +111,7 @@ class Conversation:
                     answer.set_result(self._explain(closed))
 
     def _deliver(self, message: bytes) -> bool:
-        """Whether it can be decoded. A large one is handed on as it came, for its call to decode once it has room."""
+        """False if the message is too large to decode. A large one is handed on as bytes, for its call to decode."""
         if is_too_dense(message, largest_value()):
             return False
         reply = Reply(unlabelled_value(message))

@@ -1,1 +1,1 @@
-"""The decisions behind actions and approvals, with no I/O."""
+"""At-most-once actions: their states, their duplicates, and their stored outcomes."""

@@ -15,13 +15,14 @@ from agent_reach.common.exact_json import JsonObject, digest
 from agent_reach.common.params.reading import fingerprint
 from agent_reach.templates import Text, scope_of
 
-# How far the earlier action is. It is `fresh` just after it took effect, while its caller may yet be said to know.
+# How far the earlier action has got. It is `fresh` just after it took effect, while its caller may still acknowledge
+# the outcome, and `unheard` once that time has passed.
 Phase: TypeAlias = Literal["running", "unknown", "fresh", "unheard"]
 
 
 class Key(NamedTuple):
-    upstream: str  # as it is sent
-    digest: str  # as it is claimed
+    upstream: str  # the key as it is sent
+    digest: str  # the key as it is claimed
     made_up: bool = False
 
 
@@ -38,7 +39,7 @@ class Keys:
         return self._template is not None and all(each.name != "context.user" for each in self._template.placeholders)
 
     def of(self, params: JsonObject, context: Mapping[str, str], given: str) -> Key:
-        """The template's, else the caller's, else a new one. Raises `Failure` if the template lacks a value."""
+        """The template's key, else the caller's, else a new one. Raises `Failure` if the template lacks a value."""
         if self._template:
             scope = scope_of(params, context)
             # The values, not the text: in "{a}-{b}", different values can spell the same text.
@@ -53,7 +54,7 @@ class Keys:
 
 
 class Relation(Enum):
-    """Of a call to an identical action."""
+    """How a call relates to an earlier, identical action."""
 
     SAME_KEY = auto()
     RETRY = auto()  # from the same run, and with no key that its caller's code chose

@@ -4,8 +4,8 @@ import msgspec
 
 
 class StoredOutcome(msgspec.Struct, array_like=True):
-    access_label: str  # under which its data was allowed
-    data: bytes | None  # None if it was too large to keep
+    access_label: str  # of the data; see `policy.end_users`
+    data: bytes | None  # None if the data was too large to keep
     text: str  # the summary, or the failure's message
     source: str = ""
     degraded: bool = False
@@ -21,7 +21,7 @@ _MAX_SUGGESTION_LENGTH = 300
 
 
 def without_data(outcome: bytes) -> bytes:
-    """What says how the action ended, and no more. Empty if `outcome` cannot be read."""
+    """The outcome, cut down to how the action ended. Empty if `outcome` cannot be read."""
     try:
         whole = decode(outcome)
     except ValueError:

@@ -35,7 +35,7 @@ MOVES: dict[State, dict[Move | Effect, State]] = {
         Move.REPLAY: State.REPLAYED,
         Move.WITHDRAW: State.WITHDRAWN,
         Effect.NONE: State.UNSENT,
-        Effect.UNKNOWN: State.UNKNOWN,  # a built-in's own word
+        Effect.UNKNOWN: State.UNKNOWN,  # a built-in reports its own effect, with no `SEND`
         Effect.APPLIED: State.APPLIED,
     },
     State.IN_FLIGHT: {
@@ -68,10 +68,10 @@ class IllegalMoveError(RuntimeError):
 
 
 class Action(msgspec.Struct, gc=False):
-    """One call's place in the table. A query's stays `UNSENT`."""
+    """One call's state. A query stays `UNSENT`."""
 
     state: State = State.UNSENT
-    claimed: bool = False  # once it may have happened too, its claim carries its audit record
+    claimed: bool = False  # a claimed action that may have happened has its audit record in its claim
 
     def move(self, event: Move | Effect) -> None:
         try:

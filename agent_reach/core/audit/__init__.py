@@ -1,1 +1,1 @@
-"""The audit record, as sidecars send it and the control plane stores it."""
+"""Audit records: their format, what they capture and mask, and how they are shown to people."""

@@ -1,4 +1,4 @@
-"""What the records of one capability say of it, and keep of its results."""
+"""Audit capture: what one capability's records say about it, and how much of its results they keep."""
 
 import re
 
@@ -47,7 +47,7 @@ class Capture:
         return text
 
     def _without_secret_fields(self, text: str) -> str:
-        """Works on text, since JSON that was cut short cannot be parsed."""
+        """Masks secret fields in JSON text. It works on the text, since JSON that was cut short cannot be parsed."""
         pieces, start = [], 0
         depth = None  # within the value that is being left out
         for token in _TOKEN.finditer(text):

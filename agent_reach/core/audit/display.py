@@ -7,23 +7,24 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from agent_reach import Status
 from agent_reach.catalog.scalars import Duration
 from agent_reach.common.exact_json import Json, JsonObject, as_text
 from agent_reach.common.problems import suggest
+from agent_reach.v1.sidecar_pb2 import Status
 
 COLUMNS = (
     *("time", "agent", "run_id", "capability", "status", "code", "cost", "latency_ms"),
     *("params", "given", "context", "policy", "shown", "tokens_saved", "attempts", "details"),
     *("id", "kind", "nested", "trace_id", "call_id", "parent_id"),
 )
+_STATUSES = [name.removeprefix("STATUS_") for name, number in Status.items() if number]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def microseconds(instant: str) -> int:
-    """Since the epoch. Zero for no instant."""
+    """An age or a time, as microseconds since the epoch. Zero if `instant` is empty."""
     if not instant:
         return 0
     try:
@@ -39,8 +40,8 @@ def microseconds(instant: str) -> int:
 
 def status_name(word: str) -> str:
     name = word.upper().removeprefix("STATUS_")
-    if word and name not in Status.__members__:
-        raise ValueError(f"{word!r} is not a status. {suggest(name, Status.__members__)}")
+    if word and name not in _STATUSES:
+        raise ValueError(f"{word!r} is not a status. {suggest(name, _STATUSES)}")
     return f"STATUS_{name}" if word else ""
 
 
@@ -56,7 +57,7 @@ def branches(depths: Sequence[int]) -> list[list[str]]:
 
 
 def csv_lines(records: Iterable[JsonObject]) -> Iterator[bytes]:
-    """UTF-8, with the mark by which Excel knows that."""
+    """The records as CSV in UTF-8, with the byte order mark that Excel needs."""
     yield _line(COLUMNS).encode("utf-8-sig")
     for record in records:
         yield _line(_cell(record[column]) for column in COLUMNS).encode()

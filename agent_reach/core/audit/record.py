@@ -1,4 +1,4 @@
-"""One call as it is remembered, and the record that counts calls which have none of their own."""
+"""The audit record of one call, and the gap record, which counts calls that have no record of their own."""
 
 import secrets
 from typing import Annotated
@@ -10,11 +10,11 @@ from agent_reach.common.failure import Code
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
-CHANGE = "change"  # an operator's
-SEQUEL = "sequel"  # what was later decided or learnt about a call, whose `call_id` it shares
-CUT = "$cut_from_characters"  # a member of what was too long to be kept whole
+CHANGE = "change"  # the kind of record for a change that an operator made
+SEQUEL = "sequel"  # the kind for what was later decided or learnt about a call, whose `call_id` it shares
+CUT = "$cut_from_characters"  # the key that marks a value as too long to be kept whole
 
-UNRECORDED = "audit.unrecorded"  # in place of a capability
+UNRECORDED = "audit.unrecorded"  # a gap record's capability
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -39,15 +39,15 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     kind: str = ""  # the capability's, if the agent has it; or CHANGE or SEQUEL
     nested: Count = 0  # 1 if the sidecar made the call for another
     catalog_version: Count = 0
-    grants: str = ""  # those that allowed it, with spaces between; empty unless policy did
+    grants: str = ""  # the grants that allowed the call, separated by spaces; empty if policy refused it
     recipe: str = ""  # see `Capture.recipe`
-    attempts: Count = 0  # its own; `details` lists them unless there was one and it succeeded
+    attempts: Count = 0  # the call's own; `details` lists them unless there was one and it succeeded
     wait_us: Count = 0  # before the first attempt
     upstream_us: Count = 0  # in all attempts
     nested_micros: Count = 0  # the part of its cost that other records show too
     tokens_saved: Count = 0
     shown: str = ""  # the start of the result's JSON, masked
-    shown_bytes: Count = 0  # the size of all of it
+    shown_bytes: Count = 0  # the size of the whole result
     replies: str = ""  # a JSON array of raw replies, or empty
 
 
@@ -66,7 +66,7 @@ def is_gap(record: Record) -> bool:
 
 
 def gap_notice(details: exact_json.JsonObject) -> tuple[str, str]:
-    """The subject and the message. Each notice replaces the sidecar's last, and so gives the whole count."""
+    """A notice's subject and message. Each notice replaces the sidecar's last, and so gives the whole count."""
     message = (
         f"Calls with no audit record since this sidecar started: {details.get('calls_in_all')}. Each was refused, "
         "with nothing sent, while the spool was full, unless the sidecar's log tells of a damaged record. "

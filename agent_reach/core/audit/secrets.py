@@ -79,7 +79,7 @@ class CatalogSecrets:
         return SecretParams(names=(key for entry in entries for key in self._context_keys(entry, secret=False)))
 
     def worked_out(self) -> SecretNames:
-        """Only the names, so that the document need not be kept."""
+        """The secret names alone, so that the document need not be kept."""
         return SecretNames(SecretParams(names=self.params.marked), self.context)
 
     def mask(self, record: Record) -> None:
@@ -95,7 +95,7 @@ class CatalogSecrets:
         return (_secrets_of([entry]) if entry else self.params).unchecked
 
     def _context_keys(self, value: Json, *, secret: bool) -> Iterator[str]:
-        """Those that are read under a secret's name."""
+        """The context keys that `value` reads under a secret's name."""
         if isinstance(value, dict):
             filling = (each for each in placeholders_in_credentials(value) if each.reads_context)
             yield from (each.name.split(".")[1] for each in filling)

@@ -1,1 +1,1 @@
-"""Global limits: which ones a call must fit, and the leases through which a sidecar uses them."""
+"""Limits on calls: rates, budgets and quotas, the leases on them, loops, and a reply's memory footprint."""

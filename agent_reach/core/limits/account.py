@@ -32,7 +32,7 @@ class Lease:
 
 class Refusal(NamedTuple):
     limit: Limit
-    wait: float  # until there is room: zero if there never is
+    wait: float  # seconds until the limit allows the call: zero if it never will
     is_next: bool  # the next permits are kept for this agent
 
 
@@ -47,16 +47,16 @@ class Ask(NamedTuple):
 
 @dataclass(slots=True)
 class Account:
-    """The share of one limit."""
+    """A sidecar's share of one limit."""
 
     key: str
     lease: Lease | None = None
     demand: int = 0  # what the next lease should hold
     touched: float = 0.0
     is_next: bool = False  # as of the last refusal
-    _refused: tuple[int, int] = (0, 0)  # the limit's size, and the amount that it had no room for
+    _refused: tuple[int, int] = (0, 0)  # the limit's size, and the amount that it refused
     _ask_again: float = 0.0
-    _room_at: float | None = None
+    _fits_at: float | None = None
 
     def covers(self, amount: int, now: float) -> bool:
         lease = self.lease
@@ -85,16 +85,16 @@ class Account:
     def refuse(self, limit: Limit, amount: int, now: float, wait: float) -> None:
         """Remembers a refusal, but briefly, since another sidecar may give back what it holds."""
         self._refused = limit.size, amount
-        self._room_at = now + wait if wait else None
+        self._fits_at = now + wait if wait else None
         self._ask_again = now + min(wait or MAX_LIFE, life_of(limit) / 10)
         self.touched, self.demand = now, 0
 
     def known_wait(self, limit: Limit, amount: int, now: float) -> float | None:
-        """If a recent refusal still holds for this amount, the time until there is room: zero if there never is."""
+        """If a recent refusal still holds for this amount, the time until it fits: zero if it never will."""
         size, refused = self._refused
         if now >= self._ask_again or limit.size != size or amount < refused:
             return None
-        return self._room_at - now if self._room_at else 0.0
+        return self._fits_at - now if self._fits_at else 0.0
 
 
 class Accounts:
@@ -127,7 +127,7 @@ class Accounts:
         return min(known, key=lambda refusal: refusal.is_next, default=None)
 
     def plan(self, waiting: Sequence[Sequence[Need]], now: float) -> list[Ask]:
-        """Takes the needs of each waiting call, and ends the leases that are to be replaced."""
+        """The requests to make for the needs of the waiting calls. The leases that they replace are ended."""
         calls, amounts = Counter[str](), Counter[str]()
         for needs in waiting:
             for _, key, amount in needs:
@@ -157,11 +157,11 @@ class Accounts:
         account.is_next = is_next
 
     def round_took(self, seconds: float) -> None:
-        """From the request until the last waiting call had its turn at the leases."""
+        """Notes a round's time, from its request until the last waiting call had its turn at the leases."""
         self._lag_before, self._lag = self._lag, seconds
 
     def give_back(self, needs: Sequence[Need], now: float) -> None:
-        """For a call that waited and was refused. What was leased for it, others may need."""
+        """Ends the leases of a call that waited and was refused, because other sidecars may need their permits."""
         for need in needs:
             account = self._account(need)
             if account.lease and account.lease.size - account.lease.used > account.demand:
@@ -186,7 +186,7 @@ class Accounts:
             self.ended.append((account.key, lease))
 
     def _life(self, needs: Sequence[Need]) -> float:
-        """Long enough to outlast a round. A long life keeps permits from others, so one stall does not earn it."""
+        """A lease must outlast a round. A long one withholds permits from others, so one stall does not lengthen it."""
         usual = min(life_of(need.limit) for need in needs)
         stretched = min(2 * min(self._lag, self._lag_before), MAX_STRETCHED_LIFE)
         return max(usual, min(2 * self._lag, MAX_LIFE), stretched)

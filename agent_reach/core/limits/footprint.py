@@ -1,4 +1,4 @@
-"""How much memory a text will take once it is decoded, told from its punctuation. The sizes are CPython's."""
+"""How much memory a text will take once it is decoded, estimated from its punctuation. The sizes are CPython's."""
 
 import re
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 
 class Footprint(NamedTuple):
-    containers: int  # which a stage that rebuilds the value takes again
+    containers: int  # bytes that each rebuilt copy of the value takes again
     leaves: int
 
     def with_copies(self, copies: int) -> int:
@@ -31,7 +31,7 @@ def of_xml(data: bytes) -> Footprint:
 
 
 def of_json(data: bytes) -> Footprint:
-    """Quick, and too high if strings hold much punctuation."""
+    """A quick estimate, which is too high if strings hold much punctuation."""
     return _counted(data, len(data))
 
 

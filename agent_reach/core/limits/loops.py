@@ -3,9 +3,9 @@
 from collections import OrderedDict, deque
 from typing import NamedTuple
 
-WINDOW = 10  # calls, counting the one that is being judged
+WINDOW = 10  # calls, counting the one that is being checked
 REPEATS = 3  # identical calls with identical answers, after which the next is refused
-PAUSE = 60.0  # seconds after the last of them; the answer may have changed by then
+PAUSE = 60.0  # seconds for which a loop is refused; the answer may have changed by then
 MAX_RUNS = 4096  # the least recently active is forgotten
 
 
@@ -13,7 +13,7 @@ class Seen(NamedTuple):
     question: int  # a hash
     answer: int  # a hash
     time: float
-    acted: bool  # it was an action, and succeeded
+    acted: bool  # the call was an action, and succeeded
 
 
 class History:

@@ -5,7 +5,7 @@ size, so that raising or lowering a limit keeps what has been used.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -66,6 +66,24 @@ class Need(NamedTuple):
     amount: int
 
 
+class Quota(NamedTuple):
+    parameter: Placeholder
+    limit: Limit
+
+    def amount(self, scope: Scope, times: int = 1) -> int:
+        """What a call takes of the quota, in micro-units and rounded up. Raises `Failure` if that can never fit."""
+        value = self.parameter.look_up(scope)
+        if isinstance(value, str) and NUMERAL.fullmatch(value):
+            value = Decimal(value)
+        if not is_number(value) or value < 0:
+            raise invalid_params(f"{self.parameter.name}: expected a number of 0 or more, as it counts toward a quota.")
+        amount = math.ceil(Fraction(value) * MICRO) * times
+        if amount > self.limit.size:
+            message = f"{self.limit.label} is less than this one call asks for."
+            raise Failure(Code.BUDGET_EXCEEDED, message, "Ask a person to do it.")
+        return amount
+
+
 def limits_of(catalog: Catalog, agent: str, name: str, grants: tuple[Grant, ...]) -> list[Limit]:
     """The limits on each attempt that `agent` makes at the capability `name`."""
     capability = catalog.capabilities[name]
@@ -77,9 +95,16 @@ def limits_of(catalog: Catalog, agent: str, name: str, grants: tuple[Grant, ...]
         limits += _rates(grant.rate_limit, *scope_of_grant(agent, grant))
     if capability.cost.micros and agent in catalog.agents:
         limits += budgets_of(agent, catalog.agents[agent])
-    # Of two limits on one counter, only the smaller can bind.
-    largest_first = sorted(limits, key=lambda limit: -limit.size)
-    return list({(limit.stem, limit.per): limit for limit in largest_first}.values())
+    return _tightest(limits)
+
+
+def quotas_of(agent: str, name: str, capability: Capability, grants: tuple[Grant, ...]) -> list[Quota]:
+    quotas = list(_quotas(capability.quotas, f"capability:{name}", name))
+    for grant in grants:
+        if grant.names_one or capability.is_action:  # a pattern's quota is not meant for a search by amount
+            quotas += _quotas(grant.quotas, *scope_of_grant(agent, grant))
+    by_limit = {quota.limit: quota for quota in quotas if quota.parameter.root in capability.parameters}
+    return [by_limit[limit] for limit in _tightest(by_limit)]
 
 
 def scope_of_grant(agent: str, grant: Grant) -> tuple[str, str]:
@@ -89,7 +114,7 @@ def scope_of_grant(agent: str, grant: Grant) -> tuple[str, str]:
 
 
 def max_cost_of(agent: Agent, grants: tuple[Grant, ...]) -> int | None:
-    """For one call, in micro-units."""
+    """The most that one call may cost, in micro-units."""
     return min((cost.micros for cost in [agent.max_cost, *(grant.max_cost for grant in grants)] if cost), default=None)
 
 
@@ -110,44 +135,16 @@ def run_budget_of(agent: str, micros: int, label: str = "The budget of the sende
     return Limit("total", f"budget:{agent}:run", label, micros)
 
 
+def _tightest(limits: Iterable[Limit]) -> list[Limit]:
+    """Of two limits on one counter, only the smaller can bind."""
+    largest_first = sorted(limits, key=lambda limit: -limit.size)
+    return list({(limit.stem, limit.per): limit for limit in largest_first}.values())
+
+
 def _rates(rates: Rates | None, scope: str, subject: str) -> Iterator[Limit]:
     for rate in rates.all if rates else ():
         label = f"The rate limit of {rate.text} on {subject}"
         yield Limit("rate", f"rate:{scope}:{rate.window:g}", label, rate.calls, window=rate.window, per=rate.per)
-
-
-def _span(seconds: float) -> str:
-    if seconds < 120:
-        return f"{max(seconds, 0.1):.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
-
-
-class Quota(NamedTuple):
-    parameter: Placeholder
-    limit: Limit
-
-    def amount(self, scope: Scope, times: int = 1) -> int:
-        """What a call takes of it, in micro-units and rounded up. Raises `Failure` if it could never be allowed."""
-        value = self.parameter.look_up(scope)
-        if isinstance(value, str) and NUMERAL.fullmatch(value):
-            value = Decimal(value)
-        if not is_number(value) or value < 0:
-            raise invalid_params(f"{self.parameter.name}: expected a number of 0 or more, as it counts toward a quota.")
-        amount = math.ceil(Fraction(value) * MICRO) * times
-        if amount > self.limit.size:
-            message = f"{self.limit.label} is less than this one call asks for."
-            raise Failure(Code.BUDGET_EXCEEDED, message, "Ask a person to do it.")
-        return amount
-
-
-def quotas_of(agent: str, name: str, capability: Capability, grants: tuple[Grant, ...]) -> list[Quota]:
-    quotas = list(_quotas(capability.quotas, f"capability:{name}", name))
-    for grant in grants:
-        if grant.names_one or capability.is_action:  # a pattern's quota is not meant for a search by amount
-            quotas += _quotas(grant.quotas, *scope_of_grant(agent, grant))
-    quotas = [quota for quota in quotas if quota.parameter.root in capability.parameters]
-    quotas.sort(key=lambda quota: -quota.limit.size)  # of two on one counter, only the smaller can bind
-    return list({(quota.limit.stem, quota.limit.per): quota for quota in quotas}.values())
 
 
 def _quotas(quotas: Mapping[str, Budgets], scope: str, subject: str) -> Iterator[Quota]:
@@ -157,3 +154,9 @@ def _quotas(quotas: Mapping[str, Budgets], scope: str, subject: str) -> Iterator
             label = f"The quota of {total.text} for {parameter} on {subject}"
             limit = Limit("total", stem, label, total.micros, period=total.period, per=total.per)
             yield Quota(Placeholder(parameter), limit)
+
+
+def _span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{max(seconds, 0.1):.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"

@@ -1,1 +1,1 @@
-"""Parameters: cleaning, defaults, validation, and hiding the secret ones."""
+"""What a catalog adds to the checking of parameters in `common.params`: cleaning rules, mappings, hints, variants."""

@@ -52,7 +52,7 @@ def _span(text: str) -> tuple[date, date]:
 
 
 class Split:
-    """By a template such as `{owner}/{repo}`. Each piece ends at the first separator after it."""
+    """Splits a value by a template such as `{owner}/{repo}`. Each piece ends at the first separator after it."""
 
     def __init__(self, template: str) -> None:
         self._text = Text(template)

@@ -21,7 +21,7 @@ _OTHER_CREDENTIAL_HEADER = re.compile(r"(auth|jwt|session([-_]?id)?)$", re.IGNOR
 
 
 class Intake(Parameters):
-    """It also refuses what no variant or mapping could send, so that nothing is spent on such a call."""
+    """Checks parameters, and refuses those that no variant or mapping could send, before anything is spent on them."""
 
     def __init__(self, capability: Capability, hidden: Collection[str] = ()) -> None:
         super().__init__(capability.input, hidden)
@@ -96,7 +96,7 @@ def sentence(subject: str, hint: str) -> str:
 
 
 def placeholders_in_credentials(request: JsonObject) -> Iterator[Placeholder]:
-    """Those that fill a cookie, or a header such as Authorization, whatever they are called themselves."""
+    """The placeholders that fill a cookie, or a header such as Authorization, whatever their own names are."""
     yield from placeholders_in(request.get("cookies"))
     headers = request.get("headers")
     for name, template in headers.items() if isinstance(headers, dict) else ():

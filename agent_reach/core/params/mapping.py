@@ -18,7 +18,7 @@ from agent_reach.core.params.rules import UnreadableError
 
 
 class Entry:
-    """Raises `ValueError` if it could never work."""
+    """One entry of a `mapping`. The constructor raises `ValueError` if the entry could never work."""
 
     def __init__(self, name: str, spec: MappingSpec, parameters: Shape) -> None:
         self.path, self.spec = parse_path(name), spec

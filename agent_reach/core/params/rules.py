@@ -20,7 +20,7 @@ _AMOUNT = re.compile(r"[-+]?(\d+(\.\d+)?|\d{1,3}(,\d{3})+\.\d+|\d{1,3}(,\d{3}){2
 
 
 class UnreadableError(ValueError):
-    """Its text says what was expected."""
+    """A value cannot be read. The error's text says what was expected."""
 
 
 def amount_of(value: Json) -> Decimal:
@@ -41,7 +41,7 @@ def check_date_pattern(pattern: str) -> None:
 
 
 class Rules:
-    """One parameter's. Raises `ValueError` for a bad pattern, and when called `UnreadableError`."""
+    """One parameter's rules. The constructor raises `ValueError` for a bad pattern, and a call `UnreadableError`."""
 
     def __init__(self, spec: CleanSpec) -> None:
         self._spec = spec

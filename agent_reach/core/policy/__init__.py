@@ -1,1 +1,1 @@
-"""Policy: which capabilities an agent may call, and with which values."""
+"""Policy: which capabilities an agent may call, with which values, for which end user, and with whose approval."""

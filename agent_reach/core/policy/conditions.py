@@ -16,7 +16,7 @@ _lenient = Interpreter()
 
 
 class Doubt(ValueError):
-    """The condition cannot be judged. Its text names no value, which the reader may not be allowed to see."""
+    """The condition cannot be evaluated. Its text names no value, which the reader may not be allowed to see."""
 
 
 class _Absent(Doubt):
@@ -80,7 +80,7 @@ class _Strict(Interpreter):
 
 
 class _Nullable(Interpreter):
-    """For a term that wants null: its own value may be null, but nothing on the way to it."""
+    """Evaluates a clause that wants null: the clause's own value may be null, but nothing on the way to it."""
 
     def visit(self, node: Any, *arguments: Any, **options: Any) -> Json:
         return _strict.visit_nullable(node, *arguments)
@@ -105,7 +105,7 @@ def first_unmet(condition: Condition, facts: Json) -> str | None:
 
 
 def may_hold(condition: Condition, facts: Json) -> bool:
-    """For a condition that switches a guard on: in doubt it does. A parameter that is left out is no doubt."""
+    """Whether a condition switches its guard on. In doubt it does, but a parameter that is left out is no doubt."""
     try:
         return first_unmet(condition, facts) is None
     except _Absent:

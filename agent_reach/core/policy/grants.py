@@ -1,4 +1,4 @@
-"""Finds the grants that cover a capability, and the slice of the catalog that an agent's sidecars are told.
+"""Finds the grants that cover a capability, and the slice of the catalog that an agent's sidecars receive.
 
 
 Nothing is allowed without a grant. A grant that does not name one capability allows no action unless it says
@@ -41,7 +41,7 @@ class GrantIndex:
 
 
 def why_forbidden(grants: tuple[Grant, ...], capability: Capability, catalog: Catalog) -> str | None:
-    """For operators. An agent is never told more than that a capability is not among its own."""
+    """The reason, for operators only. An agent learns no more than that a capability is not among its own."""
     if not grants:
         return "no grant matches it"
     if not capability.is_action:
@@ -57,14 +57,14 @@ def why_forbidden(grants: tuple[Grant, ...], capability: Capability, catalog: Ca
 
 
 def is_direct(grants: tuple[Grant, ...]) -> bool:
-    """Whether the agent itself may see and call it. Grants that name it decide this before patterns do."""
+    """Whether the agent itself may see and call a capability. Grants that name it outrank patterns."""
     return all(grant.direct for grant in [grant for grant in grants if grant.names_one] or grants)
 
 
 class Snapshot(msgspec.Struct):
     version: int
     agent: str
-    document: JsonObject  # in the catalog's own format, so that a sidecar can set aside an entry that it cannot read
+    document: JsonObject  # in the catalog's own format, so that a sidecar can skip an entry that it cannot read
 
 
 def slice_for(agent: str, catalog: Catalog, document: JsonObject) -> JsonObject:

@@ -15,7 +15,7 @@ def applies(spec: Precondition, params: JsonObject, context: Mapping[str, str]) 
 
 
 def check(spec: Precondition, params: JsonObject, context: Mapping[str, str], result: Json) -> None:
-    """Raises `Failure` unless it is sure to hold."""
+    """Raises `Failure` unless the precondition is sure to hold."""
     try:
         unmet = first_unmet(spec.require, {"params": params, "context": dict(context), "result": result})
     except Doubt as doubt:

@@ -59,7 +59,7 @@ class ValuePolicy:
         return params
 
     def check(self, params: JsonObject, secrets: SecretParams) -> None:
-        """Judges the values that will be sent."""
+        """Raises `Failure` unless the values that will be sent meet every grant's constraints."""
         complaints = []
         for name, rule, schema in self._constraints:
             if params.get(name) is None:

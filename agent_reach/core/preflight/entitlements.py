@@ -24,7 +24,7 @@ class Entitlement:
     capability: Capability
     agent: Agent
     grants: tuple[Grant, ...]
-    direct: bool  # whether the agent itself may see and call it
+    direct: bool  # whether the agent itself may see and call the capability
     parameters: Parameters
     policy: ValuePolicy
     limits: list[Limit]
@@ -51,7 +51,7 @@ class Entitlement:
         )
 
     def admit(self, given: JsonObject, context: Mapping[str, str]) -> JsonObject:
-        """The parameters that a call would send. Policy comes last, so that it judges those. Raises `Failure`."""
+        """The parameters that a call would send. Policy comes last, so that it checks those. Raises `Failure`."""
         params = self.parameters.checked(self.policy.bind(given, context))
         self.policy.check(params, self.parameters.secrets)
         return params
@@ -72,7 +72,7 @@ class Entitlement:
 
 
 class Entitlements(Protocol):
-    """All of one agent's. Its methods raise `Failure`."""
+    """All of one agent's entitlements. The methods raise `Failure`."""
 
     @property
     def agent(self) -> str: ...
@@ -84,7 +84,7 @@ class Entitlements(Protocol):
 
 
 class CatalogEntitlements:
-    """Read from a whole catalog. A refusal is worded for an operator, who may know what an agent is not granted."""
+    """Entitlements from a whole catalog. A refusal is worded for an operator, who may know what is not granted."""
 
     def __init__(self, catalog: Catalog, agent: str, pauses: Sequence[Pause] = ()) -> None:
         self.agent = agent

@@ -152,13 +152,13 @@ def _agent(catalog: Catalog, name: str) -> str:
 
 def label(grant: Grant) -> str:
     named = {"capability": grant.capability, "connector": grant.connector}
-    terms = [f"{key}: {value}" for key, value in named.items() if value]
-    terms += [f"{key}: true" for key in ("actions", "read_only") if getattr(grant, key)]
-    return "{" + ", ".join(terms if grant.direct else [*terms, "direct: false"]) + "}"
+    options = [f"{key}: {value}" for key, value in named.items() if value]
+    options += [f"{key}: true" for key in ("actions", "read_only") if getattr(grant, key)]
+    return "{" + ", ".join(options if grant.direct else [*options, "direct: false"]) + "}"
 
 
 def near_miss(grant: Grant, name: str, capability: Capability) -> str | None:
-    """Of a grant that does not match: what keeps it from matching, if that is little."""
+    """What keeps a grant from matching a capability, if the grant nearly matches."""
     pattern = grant.capability
     if pattern is None:
         return None

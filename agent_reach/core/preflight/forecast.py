@@ -24,11 +24,11 @@ class Forecast:
     approvals: list[str] = field(default_factory=list)  # why a person would be asked
     pending: dict[Pending, None] = field(default_factory=dict)  # an ordered set
 
-    # Only of a whole call
+    # These are set only for the outermost call.
     budgets: list[Need] = field(default_factory=list)
-    waivable: Need | None = None  # the one of `budgets` that a person can let it go over
-    check: str = ""  # the last that was made
-    refusal: Failure | None = None  # by that check, whatever has been spent
+    waivable: Need | None = None  # the one of `budgets` that a person can let the call go over
+    check: str = ""  # the last check that was made
+    refusal: Failure | None = None  # that check's refusal, whatever has been spent
 
     @property
     def needs(self) -> list[Need]:
@@ -53,7 +53,7 @@ class Forecast:
             self.pending |= nested.pending
 
     def fit(self, spent: Mapping[str, int]) -> list[str]:
-        """Why a person would be asked, with `spent` gone of each key. Raises the `Failure` that the call would get."""
+        """Why a person would be asked, given what is `spent` of each key. Raises the call's `Failure`, if any."""
         if self.refusal:
             raise self.refusal
         check_headroom((need for need in self.needs if need is not self.waivable), spent)

@@ -1,8 +1,8 @@
 """Follows a call through the calls that it would make, with no I/O.
 
-- A call whose parameters are known, and which is sure to be made, is judged in full. Its refusal refuses the whole.
-- One that depends on a result is priced at its dearest, and refuses the whole only if it is a step that is not granted
-  or is paused.
+- A call whose parameters are known, and which is sure to be made, is checked in full. Its refusal refuses the whole.
+- A call that depends on a result is priced at its dearest. It refuses the whole only if it is a step that is not
+  granted or is paused.
 - Retries, fallbacks, undos, later pages, later variants and a job's polls follow from an upstream's answer. They are
   not priced here, and each is held to the limits when it is made.
 """
@@ -27,17 +27,17 @@ from agent_reach.core.results.batches import check_parts, count_parts, part_of
 from agent_reach.core.workflows.steps import items_of, params_of
 from agent_reach.templates import ABSENT, compile_value, placeholders_in, scope_of
 
-MAX_JUDGED = 2000  # nested lists multiply, so any more calls are priced as if their parameters were not known
+MAX_CHECKED = 2000  # nested lists multiply, so any more calls are priced as if their parameters were not known
 
 
 class Preflight:
-    """For one call. `inherited` has the run budgets of the agents whose task it serves."""
+    """One call's preflight. `inherited` has the run budgets of the agents whose task it serves."""
 
     def __init__(
         self, entitlements: Entitlements, run_id: str, context: Mapping[str, str], inherited: Iterable[Limit] = ()
     ) -> None:
         self._entitlements, self._run_id, self._context, self._inherited = entitlements, run_id, context, inherited
-        self._judged = 0
+        self._checked = 0
         self._priced: dict[tuple[str, int], Forecast] = {}
 
     def of_request(self, name: str, given: JsonObject, *, direct: bool = True) -> Forecast:
@@ -112,7 +112,7 @@ class Preflight:
             raise failure if failure.retryable else preconditions.unchecked(failure) from None
 
     def _add_requests(self, forecast: Forecast, entitlement: Entitlement, params: JsonObject) -> bool:
-        """False if a variant hands them to another capability, whose price and limits then apply."""
+        """Adds the call's requests. False if a variant hands them to another capability, whose limits then apply."""
         capability, batch = entitlement.capability, entitlement.capability.batch
         variants, parts = [each for each in capability.variants if applies(each, params)], count_parts(batch, params)
         if variants[1:] and variants[0].fall_through:
@@ -144,7 +144,7 @@ class Preflight:
             raise
 
     def _items(self, step: Step, params: JsonObject) -> tuple[list[Json], bool]:
-        """One for each call that the step may make, and whether it is sure to. An item that is not known is ABSENT."""
+        """An item for each call that the step may make, and whether it is sure to. An unknown item is ABSENT."""
         facts, clauses = {"params": params, "context": dict(self._context)}, step.when.clauses if step.when else []
         known = {expression.text: wanted for expression, wanted in clauses if not may_read(expression.tree, "steps")}
         if not Condition(known).holds(facts):
@@ -179,8 +179,8 @@ class Preflight:
         return self._nested(target, given)
 
     def _nested(self, target: Entitlement, given: JsonObject) -> Forecast:
-        self._judged += 1
-        if self._judged > MAX_JUDGED:
+        self._checked += 1
+        if self._checked > MAX_CHECKED:
             return self._at_its_dearest(target, count_parts(target.capability.batch, given))
         forecast = Forecast()
         self._follow(forecast, target, target.admit(given, self._context), is_guarded=False)

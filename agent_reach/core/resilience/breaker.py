@@ -4,8 +4,8 @@
   around it, so by their ends scattered failures would look like a run.
 - Toward opening for everyone, each end user counts once and a rate limit never. So no one user can shut out the others,
   nor keep them out by failing the trials.
-- Open, it refuses calls until its wait is over, and then lets one trial call through at a time. A trial that fails
-  doubles the wait, up to `open_for`.
+- While it is open, it refuses calls until its wait is over, and then lets one trial call through at a time. A trial
+  that fails doubles the wait, up to `open_for`.
 - Only a trial closes it. A call that was already running when it opened changes nothing.
 """
 
@@ -45,7 +45,7 @@ class Breaker:
         return max(closed_to, key=lambda outage: outage.until, default=None)
 
     def begin_trials(self, user: Hashable) -> list[Outage]:
-        """For a call that is not refused: the outages whose trial it is. `end_trials` must follow."""
+        """Makes a call that was not refused the trial of each outage over it. `end_trials` must follow."""
         trials = self._over(user)
         for outage in trials:
             outage.trial_running = True
@@ -102,7 +102,7 @@ class Breaker:
 
 
 def rate_limit_wait(failure: Failure) -> float | None:
-    """None unless the upstream refused the call for its rate."""
+    """The wait that the upstream asked for, if it refused the call for its rate, and otherwise None."""
     return failure.retry_after if failure.reply is not None and failure.reply.status == 429 else None
 
 

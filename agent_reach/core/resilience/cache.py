@@ -1,6 +1,4 @@
-"""Tags, and the scopes that they stand for. A write makes a result stale if they have a scope in common.
-
-Remembers what was written when, so that a write never has to search the cache.
+"""When a cached result is stale. Tags stand for scopes, and a write makes stale every result that shares a scope.
 
 A read takes the current mark before it is sent. Its result is fresh for as long as none of its scopes is open, or has
 been written since that mark. A read that raced a write is therefore stale from the start.
@@ -19,7 +17,7 @@ Scopes: TypeAlias = list[tuple[str, str]]  # each a connector and a tag
 
 _EVERYTHING, _ANY_TAG = "everything", "any"
 
-MAX_SCOPES = 20_000  # written ones that are remembered; one more makes everything stale
+MAX_SCOPES = 20_000  # written scopes that are remembered; one more makes everything stale
 
 
 class Tags:
@@ -27,7 +25,7 @@ class Tags:
         self._texts = [Text(template) for template in templates]
 
     def render(self, scope: Scope) -> list[str] | None:
-        """None if a value is absent, a list or an object, so that the call could be about anything."""
+        """The tags' texts. None if a value is absent, a list or an object, as the call could then be about anything."""
         try:
             return [text.render(scope, _spelled) for text in self._texts]
         except (Failure, ValueError):
@@ -54,6 +52,8 @@ def _spelled(value: Json) -> str:
 
 
 class Marks:
+    """Remembers when each scope was written, so that a write never has to search the cache."""
+
     def __init__(self) -> None:
         self.current = 0
         self._oldest_fresh = 0

@@ -59,7 +59,7 @@ class RetryBudget:
         self._calls += 1
 
     def spend(self, now: float) -> bool:
-        """Counts a retry, if there is room for one."""
+        """Counts a retry, if the budget allows one."""
         if now >= self._window_ends:
             self._next_window(now)
         if self._retries + self._earlier_retries >= FLOOR + self._share * (self._calls + self._earlier_calls):

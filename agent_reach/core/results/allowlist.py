@@ -1,8 +1,4 @@
-"""Keeps only the fields that a list of paths, or an output schema, names. No value is changed in place.
-
-
-It requires nothing and constrains no value, because the allowlist drops fields and clients judge formats differently.
-"""
+"""Keeps only the fields that a list of paths, or an output schema, names. No value is changed in place."""
 
 import re
 from abc import ABC, abstractmethod
@@ -131,6 +127,10 @@ def without(value: Json, path: Path) -> Json:
 
 
 def result_shape(capability: Capability) -> JsonObject | None:
+    """The schema of what the allowlist lets through, as clients are shown it.
+
+    It requires nothing and constrains no value, as the allowlist drops fields and clients check formats differently.
+    """
     root, spec = capability.output_schema, capability.result
     if not root:
         return None
@@ -145,16 +145,16 @@ def result_shape(capability: Capability) -> JsonObject | None:
     def shape(schema: Json, path: Path) -> JsonObject:
         if not isinstance(schema, dict):
             return {}
-        told = {}
+        shown = {}
         if "$ref" in schema and schema["$ref"] not in followed:
             followed.add(schema["$ref"])
-            told = shape(target_of(root, schema), path)
-        told |= {keyword: schema[keyword] for keyword in kept if keyword in schema}
+            shown = shape(target_of(root, schema), path)
+        shown |= {keyword: schema[keyword] for keyword in kept if keyword in schema}
         if "items" in schema and "prefixItems" not in schema:
-            told["items"] = shape(schema["items"], path)
+            shown["items"] = shape(schema["items"], path)
         for name, member in schema.get("properties", {}).items():
             if is_allowed((*path, name)):
-                told.setdefault("properties", {})[name] = shape(member, (*path, name))
-        return told
+                shown.setdefault("properties", {})[name] = shape(member, (*path, name))
+        return shown
 
     return shape(root, ())

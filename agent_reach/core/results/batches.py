@@ -1,4 +1,4 @@
-"""What became of each part of a batch."""
+"""Splits a batch into parts, and records what became of each part."""
 
 import math
 

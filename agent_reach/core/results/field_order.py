@@ -79,32 +79,32 @@ def _meaning(key: str) -> tuple[Kind, bool]:
 
 
 @dataclass(slots=True)
-class _Judged:
+class _Classified:
     field: Field
     kind: Kind
     depth: int
     qualified: bool = True
 
 
-def _judge(field: Field, is_envelope: bool) -> _Judged:
+def _classify(field: Field, is_envelope: bool) -> _Classified:
     """What a field is, whatever stands beside it."""
     if not field.samples:
-        return _Judged(field, Kind.BLANK, len(field.path))
+        return _Classified(field, Kind.BLANK, len(field.path))
     *parents, key = field.path or ("",)
     depth = sum(not _WRAPPER.fullmatch(_words(parent)) for parent in parents)
     if is_envelope and depth <= 1 and _PAGING.search(_words(key)):
-        return _Judged(field, Kind.PAGING, 0)
+        return _Classified(field, Kind.PAGING, 0)
     kind, qualified = _meaning(key)
     text = field.samples[0] if isinstance(field.samples[0], str) else ""
     if (_URL.match(text) and (qualified or depth)) or any(_BOILERPLATE.search(_words(part)) for part in field.path):
-        return _Judged(field, Kind.BOILERPLATE, depth)
+        return _Classified(field, Kind.BOILERPLATE, depth)
     if parents and _meaning(parents[-1])[0] is Kind.STATE and _STANDS_FOR_PARENT.fullmatch(_words(key)):
         # `status.name` is the state.
         kind, qualified = Kind.STATE, _meaning(parents[-1])[1]
         depth = sum(not _WRAPPER.fullmatch(_words(parent)) for parent in parents[:-1])
     elif kind is Kind.ID and parents and _meaning(parents[-1])[0] is Kind.STATE:
         kind = Kind.PLAIN
-    return _Judged(field, _by_value(field, kind, text), depth + (field.in_list and bool(parents)), qualified)
+    return _Classified(field, _by_value(field, kind, text), depth + (field.in_list and bool(parents)), qualified)
 
 
 def _by_value(field: Field, kind: Kind, text: str) -> Kind:
@@ -117,21 +117,21 @@ def _by_value(field: Field, kind: Kind, text: str) -> Kind:
     return kind
 
 
-def _judge_all(root: Field, is_envelope: bool) -> list[_Judged]:
+def _classify_all(root: Field, is_envelope: bool) -> list[_Classified]:
     """Only the best few fields of each leading kind keep it. The rest are plain, or detail if they are nested."""
-    judged = [_judge(field, is_envelope) for field in root.leaves()]
-    chosen: dict[Kind, list[_Judged]] = {kind: [] for kind in _MOST_OF_A_KIND}
-    for each in sorted(judged, key=lambda each: (each.depth, each.qualified, _repeats(each.field))):
+    classified = [_classify(field, is_envelope) for field in root.leaves()]
+    chosen: dict[Kind, list[_Classified]] = {kind: [] for kind in _MOST_OF_A_KIND}
+    for each in sorted(classified, key=lambda each: (each.depth, each.qualified, _repeats(each.field))):
         if each.kind in chosen and not (is_envelope and each.depth) and _adds_to(chosen[each.kind], each):
             chosen[each.kind].append(each)
             each.field.exact = each.kind in (Kind.ID, Kind.PAGING)
         elif each.kind <= Kind.PROSE:
             _demote(each)
-    _fill_core(judged, is_envelope)
-    return judged
+    _fill_core(classified, is_envelope)
+    return classified
 
 
-def _demote(each: _Judged) -> None:
+def _demote(each: _Classified) -> None:
     # `author.login` is as good as a field named `author`.
     if each.depth and _STANDS_FOR_PARENT.fullmatch(_words(each.field.path[-1])):
         each.depth -= 1
@@ -144,7 +144,7 @@ def _demote(each: _Judged) -> None:
     each.kind = Kind.DETAIL
 
 
-def _adds_to(chosen: list[_Judged], candidate: _Judged) -> bool:
+def _adds_to(chosen: list[_Classified], candidate: _Classified) -> bool:
     if not chosen:
         return candidate.depth <= _DEEPEST_LEADING_FIELD
     if len(chosen) == _MOST_OF_A_KIND[candidate.kind]:
@@ -155,12 +155,12 @@ def _adds_to(chosen: list[_Judged], candidate: _Judged) -> bool:
     return candidate.kind is Kind.PAGING or not (candidate.qualified or candidate.depth)
 
 
-def _fill_core(judged: list[_Judged], is_envelope: bool) -> None:
+def _fill_core(classified: list[_Classified], is_envelope: bool) -> None:
     """A row of a table has few columns, under any names, and means little without them."""
-    leading = [each.kind for each in judged if each.kind < Kind.FILLER]
-    plain = [each for each in judged if each.kind in (Kind.PLAIN, Kind.PROSE)]
+    leading = [each.kind for each in classified if each.kind < Kind.FILLER]
+    plain = [each for each in classified if each.kind in (Kind.PLAIN, Kind.PROSE)]
     if not is_envelope and not {Kind.ID, Kind.NAME} & set(leading):
-        plain = plain or sorted(judged, key=lambda each: (each.kind, each.depth))[:_CORE_WIDTH]
+        plain = plain or sorted(classified, key=lambda each: (each.kind, each.depth))[:_CORE_WIDTH]
         next((each for each in plain if not _repeats(each.field)), plain[0]).kind = Kind.ID
     is_narrow = len(leading) + len(plain) <= _NARROW and not is_envelope
     for each in plain if is_narrow else plain[: max(0, _CORE_WIDTH - len(leading))]:
@@ -175,17 +175,17 @@ class Ranking:
     """Gives each field of an outline its rank, counted from 0."""
 
     def __init__(self, outline: Outline, has_records: bool) -> None:
-        self._of_record = _judge_all(outline.record, is_envelope=False) if has_records else []
-        of_envelope = _judge_all(outline.envelope, is_envelope=has_records)
-        self._judged = sorted(self._of_record + of_envelope, key=lambda each: (each.kind, each.depth))
-        for rank, each in enumerate(self._judged):
+        self._of_record = _classify_all(outline.record, is_envelope=False) if has_records else []
+        of_envelope = _classify_all(outline.envelope, is_envelope=has_records)
+        self._classified = sorted(self._of_record + of_envelope, key=lambda each: (each.kind, each.depth))
+        for rank, each in enumerate(self._classified):
             field: Field | None = each.field
             while field and field.rank > rank:
                 field.rank, field = rank, field.parent
 
     def through(self, kind: Kind) -> int:
         """How many fields are of this kind or a better one."""
-        return sum(each.kind <= kind for each in self._judged)
+        return sum(each.kind <= kind for each in self._classified)
 
     def categories(self) -> list[tuple[Path, bool]]:
         """The records' fields that may be worth counting by value, each with whether it is a state."""

@@ -8,13 +8,14 @@ from agent_reach.core.results.records import find_records, newest_first
 from agent_reach.core.results.tokens import fits, shorten
 from agent_reach.core.results.trimming import Gated, Trimming, page_of_text
 
+# The whole of a trimmed result is kept for a fetch. Sidecars and the control plane keep it under the same limits.
 LIFETIME = 15 * 60  # seconds
 MAX_RESULT_BYTES = 16 * 2**20  # once compressed
 OVERHEAD_BYTES = 1024  # counted for each result, so that a store's size also bounds their number
 
 
 class Gate:
-    """Compiled from a capability's `result`. It takes a value that has passed the `OutputFilter`."""
+    """One capability's gate, compiled from its `result`. It takes a value that has passed the `OutputFilter`."""
 
     def __init__(self, spec: ResultSpec) -> None:
         self._spec = spec
@@ -25,7 +26,7 @@ class Gate:
         return newest_first(value, self._spec.newest_by.keys) if self._spec.newest_by else value
 
     def fit(self, value: Json, tokens: int, encoded: bytes | None = None) -> Gated:
-        """Takes an arranged value, with its JSON if the caller has that already."""
+        """Fits an arranged value to `tokens`. `encoded` is the value's JSON, if the caller has that already."""
         value, withheld = self._less_on_demand(value)
         if not withheld and not self._has_too_many(value) and fits(whole := encoded or encode(value), tokens):
             return Gated(whole)
@@ -45,7 +46,7 @@ class Gate:
     def _has_too_many(self, value: Json) -> bool:
         if self._spec.max_items is None:
             return False
-        records = find_records(value, insist=True)
+        records = find_records(value, largest=True)
         return records is not None and len(records.container) > self._spec.max_items
 
 

@@ -20,7 +20,7 @@ class Field:
     parent: "Field | None" = None
     in_list: bool = False
     children: dict[str, "Field"] = field(default_factory=dict)
-    samples: list[Json] = field(default_factory=list)  # those that are neither containers nor blank
+    samples: list[Json] = field(default_factory=list)  # values that are neither containers nor blank
 
     rank: int = UNRANKED  # the best of its own and its descendants'
     exact: bool = False  # useless once cut short
@@ -46,19 +46,19 @@ class Outline:
     def _learn(self, root: Field, values: list[Json]) -> None:
         # Breadth first, so that it is the deepest fields that go unseen.
         queue = deque((root, value, False) for value in values)
-        room = _MOST_VISITS
+        visits_left = _MOST_VISITS
         while queue:
             here, value, in_list = queue.popleft()
             if not isinstance(value, (dict, list)):
                 if value is not None and value != "":
                     here.samples.append(value)
                     here.in_list |= in_list
-            elif room > 0 and not (self._records and value is self._records.container):
+            elif visits_left > 0 and not (self._records and value is self._records.container):
                 if isinstance(value, list):
                     below = [(here, item, True) for item in value[:_ITEMS_SAMPLED]]
                 elif is_map(value):
                     below = [(here.child(ANY_KEY, True), item, True) for item in islice(value.values(), _ITEMS_SAMPLED)]
                 else:
                     below = [(here.child(key, in_list), member, False) for key, member in value.items()]
-                room -= sum(member is not None for _, member, _ in below)
+                visits_left -= sum(member is not None for _, member, _ in below)
                 queue.extend(below)

@@ -38,11 +38,11 @@ def is_map(value: JsonObject) -> bool:
     return isinstance(first, dict) and all(isinstance(other, dict) and other.keys() == first.keys() for other in others)
 
 
-def find_records(value: Json, *, insist: bool = False, place: tuple[str | int, ...] = ()) -> Records | None:
-    """The list or map that makes up most of `value`. With `insist`, the largest one, however small."""
+def find_records(value: Json, *, largest: bool = False, place: tuple[str | int, ...] = ()) -> Records | None:
+    """The list or map that makes up most of `value`. With `largest`, the largest one, however small."""
     if isinstance(value, list):
-        # An envelope may hold a list of one series or one sheet, with the records inside that.
-        inner = find_records(value[0], place=(*place, 0)) if len(value) == 1 and not insist else None
+        # An envelope may hold a list of one time series or one sheet, with the records inside that.
+        inner = find_records(value[0], place=(*place, 0)) if len(value) == 1 and not largest else None
         return inner if inner and len(inner.container) >= _FEWEST_ENTRIES else Records(place, value)
     if not isinstance(value, dict) or len(place) > _DEEPEST_ENVELOPE:
         return None
@@ -50,9 +50,9 @@ def find_records(value: Json, *, insist: bool = False, place: tuple[str | int, .
         return Records(place, value)
     sizes = {key: _size(member) for key, member in value.items()}
     # An object with an id is a record in its own right, unless it is almost nothing but its list.
-    enough = 0 if insist else (0.9 if "id" in value else 0.6) * sum(sizes.values())
+    enough = 0 if largest else (0.9 if "id" in value else 0.6) * sum(sizes.values())
     for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        if sizes[key] >= enough and (found := find_records(value[key], insist=insist, place=(*place, key))):
+        if sizes[key] >= enough and (found := find_records(value[key], largest=largest, place=(*place, key))):
             return found
     return None
 
@@ -76,7 +76,7 @@ def column(rows: list[Json], path: Path) -> list[Json]:
 
 def newest_first(value: Json, by: Path) -> Json:
     """A copy of `value` with its records in order of a date or number. Those that lack it come last."""
-    records = find_records(value, insist=True)
+    records = find_records(value, largest=True)
     if records is None:
         return value
     rows, container = records.rows, records.container

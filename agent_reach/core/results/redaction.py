@@ -35,11 +35,11 @@ class Redaction:
         self._last_names = {path[-1] for path in self._paths}
         self._patterns = [re.compile(pattern) for pattern in patterns]
 
-    def apply(self, value: Json, trail: Path = ()) -> Json:
+    def apply(self, value: Json, place: Path = ()) -> Json:
         if isinstance(value, dict):
-            return self._apply_to_members(value, trail)
+            return self._apply_to_members(value, place)
         if isinstance(value, list):
-            return [self.apply(item, trail) for item in value]
+            return [self.apply(item, place) for item in value]
         if not self._patterns or value is None or isinstance(value, bool):
             return value
         text = as_text(value)
@@ -54,22 +54,22 @@ class Redaction:
         # A quotation that was cut short may end in half a secret, which matches nothing.
         return _CUT_WORD.sub("…", self._hide_patterns(message))
 
-    def _apply_to_members(self, value: JsonObject, trail: Path) -> JsonObject:
+    def _apply_to_members(self, value: JsonObject, place: Path) -> JsonObject:
         members: JsonObject = {}
         for key, member in value.items():
-            below = trail + _plain(key)
+            below = place + _plain(key)
             name = self._hide_patterns(key)
             if name != key:
                 name = f"{name} {len(members) + 1}"  # keys that are hidden must stay distinct
             members[name] = REDACTED if member is not None and self._names(below) else self.apply(member, below)
         return members
 
-    def _names(self, trail: Path) -> bool:
-        if trail[-1] not in self._last_names and ANY_KEY not in self._last_names:
+    def _names(self, place: Path) -> bool:
+        if place[-1] not in self._last_names and ANY_KEY not in self._last_names:
             return False
         return any(
-            len(path) <= len(trail)
-            and all(wanted in (key, ANY_KEY) for wanted, key in zip(path, trail[-len(path) :], strict=True))
+            len(path) <= len(place)
+            and all(wanted in (key, ANY_KEY) for wanted, key in zip(path, place[-len(path) :], strict=True))
             for path in self._paths
         )
 
@@ -78,13 +78,13 @@ class Redaction:
             text = pattern.sub(REDACTED, text)
         return text
 
-    def _secrets(self, value: Json, trail: Path, hidden: bool = False) -> Iterator[str]:
+    def _secrets(self, value: Json, place: Path, hidden: bool = False) -> Iterator[str]:
         if isinstance(value, dict):
             for key, member in value.items():
-                below = trail + _plain(key)
+                below = place + _plain(key)
                 yield from self._secrets(member, below, hidden or self._names(below))
         elif isinstance(value, list):
             for item in value:
-                yield from self._secrets(item, trail, hidden)
+                yield from self._secrets(item, place, hidden)
         elif hidden and value not in (None, True, False) and len(text := as_text(value)) >= _SHORTEST_SECRET:
             yield text

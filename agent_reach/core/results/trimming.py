@@ -22,7 +22,7 @@ _ALL = 1 << 30
 
 @dataclass(slots=True)
 class Gated:
-    """The summary and the data together fit the tokens."""
+    """What a model is shown. The summary and the data together fit the token budget."""
 
     data_json: bytes
     summary: str = ""
@@ -55,8 +55,8 @@ class Trimming:
 
     def __init__(self, value: Json, tokens: int, *, offset: int = 0, max_items: int | None = None, note: str = ""):
         self._value, self._tokens, self._offset, self._note = value, tokens, offset, note
-        self._insisted = max_items is not None
-        self._records = find_records(value, insist=self._insisted)
+        self._limits_items = max_items is not None
+        self._records = find_records(value, largest=self._limits_items)
         if offset and not self._records:
             raise ValueError("offset counts the items of a list or the characters of a text. Give a path to one.")
         rows = self._records.rows if self._records else []
@@ -119,7 +119,7 @@ class Trimming:
 
     def _attempt(self, plan: Plan) -> Gated | None:
         try:
-            view = View(self._value, self._records, self._outline, self._offset, plan, room=self._tokens)
+            view = View(self._value, self._records, self._outline, self._offset, plan, token_budget=self._tokens)
         except TooMuch:
             return None
         end = self._offset + plan.records
@@ -146,6 +146,6 @@ class Trimming:
 
     def _next_page(self, offset: int) -> str:
         # A fetch finds the records by itself, unless they are only a small part of the result.
-        if self._insisted and self._records and self._records.place:
+        if self._limits_items and self._records and self._records.place:
             return f"Next offset: {offset}, with path {shorten(spell(self._records.place), 30)}."
         return f"Next offset: {offset}."

@@ -25,15 +25,23 @@ class TooMuch(Exception):
 
 
 class View:
-    def __init__(self, value: Json, records: Records | None, outline: Outline, offset: int, plan: Plan, room: int):
-        self._records, self._outline, self._offset, self._plan, self._room = records, outline, offset, plan, room
+    def __init__(
+        self, value: Json, records: Records | None, outline: Outline, offset: int, plan: Plan, token_budget: int
+    ):
+        self._records, self._outline, self._offset, self._plan, self._tokens_left = (
+            records,
+            outline,
+            offset,
+            plan,
+            token_budget,
+        )
         self.left_out: dict[Path, int] = {}  # with the rank
         self.cut: dict[Path, str] = {}  # with the whole size
         self.data = self._show(value, outline.envelope)
 
     def _show(self, value: Json, field: Field) -> Json:
-        self._room -= 1
-        if self._room < 0:
+        self._tokens_left -= 1
+        if self._tokens_left < 0:
             raise TooMuch
         if isinstance(value, str):
             return self._show_text(value, field)

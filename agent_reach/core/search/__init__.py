@@ -1,1 +1,1 @@
-"""Ranks capabilities against an intent. Nothing here does I/O or holds a model."""
+"""Ranks capabilities against an intent. The embedding models are in `runtime.embedding`."""

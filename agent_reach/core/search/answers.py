@@ -1,4 +1,4 @@
-"""From a request to its text, and from a ranking to what is answered. Importing this does not load numpy."""
+"""A search's question and answer, and the state that the control plane pushes. Importing this does not load NumPy."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 
 MAX_INTENT = 8_000  # characters
 DEFAULT_THRESHOLD = 0.48  # under this chance that anything fits, the default answer is empty
-SURE, LEAD = 0.6, 4  # a match is clearly ahead with this confidence, and this many times the next one's,
-CLOSE = 0.3  # and this close in meaning, since in a small catalog one shared word can leave it without a rival
+SURE, LEAD = 0.6, 4  # a clear winner has this confidence, and this many times the next match's
+CLOSE = 0.3  # a clear winner is also this close in meaning, as in a small catalog one shared word can leave no rival
 
-TOPIC = "resolve"
+TOPIC = "resolve"  # under which `ResolveState` is pushed
 MAX_TEXTS = 250  # in one request for vectors
-RERANKED = 5
+RERANKED = 5  # how many matches a reranker is shown
+# The reasons for matching by words alone.
 UNREADABLE = "the embedding model does not read this language"
 NOT_EMBEDDED = "the catalog is still being embedded"
 NO_ANSWER = "the embedding model did not answer"
@@ -93,7 +94,7 @@ def choose(
 
 
 def reordered(matches: Sequence[Match], order: Sequence[str]) -> list[Match]:
-    """Those in `order` come first. Confidences stay with the places, so that they still fall."""
+    """The matches named in `order` come first. Confidences stay with the places, so that they still fall."""
     names = dict.fromkeys([*order, *(match.name for match in matches)])
     return [match._replace(name=name) for match, name in zip(matches, names, strict=True)]
 
@@ -109,6 +110,6 @@ class ResolveState(msgspec.Struct, frozen=True):
     rerank_timeout: float = 0.0  # zero when there is no reranker
     hidden: frozenset[str] = frozenset()
 
-    # Each changes when there is more to fetch.
+    # Revisions, each of which changes when there is more to fetch.
     vectors: str = ""
     learned: str = msgspec.field(name="lessons", default="")

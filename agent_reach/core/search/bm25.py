@@ -23,10 +23,10 @@ _SMALLEST_CATALOG = 50
 
 @dataclass(frozen=True, slots=True)
 class Words:
-    """One capability's terms."""
+    """One capability's tokens."""
 
     ids: Integers
-    counts: bytes  # two for each term: its count in the heading, and in the parameters
+    counts: bytes  # two for each token: its count in the heading, and in the parameters
 
     @classmethod
     def of(cls, name: str, capability: Capability) -> "Words":
@@ -47,7 +47,7 @@ class Words:
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """An intent's distinct terms, weighted by their rarity in the catalog."""
+    """An intent's distinct tokens, weighted by their rarity in the catalog."""
 
     ids: Integers
     weights: Floats

@@ -1,8 +1,6 @@
 """Short texts that belong to capabilities (tags, examples, `not_for`), matched against an intent one by one.
 
-How examples, written in the catalog or learned from use, raise their capability.
-
-Invariants:
+Examples, whether written in the catalog or learned from use, raise their capability's score:
 - An example never lowers its capability.
 - Capabilities with no examples are not starved. Any example resembles any intent a little, since both are requests,
   so the gain must clear a bar that grows with the share of rivals that have none. Among equals there is no bar.
@@ -28,7 +26,7 @@ REPEAT, REPEAT_WEIGHT = 0.75, 2.5
 @dataclass(frozen=True, slots=True)
 class Phrase:
     owner: int  # the capability's position
-    ids: Integers  # distinct terms
+    ids: Integers  # distinct tokens
     vector: Packed = b""
 
 
@@ -68,7 +66,7 @@ class Phrases:
 class Examples:
     def __init__(self, phrases: Phrases, summaries: Vectors) -> None:
         self._phrases = phrases
-        self._taught = np.bincount(phrases.owners, minlength=len(summaries.present)) > 0
+        self._has_examples = np.bincount(phrases.owners, minlength=len(summaries.present)) > 0
         # A capability's blend is the weighted sum of its vectors. Only its length is needed in advance.
         own = summaries.by_text() if len(phrases.vectors) else {}
         blends: dict[int, Floats] = {}
@@ -97,6 +95,6 @@ class Examples:
                 space.similarity(blended) - space.similarity(own) + OVERLAP_WEIGHT * overlap[self._blended]
             )
             closest = np.maximum(overlap, self._phrases.best(self._phrases.similarity(cosines, space)))
-        bar = BAR * (1 - float(self._taught[rivals].mean()))
+        bar = BAR * (1 - float(self._has_examples[rivals].mean()))
         lift: Floats = np.maximum(gain - bar, 0) + REPEAT_WEIGHT * np.maximum(closest - REPEAT, 0)
         return lift

@@ -1,6 +1,6 @@
 """An inverted index in three flat arrays.
 
-A term is known by 32 bits of its `hash`, so there is no vocabulary to build or keep. Hashes never leave the process.
+A token is known by 32 bits of its `hash`, so there is no vocabulary to build or keep. Hashes never leave the process.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ def token_ids(tokens: Iterable[str]) -> Integers:
 
 class Postings:
     def __init__(self, documents: Sequence[Integers], strengths: Floats | None = None) -> None:
-        """`documents` holds the distinct term ids of each document, and `strengths` a number for each id in turn."""
+        """`documents` holds the distinct token ids of each document, and `strengths` a number for each id in turn."""
         ids = np.concatenate([token_ids(()), *documents])
         order = np.argsort(ids)
         self.ids = ids[order]
@@ -28,11 +28,11 @@ class Postings:
         self.size = len(documents)
 
     def frequencies(self, ids: Integers) -> Integers:
-        """In how many documents each term occurs."""
+        """In how many documents each token occurs."""
         return self.ids.searchsorted(ids, "right") - self.ids.searchsorted(ids, "left")
 
     def total(self, ids: Integers, weights: Floats, strengths: Floats | None = None) -> Floats:
-        """For each document, the sum of the weights of the terms that it holds, each times its posting's strength."""
+        """For each document, the sum of the weights of its tokens, each times its posting's strength."""
         totals = np.zeros(self.size, np.float32)
         starts, ends = self.ids.searchsorted(ids, "left").tolist(), self.ids.searchsorted(ids, "right").tolist()
         for start, end, weight in zip(starts, ends, weights.tolist(), strict=True):

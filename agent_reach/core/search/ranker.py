@@ -35,6 +35,7 @@ TAG_BONUS, FULL_TAG_MASS = 0.15, 14.0  # a tag of two rare words earns it all
 NOT_FOR_WEIGHT, NOT_FOR_FLOOR = 2.0, 0.3
 _EMBEDDED_ENOUGH = 0.5  # with fewer vectors than this share, estimates would outnumber facts
 
+# These three are for `confusable`.
 LIKENESS = 0.75
 MAX_PAIRS = 100
 _COMPARED = 4
@@ -48,19 +49,19 @@ class Ranker:
         self._words = WordIndex([entry.words for entry in entries])
         self._tags = self._phrases(Phrase(owner, ids) for owner, entry in enumerate(entries) for ids in entry.tags)
         self._embed(Space(""), {})
-        self._teach({}, ())
+        self._index_examples({}, ())
 
     def with_vectors(
         self, space: Space, vectors: Mapping[bytes, Packed], learned: Iterable[LearnedExample] = ()
     ) -> "Ranker":
         ranker = copy.copy(self)
         ranker._embed(space, vectors)
-        ranker._teach(vectors, learned)
+        ranker._index_examples(vectors, learned)
         return ranker
 
     def with_learned(self, vectors: Mapping[bytes, Packed], learned: Iterable[LearnedExample]) -> "Ranker":
         ranker = copy.copy(self)
-        ranker._teach(vectors, learned)
+        ranker._index_examples(vectors, learned)
         return ranker
 
     @property
@@ -128,7 +129,7 @@ class Ranker:
             Phrase(at, p.ids, vectors.get(p.key, b"")) for at, entry in owned for p in entry.not_for
         )
 
-    def _teach(self, vectors: Mapping[bytes, Packed], learned: Iterable[LearnedExample]) -> None:
+    def _index_examples(self, vectors: Mapping[bytes, Packed], learned: Iterable[LearnedExample]) -> None:
         phrases = [
             Phrase(self._positions[example.capability], example.ids, vectors.get(example.key, b""))
             for example in learned
@@ -138,12 +139,6 @@ class Ranker:
 
     def _phrases(self, phrases: Iterable[Phrase]) -> Phrases:
         return Phrases(list(phrases), self._words, len(self.entries))
-
-
-def _best(scores: Floats, count: int) -> Integers:
-    """The positions of the highest scores, best first."""
-    leading = np.argpartition(-scores, count)[:count] if len(scores) > count else np.arange(len(scores))
-    return leading[np.lexsort((leading, -scores[leading]))]
 
 
 def confusable(ranker: Ranker, capabilities: Mapping[str, Capability]) -> list[tuple[str, str, float]]:
@@ -162,3 +157,9 @@ def confusable(ranker: Ranker, capabilities: Mapping[str, Capability]) -> list[t
                 pair = min(entry.name, rival.name), max(entry.name, rival.name)
                 pairs[pair] = max(pairs.get(pair, 0), rival.score / max(own, rival.score))
     return [(*pair, pairs[pair]) for pair in sorted(pairs, key=lambda pair: -pairs[pair])[:MAX_PAIRS]]
+
+
+def _best(scores: Floats, count: int) -> Integers:
+    """The positions of the highest scores, best first."""
+    leading = np.argpartition(-scores, count)[:count] if len(scores) > count else np.arange(len(scores))
+    return leading[np.lexsort((leading, -scores[leading]))]

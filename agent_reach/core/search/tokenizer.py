@@ -1,6 +1,6 @@
-"""Splits text into the terms that are matched.
+"""Splits text into the tokens that are matched.
 
-Each word gives an exact term and a looser one: its stem and its first letters (`crypto` finds `cryptocurrency`), or,
+Each word gives an exact token and a looser one: its stem and its first letters (`crypto` finds `cryptocurrency`), or,
 in Chinese, pairs of characters and single ones. An exact match therefore counts twice.
 """
 

@@ -1,4 +1,4 @@
-"""What the caller is told of a workflow or a rollback that is over."""
+"""The result, report or failure of a workflow or a rollback that is over."""
 
 from msgspec.structs import replace
 
@@ -58,7 +58,7 @@ def failure_of(progress: Progress) -> Failure:
 
 
 def remaining_compensations(progress: Progress) -> list[Compensation]:
-    """What it leaves for a later rollback. An undo that has failed is a person's, and is not handed on."""
+    """What a workflow leaves for a later rollback. An undo that has failed is left to a person instead."""
     return [
         *progress.compensations,
         *(replace(compensation, undo="", params={}) for compensation in reversed(progress.left)),

@@ -26,7 +26,7 @@ class Task(NamedTuple):
     name: str
     capability: str
     params: JsonObject
-    since: float  # before which it cannot have been sent
+    since: float  # the time before which the call cannot have been sent
     step: str = ""
     again: bool = False  # the workflow has gone back, so what was true before may not be
     undoes: Compensation | None = None
@@ -35,16 +35,16 @@ class Task(NamedTuple):
 class Progress:
     def __init__(self, head: Head, events: Iterable[Event] = ()) -> None:
         self.head = head
-        self.running: dict[str, Task] = {}  # empty once it is over
+        self.running: dict[str, Task] = {}  # empty once the workflow is over
         self.results: dict[str, Json] = {}  # of the steps that are done
         self.degraded: set[str] = set()
         self.failed: tuple[str, Fault] | None = None  # the step, and how
         self.cost = 0
         self.secrets: set[str] = set()  # of the steps' results
 
-        self.compensations = list(head.compensations)  # that stand, oldest first
+        self.compensations = list(head.compensations)  # for the actions that still stand, oldest first
         self.undone: list[Compensation] = []
-        self.left: list[Compensation] = []  # that a rollback has passed
+        self.left: list[Compensation] = []  # the actions that a rollback has passed without undoing them
         self._failed_undos: list[tuple[Task, bool]] = []  # with whether each may have taken effect
 
         self._steps = {step.id: step for step in head.steps}

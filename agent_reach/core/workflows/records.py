@@ -19,7 +19,7 @@ HANDLE = "workflow"  # the first word of an entry's id
 
 
 class Record(msgspec.Struct, omit_defaults=True):
-    pass
+    """A record is stored as JSON, so a field's stored name must never change."""
 
 
 class Compensation(Record):
@@ -40,7 +40,7 @@ class Note(Record):
 
     compensations: list[Compensation] = msgspec.field(name="deeds")
     pending: bool = False  # the call is still running, or its sidecar died
-    end_user: str = ""  # whose token the call had, and so who alone may undo it
+    end_user: str = ""  # the user whose token the call had, who alone may undo it
 
 
 class Head(Record):

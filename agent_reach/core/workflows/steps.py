@@ -59,8 +59,8 @@ def params_of(step: Step, scope: Scope, results: Mapping[str, Json], item: Json)
     return dict(compile_value(step.params)(scope))
 
 
-def compensation_of(deed_id: str, capability: str, undo: UndoSpec, scope: Scope, result: Json) -> Compensation:
-    compensation, scope = Compensation(deed_id, capability, undo=undo.capability), {**scope, "result": result}
+def compensation_of(compensation_id: str, capability: str, undo: UndoSpec, scope: Scope, result: Json) -> Compensation:
+    compensation, scope = Compensation(compensation_id, capability, undo=undo.capability), {**scope, "result": result}
     try:
         for placeholder in placeholders_in(undo.params):
             if placeholder.root == "result" and placeholder.look_up(scope) in (ABSENT, None):

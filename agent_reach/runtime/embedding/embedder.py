@@ -12,10 +12,10 @@ class Embedder(Protocol):
     """Both methods give packed vectors, which are empty for text that the model cannot read."""
 
     model: str  # changes whenever the vectors would
-    batch: int  # how many passages it works on at once
+    batch: int  # how many passages the model works on at once
 
     async def intent(self, text: str) -> bytes:
-        """Someone is waiting for this one."""
+        """Embeds an intent. A caller is waiting, so it goes ahead of any passages."""
 
     async def passages(self, texts: Sequence[str]) -> list[bytes]: ...
 

@@ -30,10 +30,10 @@ async def load(model: str, url: str = "") -> tuple[Embedder, "Space"]:
     # A daemon, unlike an executor's thread, so that a download that hangs cannot hold up the exit.
     threading.Thread(target=run, name="load-model", daemon=True).start()
     embedder = await asyncio.wrap_future(loading)
-    from agent_reach.runtime.embedding.scale import measure
+    from agent_reach.core.search.vectors import PROBES, Space
 
     try:
-        return embedder, await measure(embedder)
+        return embedder, Space.measured(embedder.model, await embedder.passages(PROBES))
     except BaseException:
         await embedder.close()
         raise

@@ -51,19 +51,21 @@ class OnnxModel:
         self._first_token_pools = bool(pooling.get("pooling_mode_cls_token"))
 
         self._urgent = _session(weights, threads=min(os.cpu_count() or 1, 4))
-        self._patient = _session(weights, threads=1)
+        self._background = _session(weights, threads=1)
         self._inputs = [argument.name for argument in self._urgent.get_inputs()]
         self._urgent_thread = ThreadPoolExecutor(1, "embed-intents")
-        self._patient_thread = ThreadPoolExecutor(1, "embed-catalog")
+        self._background_thread = ThreadPoolExecutor(1, "embed-catalog")
 
     async def intent(self, text: str) -> bytes:
         return await asyncio.wrap_future(self._urgent_thread.submit(self._intent, text))
 
     async def passages(self, texts: Sequence[str]) -> list[bytes]:
-        return await asyncio.wrap_future(self._patient_thread.submit(lambda: [self._passage(text) for text in texts]))
+        return await asyncio.wrap_future(
+            self._background_thread.submit(lambda: [self._passage(text) for text in texts])
+        )
 
     async def close(self) -> None:
-        for thread in (self._urgent_thread, self._patient_thread):
+        for thread in (self._urgent_thread, self._background_thread):
             thread.shutdown(wait=False, cancel_futures=True)
 
     def _intent(self, text: str) -> bytes:
@@ -74,7 +76,7 @@ class OnnxModel:
     def _passage(self, text: str) -> bytes:
         if not self.multilingual and not _LATIN_WORD.search(text):
             return b""
-        return self._run(self._patient, self._tokenizer.encode(self._readable(text)).ids)
+        return self._run(self._background, self._tokenizer.encode(self._readable(text)).ids)
 
     def _readable(self, text: str) -> str:
         """To an English model all Chinese texts look alike, so it is shown only what it can read."""

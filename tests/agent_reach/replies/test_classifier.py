@@ -16,7 +16,7 @@ RESOLVER_ERROR = {"message": "No", "path": ["order", "total"]}
 USER_ERRORS = {"length(body.data.create.userErrors)": 0}
 
 
-def judged(body=None, status=200, headers=None, **response):
+def classified(body=None, status=200, headers=None, **response):
     with pytest.raises(Failure) as raised:
         ResponseClassifier("api", parse(ResponseSpec, response)).result_of(Reply(body, status, headers or {}))
     return raised.value
@@ -38,7 +38,7 @@ def judged(body=None, status=200, headers=None, **response):
     ],
 )
 def test_a_failed_reply_that_also_carries_a_result_is_unknown(condition, body):
-    assert judged(body, success_when=condition).effect is Effect.UNKNOWN
+    assert classified(body, success_when=condition).effect is Effect.UNKNOWN
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_a_failed_reply_that_also_carries_a_result_is_unknown(condition, body):
     ],
 )
 def test_a_failed_reply_whose_error_is_the_servers_own_is_unknown(condition, body):
-    assert judged(body, success_when=condition).effect is Effect.UNKNOWN
+    assert classified(body, success_when=condition).effect is Effect.UNKNOWN
 
 
 @pytest.mark.parametrize(
@@ -74,28 +74,28 @@ def test_a_failed_reply_whose_error_is_the_servers_own_is_unknown(condition, bod
 )
 @pytest.mark.parametrize("extract", [{}, {"extract": "body"}, {"extract": "{id: body.data.id, status: status}"}])
 def test_a_plain_refusal_had_no_effect(condition, body, extract):
-    assert judged(body, success_when=condition, **extract).effect is Effect.NONE
+    assert classified(body, success_when=condition, **extract).effect is Effect.NONE
 
 
 def test_what_the_capability_extracts_is_a_result_under_any_name():
     body = {"ok": False, "error": "not_pinned", "ts": "17.5"}
-    assert judged(body, success_when=OK, extract="body.ts").effect is Effect.UNKNOWN
+    assert classified(body, success_when=OK, extract="body.ts").effect is Effect.UNKNOWN
 
 
 def test_a_status_that_acknowledges_the_request_is_no_refusal():
-    assert judged({}, 200, success_when={"status": 201}).effect is Effect.UNKNOWN
-    assert judged({"ok": False}, 207, success_when=OK).effect is Effect.UNKNOWN
+    assert classified({}, 200, success_when={"status": 201}).effect is Effect.UNKNOWN
+    assert classified({"ok": False}, 207, success_when=OK).effect is Effect.UNKNOWN
 
 
 def test_a_4xx_is_a_refusal_unless_graphql_had_begun_to_run():
-    assert judged({"code": "exists", "data": {"id": 7}}, 409).effect is Effect.NONE
-    assert judged({"data": {"order": {"id": 7}}, "errors": [RESOLVER_ERROR]}, 400).effect is Effect.UNKNOWN
+    assert classified({"code": "exists", "data": {"id": 7}}, 409).effect is Effect.NONE
+    assert classified({"data": {"order": {"id": 7}}, "errors": [RESOLVER_ERROR]}, 400).effect is Effect.UNKNOWN
 
 
 @pytest.mark.parametrize("status", [409, 503])
 @pytest.mark.parametrize("effect", ["none", "unknown", "applied"])
 def test_a_rule_states_the_effect(status, effect):
-    failure = judged(status=status, errors=[{"when": {"status": status}, "effect": effect}])
+    failure = classified(status=status, errors=[{"when": {"status": status}, "effect": effect}])
     assert failure.effect is Effect[effect.upper()]
     assert provably_refused(failure) is (effect == "none")
     assert failure.retryable is (status == 503 and effect != "applied")
@@ -114,17 +114,17 @@ def used_up(reset):
 def test_a_rate_limit_is_known_under_either_status_and_says_how_long_to_wait(status):
     secondary = {"message": "You have exceeded a secondary rate limit."}
     for failure, seconds in [
-        (judged({}, status, {"retry-after": "30"}), 30),
-        (judged({}, status, used_up(time.time() + 900)), 900),
-        (judged({}, status, used_up((time.time() + 900) * 1000)), 900),
-        (judged({}, status, used_up(45)), 45),
-        (judged(secondary, status), 60),
+        (classified({}, status, {"retry-after": "30"}), 30),
+        (classified({}, status, used_up(time.time() + 900)), 900),
+        (classified({}, status, used_up((time.time() + 900) * 1000)), 900),
+        (classified({}, status, used_up(45)), 45),
+        (classified(secondary, status), 60),
     ]:
         assert (failure.cause, failure.retry_after) == (Cause.TRANSIENT, pytest.approx(seconds, rel=0.1))
         assert provably_refused(failure) and "credential" not in failure.suggestion
 
 
 def test_a_403_with_requests_to_spare_is_about_the_credential():
-    failure = judged({}, 403, used_up(time.time() + 900) | {"x-ratelimit-remaining": "4999"})
+    failure = classified({}, 403, used_up(time.time() + 900) | {"x-ratelimit-remaining": "4999"})
     assert (failure.cause, failure.retry_after) == (Cause.PERMANENT, 0)
     assert "credential" in failure.suggestion

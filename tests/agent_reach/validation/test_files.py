@@ -1,5 +1,4 @@
 import json
-from decimal import Decimal
 
 import jsonschema_rs
 import pytest
@@ -89,17 +88,6 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     assert load(tmp_path, saved) == load(tmp_path, GOOD)
 
 
-def test_scalars_stay_what_was_typed():
-    value = Document("a.yaml", b"{on: [NO, 007, 12:30, 2024-01-01, 0.10, 9007199254740993, 1e3, true], 404: ~}").value
-    assert value == {"on": ["NO", "007", "12:30", "2024-01-01", Decimal("0.10"), 2**53 + 1, "1e3", True], "404": None}
-
-
-def test_json_is_read_with_its_escapes_and_its_duplicate_keys_are_errors():
-    assert Document("a.json", json.dumps({"a": "😀"}, indent="\t").encode()).value == {"a": "😀"}
-    with pytest.raises(CatalogError, match=r"a\.json:2: Duplicate key"):
-        Document("a.json", b'{"a": 1,\n "a": 2}')
-
-
 def test_a_name_in_two_files_is_an_error_and_hidden_files_are_passed_over(tmp_path):
     (tmp_path / ".catalog.yaml").write_text(GOOD)
     assert load(tmp_path, GOOD)
@@ -126,15 +114,6 @@ def test_a_variable_set_twice_is_an_error(tmp_path):
     (tmp_path / "staging.env").write_text("PORT=81\nPORT=82\n")
     with pytest.raises(CatalogError, match=r"staging\.env:2: PORT is set twice"):
         load(tmp_path, GOOD, tmp_path / "staging.env")
-
-
-def test_runaway_aliases_and_nesting_are_refused():
-    doubling = "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
-    with pytest.raises(CatalogError, match="Aliases expand"):
-        Document("a.yaml", f"a0: &a0 x\n{doubling}".encode())
-    for name in ("a.yaml", "a.json"):
-        with pytest.raises(CatalogError, match="Nested more than"):
-            Document(name, b"[" * 200 + b"]" * 200)
 
 
 def test_the_editor_schema_agrees_with_the_loader():

@@ -12,9 +12,9 @@ RESULT = {"a": 'x":', "apiKey": {"k": ["hush}", 4242]}, "b": [{"pin": "hush,"}],
 
 def shown(result, size=1000, echoes=None):
     output = {"properties": {"pin": {"format": "password"}}}
-    keeping = Capture(Capability(kind="query", description="", output=output, audit=AuditSpec(shown_bytes=size)))
-    keeping.shown(b'{"a":1,"b":2}')
-    return keeping.shown(json.dumps(result, separators=(",", ":")).encode(), echoes)
+    capture = Capture(Capability(kind="query", description="", output=output, audit=AuditSpec(shown_bytes=size)))
+    capture.shown(b'{"a":1,"b":2}')
+    return capture.shown(json.dumps(result, separators=(",", ":")).encode(), echoes)
 
 
 def test_secret_fields_are_masked_at_any_depth_and_others_kept():

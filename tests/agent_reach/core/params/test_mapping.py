@@ -87,5 +87,7 @@ def test_a_field_inside_a_parameter_is_renamed_and_cannot_be_given_by_its_new_na
 
 @pytest.mark.parametrize("listed", ["user.ssn", "user.sfzh"])
 def test_a_renamed_field_is_redacted_under_either_name(listed):
-    screen = OutputFilter(capability({"ssn": {"field": "user.sfzh"}}, result={"redact": {"fields": [listed]}}))
-    assert screen.result({"user": {"ssn": 1, "sfzh": 1}}) == {"user": {"ssn": "[redacted]", "sfzh": "[redacted]"}}
+    output_filter = OutputFilter(capability({"ssn": {"field": "user.sfzh"}}, result={"redact": {"fields": [listed]}}))
+    assert output_filter.result({"user": {"ssn": 1, "sfzh": 1}}) == {
+        "user": {"ssn": "[redacted]", "sfzh": "[redacted]"}
+    }

@@ -27,7 +27,7 @@ FACTS = exact_json.loads("""{"result": {
         ("not_null(result.absent, `0`) < result.paid", True, True),
     ],
 )
-def test_a_condition_on_sound_values_is_judged(expression, wanted, holds):
+def test_a_condition_on_sound_values_is_evaluated(expression, wanted, holds):
     assert (first_unmet(Condition({expression: wanted}), FACTS) is None) is holds
 
 

@@ -108,7 +108,7 @@ def test_a_map_keyed_by_id_is_a_list_of_records():
     assert "error (5)" in gated.summary
 
 
-def test_one_large_record_spends_its_room_on_its_text():
+def test_one_large_record_spends_its_token_budget_on_its_text():
     gated, data = gate(issue(1) | {"body": "word " * 5000})
     assert data["title"] == "Problem 1"
     assert len(data["body"]) > 1000

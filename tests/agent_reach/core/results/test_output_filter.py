@@ -12,7 +12,7 @@ from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.replies.reply import Reply
 
 
-def screen(output=None, is_action=False, **result):
+def output_filter(output=None, is_action=False, **result):
     kind = "action" if is_action else "query"
     return OutputFilter(Capability(kind, "", output=output, result=parse(ResultSpec, result)))
 
@@ -40,13 +40,13 @@ def object_of(**properties):
 )
 def test_only_listed_fields_pass(fields, value, allowed):
     original = copy.deepcopy(value)
-    assert screen(fields=fields).result(value) == allowed
+    assert output_filter(fields=fields).result(value) == allowed
     assert value == original
 
 
 def test_text_cannot_slip_past_a_list_of_fields():
     with pytest.raises(Failure, match="SCHEMA_UNSAFE"):
-        screen(fields=["id"]).result('{"id": 1, "ssn": 2}')
+        output_filter(fields=["id"]).result('{"id": 1, "ssn": 2}')
 
 
 @pytest.mark.parametrize(
@@ -86,11 +86,11 @@ TREE = {"$ref": "#/$defs/n", "$defs": {"n": object_of(v={}, kids={"type": "array
     ],
 )
 def test_an_output_schema_is_the_default_allowlist_and_extra_fields_are_not_drift(output, value, allowed):
-    assert screen(output).result(value) == allowed
+    assert output_filter(output).result(value) == allowed
 
 
 def test_listed_fields_replace_the_schemas():
-    assert screen(object_of(a={}, b={}), fields=["b", "c"]).result({"a": 1, "b": 2, "c": 3}) == {"b": 2, "c": 3}
+    assert output_filter(object_of(a={}, b={}), fields=["b", "c"]).result({"a": 1, "b": 2, "c": 3}) == {"b": 2, "c": 3}
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_listed_fields_replace_the_schemas():
 def test_drift_is_named_without_quoting_the_reply(value, reason):
     row = object_of(id={"type": "integer"}, state={"enum": ["open"]}) | {"required": ["id"]}
     with pytest.raises(Failure) as caught:
-        screen({"type": "array", "items": row}).result(value)
+        output_filter({"type": "array", "items": row}).result(value)
     assert caught.value.code == "SCHEMA_UNSAFE"
     assert reason in caught.value.message
     assert "secret" not in caught.value.message
@@ -113,19 +113,19 @@ def test_drift_is_named_without_quoting_the_reply(value, reason):
 
 def test_an_action_whose_reply_drifted_says_that_it_took_effect():
     with pytest.raises(Failure, match="took effect") as caught:
-        screen({"type": "object"}, is_action=True).result([])
+        output_filter({"type": "object"}, is_action=True).result([])
     assert (caught.value.effect, caught.value.retryable) == (Effect.APPLIED, False)
 
 
 @pytest.mark.parametrize("output", [{"type": "objekt"}, {"$ref": "#/nowhere"}, {"$ref": "other.json"}])
 def test_a_bad_output_schema_is_refused_when_compiled(output):
     with pytest.raises(ValueError, match="Not a valid JSON Schema"):
-        screen(output)
+        output_filter(output)
 
 
 def test_a_field_is_redacted_at_any_depth_and_in_any_spelling():
     value = {"rows": [{"apiKey": "k", "card": {"number": 4}, "number": 1, "x.card.number": 4, "API-KEY": None}]}
-    assert screen(redact={"fields": ["api_key", "card.number"]}).result(value)["rows"] == [
+    assert output_filter(redact={"fields": ["api_key", "card.number"]}).result(value)["rows"] == [
         {
             "apiKey": "[redacted]",
             "card": {"number": "[redacted]"},
@@ -138,7 +138,7 @@ def test_a_field_is_redacted_at_any_depth_and_in_any_spelling():
 
 def test_a_pattern_is_redacted_in_text_numbers_and_keys():
     value = {"note": "call 13800138000 now", "phone": 13800138000, "n": 7, "13800138001": 1, "13800138002": 2}
-    assert screen(redact={"patterns": [r"1\d{10}"]}).result(value) == {
+    assert output_filter(redact={"patterns": [r"1\d{10}"]}).result(value) == {
         "note": "call [redacted] now",
         "phone": "[redacted]",
         "n": 7,
@@ -151,6 +151,6 @@ def test_a_failure_shows_nothing_that_a_result_could_not():
     body = {"id": 1, "token": "t0ps3cret", "salary": 9}
     failure = Failure("X", "bad t0ps3cret for ann@x.io and bob@x…", reply=Reply(body), data=body)
     redact = {"fields": ["token"], "patterns": [r"\w+@\w+\.io"]}
-    screen(fields=["id", "token"], redact=redact).failure(failure)
+    output_filter(fields=["id", "token"], redact=redact).failure(failure)
     assert failure.message == "bad [redacted] for [redacted] and …"
     assert failure.data == {"id": 1, "token": "[redacted]"}

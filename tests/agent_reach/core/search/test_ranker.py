@@ -50,19 +50,19 @@ def test_not_for_lowers_a_capability_and_never_raises_it():
 
 
 def test_examples_and_tags_raise_a_capability_and_examples_never_lower_it():
-    plain, taught = ranker(), ranker(examples=("what did the customer complain about",))
+    plain, with_examples = ranker(), ranker(examples=("what did the customer complain about",))
     assert not scores(plain, "what did this customer complain about")
-    assert list(scores(taught, "what did this customer complain about")) == ["tickets.get"]
+    assert list(scores(with_examples, "what did this customer complain about")) == ["tickets.get"]
     assert list(scores(ranker(tags=("case status",)), "status of my case")) == ["tickets.get"]
     for intent in INTENTS:
-        assert scores(taught, intent).get("tickets.get", 0) >= scores(plain, intent).get("tickets.get", 0)
+        assert scores(with_examples, intent).get("tickets.get", 0) >= scores(plain, intent).get("tickets.get", 0)
 
 
 def test_a_lesson_does_not_starve_a_capability_that_has_none():
-    taught = ranker().with_learned(
+    with_examples = ranker().with_learned(
         {}, [LearnedExample.of("tickets.get", f"find my {word} ticket") for word in ("old", "new")]
     )
-    assert next(iter(scores(taught, "find support tickets"))) == "tickets.search"
+    assert next(iter(scores(with_examples, "find support tickets"))) == "tickets.search"
 
 
 def test_a_capability_without_a_vector_yet_still_wins_by_its_words():
@@ -74,8 +74,8 @@ def test_a_capability_without_a_vector_yet_still_wins_by_its_words():
 
 
 def test_equal_rivals_share_the_confidence_and_neither_is_a_clear_winner():
-    twins = Ranker([Entry.of(name, Capability(kind="query", description="List invoices.")) for name in ("x1", "x2")])
-    ranking = twins.rank("list invoices")
+    alike = Ranker([Entry.of(name, Capability(kind="query", description="List invoices.")) for name in ("x1", "x2")])
+    ranking = alike.rank("list invoices")
     assert [match.confidence for match in ranking.matches] == pytest.approx([ranking.fit / 2] * 2)
     assert ranking.clear_winner is None
     assert len(choose(ranking, None)[0]) == 2

@@ -109,7 +109,7 @@ def test_an_undo_that_fails_on_the_way_back_ends_the_workflow_and_can_be_retried
 
 
 @given(st.data())
-def test_the_journal_gives_a_successor_the_same_tasks_and_every_deed_is_accounted_for(data):
+def test_the_journal_gives_a_successor_the_same_tasks_and_every_compensation_is_accounted_for(data):
     book = {"needs": ["hold"], "on_error": TAKEN}
     play = Play({"find": {}, "hold": {}, "each": {"needs": [], "for_each": "`[1, 2]`"}, "book": book, "mail": {}})
     endings = [{"undo": "undo"}] * 4 + [{"undo": ""}, {"code": "TAKEN"}, {"code": "NO", "unknown": True}]

@@ -13,7 +13,7 @@ from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.replies.reply import Reply
 
 
-def judged(status, body=None, headers=None, **response):
+def classified(status, body=None, headers=None, **response):
     with pytest.raises(Failure) as raised:
         ResponseClassifier("api", parse(ResponseSpec, response)).result_of(Reply(body, status, headers or {}))
     return raised.value
@@ -107,17 +107,17 @@ def test_scattered_failures_that_end_together_are_not_a_run():
 
 def test_a_rule_gives_its_code_and_words_but_cannot_make_an_action_safe_to_repeat():
     rule = {"when": {"status": [409, 503]}, "treat_as": "transient", "code": "BUSY", "meaning": "It is locked"}
-    locked, broken = judged(409, {"message": "held"}, errors=[rule]), judged(503, errors=[rule])
+    locked, broken = classified(409, {"message": "held"}, errors=[rule]), classified(503, errors=[rule])
     assert (locked.code, locked.cause, locked.retryable) == ("BUSY", Cause.TRANSIENT, True)
     assert locked.message == 'It is locked. api answered 409: "held".'
     assert broken.effect is Effect.UNKNOWN
-    assert [provably_refused(failure) for failure in (locked, broken, judged(429))] == [False, False, True]
-    assert [shows_upstream_up(failure) for failure in (locked, broken, judged(404))] == [True, False, True]
+    assert [provably_refused(failure) for failure in (locked, broken, classified(429))] == [False, False, True]
+    assert [shows_upstream_up(failure) for failure in (locked, broken, classified(404))] == [True, False, True]
 
 
 def test_a_rule_can_read_the_body_of_a_business_failure():
     rules = [{"when": {"body.code": 42}, "treat_as": "recoverable"}]
-    causes = [judged(200, {"code": code}, success_when={"body.code": 0}, errors=rules).cause for code in (42, 43)]
+    causes = [classified(200, {"code": code}, success_when={"body.code": 0}, errors=rules).cause for code in (42, 43)]
     assert causes == [Cause.CREDENTIAL, Cause.PERMANENT]
 
 
@@ -126,4 +126,4 @@ def test_a_rule_can_read_the_body_of_a_business_failure():
     [("3", 3), ("0.5", 0.5), ("-1", 0), ("soon", 0), ("Wed, 21 Oct 2015 07:28:00 GMT", 0), ("1 Oct 99999 7:28 GMT", 0)],
 )
 def test_retry_after_is_read_or_ignored(header, seconds):
-    assert judged(429, headers={"retry-after": header}).retry_after == seconds
+    assert classified(429, headers={"retry-after": header}).retry_after == seconds

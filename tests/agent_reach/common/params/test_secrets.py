@@ -1,7 +1,6 @@
 import pytest
 
 from agent_reach.common.params.secrets import MASK, SecretParams
-from agent_reach.core.audit.secrets import CatalogSecrets
 
 MARKED = {"type": "string", "writeOnly": True}
 
@@ -27,17 +26,3 @@ def test_a_secret_is_masked_in_json_text_and_under_a_name_that_nothing_declares(
     given = {"card": '{"pin": "1234"', "pni": "1234", "note": "kept"}
     assert secrets.unchecked.masked(given) == {"card": MASK, "pni": MASK, "note": "kept"}
     assert SecretParams({"properties": {"note": {}}}).unchecked.masked(given) == given
-
-
-def test_a_context_key_is_secret_if_the_catalog_reads_it_into_a_credential_or_a_secret():
-    request = {
-        "headers": {"Authorization": "Bearer {context.a}", "X-User": "{context.user}"},
-        "cookies": {"sid": "{context.b}"},
-        "json": {"login": {"api_key": "{context.c}"}, "tenant": "{context.tenant}"},
-    }
-    document = {
-        "connectors": {"api": {"http": {"headers": {"X-Auth": "{context.d}"}}}},
-        "capabilities": {"get": {"input": {"properties": {"pin": MARKED}}, "variants": [{"request": request}]}},
-        "agents": {"agent": {"allow": [{"bind": {"pin": "context.e", "owner": "context.user"}}]}},
-    }
-    assert CatalogSecrets(document).context.marked == set("abcde")

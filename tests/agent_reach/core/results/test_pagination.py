@@ -3,10 +3,8 @@ import pytest
 from agent_reach.catalog.multistep import PagingSpec
 from agent_reach.catalog.spec import parse
 from agent_reach.common.failure import Failure
-from agent_reach.common.problems import CatalogError
 from agent_reach.core.results.pagination import Pages, next_link
 from agent_reach.replies.reply import Reply
-from agent_reach.validation.catalog import validate
 
 
 def gathered(spec, *bodies, start=None):
@@ -63,26 +61,3 @@ def test_page_numbers_go_on_from_the_callers():
 def test_a_wrong_items_path_is_an_error_and_not_an_empty_list():
     with pytest.raises(Failure, match="no rows"):
         gathered({"by": "page", "param": "p", "items": "rows"}, {"data": [1]})
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"paging": {"by": "offset", "param": "skip"}}, "'skip' is not a parameter"),
-        ({"paging": {"by": "cursor", "param": "id"}}, "next cursor"),
-        ({"kind": "action", "paging": {"by": "link"}}, "Only a query"),
-        ({"batch": {"param": "id", "size": 2}}, "cannot be split"),
-        ({"job": {"poll": {"capability": "c"}, "done_when": {"result": 1}}}, "submits a job itself"),
-        ({"job": {"poll": {"capability": "x"}, "done_when": {"result": 1}}}, "No capability is named 'x'"),
-    ],
-)
-def test_a_series_that_cannot_work_is_refused(options, message):
-    capability = {
-        "kind": "query",
-        "description": "d",
-        "connector": "a",
-        "input": {"properties": {"id": {"type": "string"}}},
-    }
-    connectors = {"a": {"http": {"base_url": "http://127.0.0.1"}}}
-    with pytest.raises(CatalogError, match=message):
-        validate({"connectors": connectors, "capabilities": {"c": capability | options}})
