@@ -46,7 +46,8 @@ def before_the_first_call():
     assert fake.call("ping").ok
     with FORK.Pool(2) as pool:
         assert pool.map(ping, range(4)) == ["/ping"] * 4
-    in_child(lambda: (ping(), fake.call("ping").unwrap(), asyncio.run(ping_asynchronously()).unwrap()))
+    in_child(lambda: (ping(), fake.call("ping").unwrap()))
+    in_child(lambda: asyncio.run(ping_asynchronously()).unwrap())
     assert ping()
 
 
