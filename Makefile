@@ -8,7 +8,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help install tools test lint pytest format stubs lock
+.PHONY: help install tools test lint pytest format stubs docs lock
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-22s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -26,13 +26,14 @@ tools: $(VENV) ## Install the real servers that tests run into .tools/ (TOOLSETS
 
 test: lint pytest ## Run every check and test, installing what they need
 
-lint: tools ## Check style, types, imports, protos and generated stubs
+lint: tools ## Check style, types, imports, protos, and the generated stubs and tables
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --cache-dir .import_linter_cache
 	"$$("$(BIN)/python" -m scripts.toolsets grpc)/buf" lint
 	"$(BIN)/python" -m scripts.stubs --check
+	"$(BIN)/python" -m scripts.docs --check
 
 # Most tests wait on processes, so there are more workers than a small machine has cores.
 WORKERS ?= 4
@@ -46,6 +47,9 @@ format: $(VENV) ## Format the code and fix what ruff can
 stubs: $(VENV) ## Generate agent_reach/v1/ from proto/
 	"$(BIN)/python" -m scripts.install_tools protoc
 	"$(BIN)/python" -m scripts.stubs
+
+docs: $(VENV) ## Generate the manual's tables of keys, commands, options and limits from the code
+	"$(BIN)/python" -m scripts.docs
 
 lock: $(VENV) ## Renew requirements.lock from pyproject.toml
 	"$(BIN)/uv" pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

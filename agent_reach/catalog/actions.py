@@ -9,11 +9,17 @@ class VerifySpec(Spec):
     """A query that settles an unknown outcome. Expressions see `params`, `context` and `result`."""
 
     capability: str
+    """The query. It needs its own grant, which may be `direct: false`. It uses neither the cache nor fallbacks."""
     applied_when: Condition
+    """A condition on `result`, `params`, `context` and `idempotency_key` that shows that the action took effect."""
     params: JsonObject = {}
-    extract: Expression | None = None  # the action's own result
+    """The query's parameters."""
+    extract: Expression | None = None
+    """An expression for the action's result. The action's allowlist applies to it."""
     absent_when: Condition | None = None
-    after: Duration | None = None  # the longest that an action can take to show up in the query
+    """A condition that shows that the action had no effect. Without it, the query can never prove that."""
+    after: Duration | None = None
+    """How late the effect can appear. `absent_when` counts only once the outcome has been unknown for this long."""
 
     def __post_init__(self) -> None:
         if not self.applied_when.clauses or (self.absent_when and not self.absent_when.clauses):
@@ -26,8 +32,11 @@ class ApprovalSpec(Spec):
     """A person must approve the call. The condition sees `params` and `context`."""
 
     when: Condition | None = None
+    """A condition on `params` and `context`. A call needs approval if the condition holds, or cannot be judged."""
     reason: str = ""
+    """Why approval is needed, for the approver and the caller."""
     expires: Duration = Duration("1h")
+    """How long a request waits for a decision. The decision then stands for as long again."""
 
     def __post_init__(self) -> None:
         if self.expires.seconds < 1:
@@ -38,11 +47,18 @@ class Precondition(Spec):
     """A query, and what must be true of its result. Conditions see `params` and `context`, and `require` `result`."""
 
     capability: str
+    """The query. It needs a grant, is charged, and uses neither the cache nor fallbacks."""
     require: Condition
+    """A condition on `result`, `params` and `context` that must hold. `result` has passed the query's allowlist."""
     params: JsonObject = {}
-    when: Condition | None = None  # unset checks every call
+    """The query's parameters."""
+    when: Condition | None = None
+    """A condition on `params` and `context`. If it is false, the check is skipped. If a value has the wrong type,
+    the check is made. Without `when`, every call is checked."""
     message: str = ""
+    """What the model is told when the action is refused. The refusal quotes no value from the result."""
     suggestion: str = ""
+    """What the model is told to do instead."""
 
     def __post_init__(self) -> None:
         if not self.require.clauses:

@@ -10,9 +10,13 @@ class VaultSecret(Spec):
     """One key of a secret in HashiCorp Vault's KV engine."""
 
     path: str
+    """The secret's path."""
     key: str
+    """The key within the secret."""
     mount: str = "secret"
+    """Where the engine is mounted. A namespace goes at the front."""
     kv_version: Literal[1, 2] = 2
+    """The engine's version, 1 or 2."""
 
     def __post_init__(self) -> None:
         if {"", ".", ".."} & {*self.mount.strip("/").split("/"), *self.path.strip("/").split("/")}:
@@ -26,8 +30,11 @@ class SecretSource(Spec):
     """Where the control plane reads a secret."""
 
     env: str | None = None
+    """A variable in the control plane's environment, other than `REACH_*`. A change applies at a restart."""
     file: str | None = None
+    """A file on the control plane's machine, read without surrounding white space. A change applies within a second."""
     vault: VaultSecret | None = None
+    """A secret in HashiCorp Vault's KV engine. A change applies within 30 s, or after a 401."""
 
     def __post_init__(self) -> None:
         self.exactly_one_of(*self.__struct_fields__)
@@ -39,28 +46,43 @@ class NamedSecret(Spec):
     """A secret sent as a header or a query parameter."""
 
     name: str
+    """The name of the header or query parameter."""
     value: SecretSource
+    """The source of the secret."""
     prefix: str = ""
+    """Text to put before the secret."""
 
 
 class BasicAuth(Spec):
     username: str
+    """The user's name."""
     password: SecretSource
+    """The source of the password."""
 
 
 class OAuth2(Spec):
     """Access tokens from an authorization server, sent as bearer tokens."""
 
     grant: Literal["client_credentials", "refresh_token", "token_exchange"]
+    """`client_credentials`, `refresh_token` or `token_exchange`."""
     token_url: str
+    """The token endpoint. A redirect from it is not followed."""
     client_id: str
+    """The client's id."""
     client_secret: SecretSource | None = None
+    """The source of the client's secret. Leave it out for a public client."""
     client_auth: Literal["basic", "body"] = "basic"
-    refresh_token: SecretSource | None = None  # the first refresh token; its successors are kept in Redis
+    """Where the client's secret is sent: `basic` for the header, or `body`."""
+    refresh_token: SecretSource | None = None
+    """The source of the first refresh token. Without one, use `reach credentials set`."""
     scope: str = ""
+    """The scopes to ask for, with spaces between them."""
     audience: str = ""
+    """Sent as `audience`, if it is given."""
     resource: str = ""
+    """Sent as `resource`, if it is given."""
     subject_token_type: Literal["access_token", "id_token", "jwt"] = "access_token"
+    """For `token_exchange`, what the end user's token is: `access_token`, `id_token` or `jwt`."""
 
     def __post_init__(self) -> None:
         url = urlsplit(self.token_url)
@@ -74,10 +96,15 @@ class OAuth2(Spec):
 
 class CredentialSpec(Spec):
     bearer: SecretSource | None = None
+    """The source of a token that is sent as `Authorization: Bearer`."""
     header: NamedSecret | None = None
+    """A secret that is sent in a header."""
     query: NamedSecret | None = None
+    """A secret that is sent in a query parameter, with the same keys as `header`."""
     basic: BasicAuth | None = None
+    """HTTP Basic, or the login of a database or a broker."""
     oauth2: OAuth2 | None = None
+    """An OAuth2 client, whose access token is sent as `Authorization: Bearer`."""
 
     def __post_init__(self) -> None:
         self.exactly_one_of(*self.__struct_fields__)

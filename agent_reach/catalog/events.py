@@ -12,8 +12,11 @@ class Keep(Spec):
     """How many events are retained. Past any of these limits, the oldest are dropped."""
 
     events: Positive = 100_000
+    """The most events to keep."""
     megabytes: Positive = 128
+    """The most space that they may take."""
     age: Duration = Duration("7d")
+    """The longest that an event is kept."""
 
     def __post_init__(self) -> None:
         if not 0 < self.age.seconds <= MAX_KEPT_SECONDS:
@@ -24,8 +27,11 @@ class Changes(Poll):
     """A query whose changes are the events."""
 
     every: Duration = Duration("1m")
-    key: Expression | None = None  # tells the items of a list apart; without it the whole result is one item
-    items: Expression | None = None  # where the list is, unless the result is the list
+    """The time between polls."""
+    key: Expression | None = None
+    """An expression for what tells the items apart. Without it, the whole result is one item."""
+    items: Expression | None = None
+    """Where the list is in the query's result, unless the result is the list."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,16 +40,28 @@ class Changes(Poll):
 
 
 class EventsSpec(Spec):
-    poll: Changes | None = None  # in place of a connector
+    poll: Changes | None = None
+    """A query to watch for changes, in place of a connector."""
 
-    when: Condition | None = None  # other messages are passed over
-    id: Expression | None = None  # an event's id, in place of the one that the protocol gives
+    when: Condition | None = None
+    """A condition that selects messages. By default all are taken. With it, several subscriptions can share one
+    connector."""
+    id: Expression | None = None
+    """An expression for the message's id. A second message with the same id is not stored. The default is the
+    source's own id."""
     extract: Expression | None = None
-    filter: dict[str, Expression] = {}  # where a parameter's value is, if not in the event's field of that name
+    """An expression for the event. The default is `body`."""
+    filter: dict[str, Expression] = {}
+    """For each parameter, an expression for its value in the message. The default is the event's field of the same
+    name."""
 
     keep: Keep = Keep()
+    """How many events are kept. Past any of these bounds, the oldest are dropped."""
     ack_within: Duration = Duration("15m")
-    invalidates: dict[str, Tags] = {}  # cached results, by connector; no tags means all of its results
+    """How long a consumer may spend on one event."""
+    invalidates: dict[str, Tags] = {}
+    """For each connector, the tags of the cached results that an event drops. An empty list drops all of that
+    connector's results."""
 
     def __post_init__(self) -> None:
         if not self.ack_within.seconds:

@@ -23,83 +23,135 @@ class ConnectorSpec(Spec):
     settings: Any
 
     description: str = ""
+    """A note for whoever reads the catalog."""
     credential: str | None = None
+    """The name of a credential. If it cannot be read, only the connectors that use it are disabled."""
     read_only: bool = False
+    """No agent may call this connector's actions."""
 
     rate_limit: Rates | None = None
+    """A rate limit over all of the connector's capabilities and agents."""
     max_concurrent: Positive | None = None
+    """The most calls at once in each sidecar."""
 
     retry_budget: Share = 0.3
+    """The share of a sidecar's calls that it may retry."""
     breaker: BreakerSpec = BreakerSpec()
+    """When to stop calling an upstream that keeps failing."""
     health: HealthSpec | None = None
+    """A query with which the control plane probes the upstream."""
 
 
 class Capability(Spec):
     """One thing that an agent can do."""
 
     kind: Literal["query", "action", "subscription"]
+    """`query`, `action` or `subscription`. A query is one that changes nothing, whatever its HTTP method."""
     description: str
-    owner: str = ""  # whom to ask about the capability
-    version: Positive = 1  # an apply that would lower the version is refused as stale
+    """What a model reads in order to choose this capability."""
+    owner: str = ""
+    """Whom to ask about this capability."""
+    version: Positive = 1
+    """A whole number that an apply may not lower."""
 
     # Search
     tags: tuple[str, ...] = ()
+    """Words that rank the capability higher for an intent that repeats one."""
     not_for: tuple[str, ...] = ()
+    """Intents that the capability does not fit. It ranks lower for intents like these, and never higher."""
     examples: tuple[str, ...] = ()
+    """Intents that the capability fits. It ranks higher for intents like these."""
     sample_result: Any = None
+    """An example result to show the model. Without it, one is made from `output` or `result.fields`, and never from
+    a real call."""
     deprecated: bool = False
+    """The capability can still be called, but is not offered."""
 
     # Parameters
     input: JsonObject = {}
+    """A JSON Schema (2020-12) of the parameters, with their defaults. A `$ref` must point inside it."""
     clean: dict[str, CleanSpec] = {}
+    """For each parameter, rules that tidy what the model sent."""
     hints: dict[str, str] = {}
+    """For each parameter, where its value usually comes from."""
     mapping: dict[str, MappingSpec] = {}
+    """For each value, how the upstream spells it."""
     example_calls: tuple[ExampleCall, ...] = ()
+    """Calls with which `reach check` tests this capability."""
 
     # The request
     connector: str | None = None
+    """The name of the connector to which requests go."""
     request: JsonObject = {}
+    """What is sent. The connector's kind defines the keys."""
     response: ResponseSpec = ResponseSpec()
+    """How to tell success from failure, and where the result is in the reply."""
     variants: tuple[Variant, ...] = ()
+    """In place of `request`: several requests, chosen by which parameters the call has."""
     steps: tuple[Step, ...] = ()
+    """In place of a connector: the calls that make up a workflow."""
     timeout: Duration | None = None
+    """The time for a call that sets none. The default is `15s`."""
     events: EventsSpec = EventsSpec()
+    """For a subscription: which messages become events, and how they are kept."""
 
     # Pagination, batches and jobs
     paging: PagingSpec | None = None
+    """How to read several pages in one call."""
     batch: BatchSpec | None = None
+    """How to send a long list in several requests."""
     job: JobSpec | None = None
+    """How to wait for work that the upstream finishes later."""
 
     # Recovery from failures
     retry: RetrySpec = RetrySpec()
+    """How often a failed request is tried again."""
     fallback: tuple[Fallback, ...] = ()
+    """Other ways to answer after a transient failure, in order."""
 
     # The result cache
     cache: CacheSpec | None = None
-    invalidates: Tags | None = None  # unset drops all of its connector's results
+    """For a query: how long its results are reused."""
+    invalidates: Tags | None = None
+    """For an action: the tags of the cached results that it drops. Unset, it drops all of its connector's results."""
 
     # Actions
     idempotent: bool = False
+    """Sending this action twice does no harm, so the sidecar may send it again."""
     idempotency_key: str | None = None
+    """A template for the key that names each action."""
     idempotency_header: str | None = None
+    """The header in which the upstream honours that key. It allows the sidecar to send the action again."""
     verify: VerifySpec | None = None
+    """A query that can settle an unknown outcome."""
     undo: UndoSpec | None = None
+    """The action that reverses this one."""
     approval: bool | ApprovalSpec = False
+    """`true` if a person must approve every call, or a map that says which calls."""
 
     # Guards
     preconditions: tuple[Precondition, ...] = ()
-    quotas: dict[str, Budgets] = {}  # by the parameter that is summed, over all agents
+    """Queries whose results must allow the action before it is sent."""
+    quotas: dict[str, Budgets] = {}
+    """For each parameter, a budget for the sum of its values over all agents."""
     loop_guard: bool = True
+    """`false` lets a run repeat this call freely."""
 
     # What comes back
-    output: JsonObject | None = None  # a schema; for a workflow, the mapping that builds its result
+    output: JsonObject | None = None
+    """The result's JSON Schema. For a workflow, the placeholders that build its result."""
     result: ResultSpec = ResultSpec()
+    """Which fields may leave the sidecar, and how much a model is shown."""
     audit: AuditSpec = AuditSpec()
+    """How much of each answer the audit record keeps."""
 
     # Limits
     rate_limit: Rates | None = None
+    """A rate limit over all agents."""
     max_concurrent: Positive | None = None
+    """The most calls at once in each sidecar."""
     cost: Money = Money(0)
+    """What each attempt is charged against budgets."""
 
     @property
     def is_action(self) -> bool:
@@ -125,22 +177,36 @@ class Grant(Spec):
     """Allows a capability by name or pattern, or all of a connector's."""
 
     capability: str | None = None
+    """The capability that is granted, by name or by a pattern with `*`."""
     connector: str | None = None
+    """Grants all of this connector's capabilities, or with `capability` those that match."""
 
     actions: bool = False
+    """Lets a pattern or a connector cover actions as well as queries. A grant by name always covers an action."""
     read_only: bool = False
+    """Forbids the actions that this grant matches, even if another grant allows them."""
     direct: bool = True
+    """If `false`, the agent can neither list nor call the capability, and it serves only calls that other calls
+    make. A grant by name decides this before a pattern does."""
 
     params: dict[str, JsonObject] = {}
+    """A JSON Schema for each parameter that the grant constrains."""
     require_context: tuple[str, ...] = ()
+    """Context keys that a call must set."""
     bind: dict[str, str] = {}
+    """Sets parameters from the context. The model does not see them, and cannot give them other values."""
     approval: bool | ApprovalSpec = False
+    """Like a capability's `approval`, for this agent only."""
 
     rate_limit: Rates | None = None
+    """One rate limit for this agent's calls of everything that the grant matches."""
     max_cost: Money | None = None
+    """The most that one call may cost, over all its attempts."""
     quotas: dict[str, Budgets] = {}
+    """Like a capability's `quotas`, for this agent only."""
 
     retry: RetrySpec = RetrySpec()
+    """Overrides keys of the capability's `retry`, for this agent only."""
 
     def __post_init__(self) -> None:
         if not (self.capability or self.connector):
@@ -158,15 +224,24 @@ class Grant(Spec):
 
 class Agent(Spec):
     description: str = ""
-    service_accounts: tuple[str, ...] = ()  # of Kubernetes, as namespace/name
+    """A note for whoever reads the catalog."""
+    service_accounts: tuple[str, ...] = ()
+    """The Kubernetes service accounts that are this agent, as `namespace/name`."""
     allow: tuple[Grant, ...] = ()
-    provides: tuple[str, ...] = ()  # the names or patterns under which it may register functions and take tasks
-    writes_to: tuple[str, ...] = ()  # the agents, by name or pattern, to which it may send messages
+    """The agent's grants."""
+    provides: tuple[str, ...] = ()
+    """The names or patterns under which the agent may register functions and tasks."""
+    writes_to: tuple[str, ...] = ()
+    """The agents, by name or pattern, to which this agent may send messages."""
 
     budget: Budgets | None = None
+    """The most that the agent may spend in each period, over all its sidecars."""
     run_budget: Money | None = None
-    run_budget_approval: bool = False  # a person may let a call go over `run_budget`
+    """The most that one run may spend."""
+    run_budget_approval: bool = False
+    """A person may let a call go over `run_budget`."""
     max_cost: Money | None = None
+    """The most that one call may cost."""
 
 
 class Catalog(msgspec.Struct):

@@ -17,11 +17,19 @@ class PagingSpec(Spec):
     """Expressions see a page's `status`, `headers` and `body`."""
 
     by: Literal["link", "cursor", "offset", "page"]
-    param: str | None = None  # the parameter that says where a page starts
-    next: Expression | None = None  # the next cursor, or the next URL if it is not in the Link header
+    """`link` follows `rel=next` in the Link header. `cursor` ends at an empty cursor. `offset` counts items from 0
+    and `page` counts pages from 1, and both end at an empty page."""
+    param: str | None = None
+    """The parameter that says where a page starts. The request must send it. With `link` it is optional, and is
+    read from the next link's query."""
+    next: Expression | None = None
+    """An expression for the next cursor, or for the next URL if that is in the body."""
     more_when: Condition | None = None
-    items: FieldPath | None = None  # where the list is in a page's result, unless the result is the list
+    """A condition that holds while there are more pages."""
+    items: FieldPath | None = None
+    """The path of the list in a page's result, after `response.extract`. Leave it out if the result is the list."""
     max_pages: Annotated[int, msgspec.Meta(ge=1, le=100)] = 5
+    """The most pages that one call reads."""
 
     def __post_init__(self) -> None:
         if self.by != "link" and self.param is None:
@@ -33,17 +41,23 @@ class PagingSpec(Spec):
 
 
 class BatchSpec(Spec):
-    param: str  # an array
-    size: Positive  # the most items in one request
-    pause: Duration = Duration("100ms")  # between requests
+    param: str
+    """The parameter that holds the list."""
+    size: Positive
+    """The most items in one part."""
+    pause: Duration = Duration("100ms")
+    """The wait between parts."""
 
 
 class Poll(Spec):
     """A query that reads a job's state. Placeholders read the call's parameters, and the submission's `result`."""
 
     capability: str
+    """The query. It must be one request, to a server that the control plane can reach."""
     params: JsonObject = {}
+    """The query's parameters."""
     every: Duration = Duration("1s")
+    """The time between polls."""
 
     def __post_init__(self) -> None:
         if self.every.seconds < 0.05:
@@ -54,18 +68,26 @@ class Callback(Spec):
     """A subscription whose events are a job's states. Its parameters pick out the job's own, as a poll's do."""
 
     capability: str
+    """The subscription's name."""
     params: JsonObject
+    """The subscription's parameters, which pick out this job's events."""
 
 
 class JobSpec(Spec):
     """Expressions see `result`: the submission's for `started_when`, and otherwise the job's latest state."""
 
     done_when: Condition
+    """A condition on the job's latest state, `result`, that holds when the job has finished."""
     poll: Poll | None = None
+    """A query that reads the job's state."""
     callback: Callback | None = None
+    """In place of `poll`: a subscription whose events are the job's states."""
     failed_when: Condition | None = None
-    started_when: Condition | None = None  # for an upstream that answers small requests at once
+    """A condition on the job's latest state that holds when the job has failed."""
+    started_when: Condition | None = None
+    """A condition on the submission's `result`. If it does not hold, no job began, and that result is the answer."""
     extract: Expression | None = None
+    """An expression for the job's result. By default the result is the last state."""
 
     def __post_init__(self) -> None:
         self.exactly_one_of("poll", "callback")
@@ -81,28 +103,45 @@ class UndoSpec(Spec):
     """The action that reverses this one. Placeholders read this one's parameters, and its `result`."""
 
     capability: str
+    """The action that reverses this one. It needs its own grant."""
     params: JsonObject = {}
+    """Its parameters. Placeholders read this action's parameters, the context, and this action's `result` after the
+    allowlist."""
 
 
 class GoBack(Spec):
     """On the error `code`, undoes the step `back_to` and all that follows from it, and runs them again."""
 
     code: str
+    """The error code to which the rule applies."""
     back_to: str
+    """The step to go back to. That step and all that follow from it are undone and run again."""
     times: Annotated[int, msgspec.Meta(ge=1, le=10)] = 3
+    """How many times the workflow may go back."""
 
 
 class Step(Spec):
     """Placeholders read the workflow's parameters, `steps` and `item`. Expressions see `params`, `context`, `steps`."""
 
     id: str
+    """The step's name, by which later steps read its result."""
     capability: str
+    """The query, action or workflow to call. A workflow of the kind `query` may call only queries."""
     params: JsonObject = {}
-    needs: tuple[str, ...] | None = None  # unset means every step above this one
+    """The call's parameters. Placeholders read the workflow's parameters, the context, `steps.ID` and `item`."""
+    needs: tuple[str, ...] | None = None
+    """The steps that this one waits for. Unset means all the steps above it, and `[]` means none. Steps that are
+    free to run do so together."""
     when: Condition | None = None
+    """A condition on `params`, `context` and `steps`. If it does not hold, this step is skipped and the later steps
+    still run."""
     for_each: Expression | None = None
+    """An expression on `params`, `context` and `steps` that gives a list. The step runs for each item in turn, and
+    its result is a list."""
     max_items: Annotated[int, msgspec.Meta(ge=1, le=200)] = 25
+    """The longest list that `for_each` takes. A longer list fails the step before any item runs."""
     on_error: tuple[GoBack, ...] = ()
+    """Rules for going back to an earlier step after an error."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]{1,64}", self.id):

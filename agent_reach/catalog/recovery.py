@@ -19,23 +19,34 @@ class RetrySpec(Spec):
     """How a call is retried. What a grant leaves unset comes from the capability, and then from the defaults."""
 
     attempts: Annotated[int, msgspec.Meta(ge=1, le=MAX_ATTEMPTS)] | None = None
+    """The most attempts, counting the first: 3 by default. Each one counts against rate limits and is charged."""
     backoff: Duration | None = None
+    """The first wait, `200ms` by default, which doubles with each attempt. The real wait is between half of it and
+    all of it, and at least the upstream's `Retry-After`."""
     max_backoff: Duration | None = None
+    """The wait at which the doubling stops: `5s` by default."""
     attempt_timeout: Duration | None = None
+    """Gives up on an attempt that hangs for this long. Without it, one attempt may take all of the call's time."""
 
 
 class BreakerSpec(Spec):
     failures: Positive = 5
-    open_for: Duration = Duration("60s")  # the longest wait for a trial
+    """The number of failed calls in a row that opens the breaker."""
+    open_for: Duration = Duration("60s")
+    """The longest wait before a trial call."""
 
 
 class HealthSpec(Spec):
     """A query that the control plane makes on a schedule."""
 
     capability: str
+    """The query. No agent needs a grant for it."""
     params: JsonObject = {}
+    """The query's parameters."""
     every: Duration = Duration("30s")
+    """The time between probes."""
     failures: Positive = 2
+    """The number of failed probes in a row that marks the connector as down. One good probe brings it back."""
 
     def __post_init__(self) -> None:
         if self.every.seconds < 1:
@@ -46,8 +57,12 @@ class Fallback(Spec):
     """Another capability, or a query's last good result up to the age `last_good`."""
 
     capability: str | None = None
-    params: JsonObject | None = None  # unset passes the call's own
+    """Another capability of the same kind to call."""
+    params: JsonObject | None = None
+    """That capability's parameters. By default it gets the call's own."""
     last_good: Duration | None = None
+    """In place of `capability`: this sidecar's last result for the same query, parameters and end user, up to this
+    age."""
 
     def __post_init__(self) -> None:
         self.exactly_one_of("capability", "last_good")
@@ -59,11 +74,17 @@ class ErrorRule(Spec):
     """What a failed reply means."""
 
     when: Condition
+    """A condition on the failed reply's `status`, `headers` and `body`."""
     treat_as: Literal["transient", "recoverable", "permanent"] | None = None
+    """The error's class: `transient`, `recoverable` or `permanent`."""
     code: str | None = None
+    """An error code of your own, for the caller."""
     meaning: str | None = None
+    """What the caller is told has happened."""
     suggestion: str | None = None
-    effect: Literal["none", "unknown", "applied"] | None = None  # if unset, the effect is what the reply proves
+    """What the caller is told to do next."""
+    effect: Literal["none", "unknown", "applied"] | None = None
+    """What the error means for an action: `none`, `unknown` or `applied`."""
 
     def __post_init__(self) -> None:
         if self.effect == "applied" and self.treat_as in ("transient", "recoverable"):

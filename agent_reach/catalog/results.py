@@ -47,33 +47,53 @@ class Pattern(Scalar):
 
 class RedactSpec(Spec):
     fields: tuple[FieldPath, ...] = ()
+    """Fields that become `[redacted]`, at any depth and where an error quotes them. Case, `_` and `-` in their
+    names are ignored."""
     patterns: tuple[Pattern, ...] = ()
+    """Regular expressions whose matches are hidden in every value, key and error message."""
 
 
 class ResultSpec(Spec):
     # What may leave the sidecar at all
     fields: tuple[FieldPath, ...] | None = None
+    """The allowlist. No other field appears in an outcome, an error's data or a kept result. By default it is the
+    fields of `output`, if there is one."""
     redact: RedactSpec | None = None
+    """What to hide in the fields that are allowed."""
 
     # What a model is shown first
     max_tokens: Annotated[int, msgspec.Meta(ge=MIN_TOKENS)] = 800
+    """The most tokens that the outcome may take of a model's context, 100 or more. A call's own `max_tokens`
+    replaces it, and counts as 100 if it is less."""
     max_items: Positive | None = None
+    """The most records to show: the first ones, or with `newest_by` the newest."""
     newest_by: FieldPath | None = None
+    """A field that holds a date or a number. Records are shown and paged in its order, from the latest."""
     on_demand: tuple[FieldPath, ...] = ()
+    """Fields that the summary announces, and that are sent only when they are fetched."""
     next_steps: tuple[str, ...] = ()
+    """Suggestions that come with each outcome. Beside a failure they read "Next, only after a success"."""
 
 
 class ResponseSpec(Spec):
     success_when: Condition | None = None
+    """A condition that a successful reply meets. The reply must also be 2xx, unless the condition names `status`."""
     extract: Expression | None = None
-    errors: tuple[ErrorRule, ...] = ()  # the first that matches a failed reply applies
+    """An expression that picks the result out of the reply. By default the result is the body."""
+    errors: tuple[ErrorRule, ...] = ()
+    """Rules for particular errors. The first rule that matches applies."""
 
 
 class CacheSpec(Spec):
     ttl: Duration
-    tags: Tags = ()  # such as "order:{id}", for an action's `invalidates` to name
+    """How long a result is kept."""
+    tags: Tags = ()
+    """Labels, with placeholders, by which an action or an event can drop the result."""
 
 
 class AuditSpec(Spec):
     shown_bytes: Annotated[int, msgspec.Meta(ge=0, le=MAX_KEPT_BYTES)] | None = None
+    """How much of the result the record keeps: 4,096 bytes by default, or 65,536 with `raw_replies`."""
     raw_replies: bool = False
+    """Keeps the status and body of each reply, without headers, for replay. `result.redact` applies to them, but
+    the allowlist does not."""

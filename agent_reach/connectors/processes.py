@@ -24,8 +24,11 @@ class NotStartedError(ConnectionError):
 
 class ProcessSettings(Spec):
     cwd: str | None = None
+    """The working folder of the program that is run. The default is the sidecar's."""
     env: dict[str, str | int] = {}
-    credential_env: str | None = None  # the variable that is given the credential's secret
+    """Variables to add to the program's environment, which otherwise has only `PATH` and `LANG`."""
+    credential_env: str | None = None
+    """The variable in which the program is given the connector's `credential`."""
 
     def environment(self, credential: Credential | None) -> dict[str, str]:
         """Of the sidecar's own variables, which include its token, only PATH is passed on."""

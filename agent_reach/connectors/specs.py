@@ -29,7 +29,9 @@ class Payload(Spec):
     """What is sent: a JSON value or text, either with placeholders."""
 
     json: Json = None
+    """The message as JSON, with placeholders."""
     text: str | None = None
+    """The message as text, with placeholders."""
 
     def __post_init__(self) -> None:
         if self.json is not None and self.text is not None:

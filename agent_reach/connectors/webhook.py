@@ -19,8 +19,11 @@ class Signature(Spec):
     """How a sender signs its requests, always with HMAC-SHA256."""
 
     secret: SecretSource
+    """The source of the signing secret."""
     scheme: Literal["body", "standard", "stripe"] = "body"
+    """What is signed: `body`, `standard` or `stripe`."""
     header: str | None = None
+    """For the scheme `body`, the header that holds the signature."""
 
     def __post_init__(self) -> None:
         if self.scheme == "body" and not self.header:
@@ -29,6 +32,7 @@ class Signature(Spec):
 
 class WebhookSettings(Spec):
     signature: Signature
+    """How the sender signs its requests."""
 
 
 class WebhookRequest(Spec):

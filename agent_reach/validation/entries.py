@@ -60,26 +60,3 @@ def parse_entries(document: JsonObject) -> tuple[Catalog, list[Problem]]:
             except ValueError as error:
                 problems += problems_of(error, section, name)
     return catalog, problems
-
-
-def editor_schema() -> JsonObject:
-    """The catalog format, with every installed connector's part, as a JSON Schema for editors."""
-    connectors = {kind: connector_type(kind) for kind in sorted(connector_kinds())}
-    types = [Catalog, *(part for connector in connectors.values() for part in (connector.Settings, connector.Request))]
-    (_, *references), definitions = msgspec.json.schema_components(
-        [*types],
-        schema_hook=lambda scalar: scalar.json_schema,  # type: ignore[attr-defined]
-    )
-    connector = definitions["ConnectorSpec"]
-    del connector["properties"]["kind"], connector["properties"]["settings"], connector["required"]
-    connector["properties"] |= dict(zip(connectors, references[::2], strict=True))
-    definitions["Capability"]["properties"]["request"] = {"anyOf": references[1::2]}
-    catalog = definitions.pop("Catalog")
-    catalog["properties"]["$schema"] = {"type": "string"}
-    return {
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        **catalog,
-        "title": "Agent-Reach catalog",
-        "additionalProperties": False,
-        "$defs": definitions,
-    }

@@ -31,7 +31,7 @@ SCENARIOS = {
     ],
     "2025-11-25": [*_BOTH, "ping", "server-initialize", "server-session-lifecycle"],
 }
-# docs/reference/mcp.md gives the reason for each.
+# docs/internals/testing.md gives the reason for each.
 _NO_SUCH_FEATURE = re.compile(
     r"(prompts|resources|completion|logging|elicitation|input-required-result)-.*|sep-2164-resource-not-found"
     r"|tools-call-(image|audio|embedded-resource|mixed-content|sampling|elicitation|with-logging|with-progress)"

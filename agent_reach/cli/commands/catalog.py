@@ -78,7 +78,7 @@ def versions(control_plane: ControlPlane = None, as_json: AsJson = False) -> Non
 
 def schema() -> None:
     """Print the catalog format's JSON Schema, for editors."""
-    from agent_reach.validation.entries import editor_schema
+    from agent_reach.validation.editor_schema import editor_schema
 
     typer.echo(json.dumps(editor_schema(), indent=2))
 

@@ -22,20 +22,31 @@ REMOTE = "agent_reach.connectors.a2a.remote"
 
 
 class A2aSettings(Spec):
-    url: str  # the interface's URL, as the agent card gives it
+    url: str
+    """The agent's endpoint, as its card gives it."""
     binding: Literal["JSONRPC", "HTTP+JSON"] = "JSONRPC"
+    """`JSONRPC` or `HTTP+JSON`."""
     version: str = "1.0"
+    """The protocol's version: 1.0 or 0.3."""
     tenant: str = ""
+    """The tenant to name in each request."""
     ca_file: str | None = None
+    """A private CA to trust."""
     max_reply_bytes: Positive = 16 * 2**20
+    """The largest reply."""
 
 
 class A2aRequest(Spec):
     operation: Literal["send", "get", "cancel"] = "send"
+    """`send`, `get` or `cancel`."""
     text: str | None = None
+    """The message's text, with placeholders."""
     data: Json = None
-    task: str | None = None  # the id of the task to read, cancel or continue
-    conversation: str | None = None  # A2A's context id
+    """The message's structured data, with placeholders."""
+    task: str | None = None
+    """The task to continue, get or cancel, usually a placeholder."""
+    conversation: str | None = None
+    """The conversation to continue, which A2A calls the context id. It is usually a placeholder."""
 
     def __post_init__(self) -> None:
         if self.operation == "send" and self.text is None and self.data is None:

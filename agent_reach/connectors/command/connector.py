@@ -23,15 +23,22 @@ _QUOTED_ERROR_BYTES = 900
 
 class CommandSettings(ProcessSettings):
     max_processes: Positive = 8
+    """The most programs that run at once. Further calls wait."""
     max_output_bytes: Positive = 1 << 20
+    """The most that a program may write to stdout and stderr together."""
 
 
 class CommandRequest(Spec):
     argv: tuple[Word | tuple[Word, ...], ...]
+    """The program, which cannot be a placeholder, and then its arguments."""
     stdin: Payload = Payload()
+    """The program's input, which is empty by default."""
     stdout: Literal["text", "json"] = "text"
+    """`json` parses the program's output, and `text` returns it as it is."""
     success_codes: tuple[int, ...] = (0,)
-    atomic: bool = False  # an exit code that is not a success means that nothing was done
+    """The exit codes that mean success. Any other code is a failure that quotes the end of stderr."""
+    atomic: bool = False
+    """A failing exit code means that the program did nothing."""
 
 
 class CommandConnector(Connector[CommandSettings, CommandRequest]):

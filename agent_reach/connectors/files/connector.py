@@ -26,14 +26,20 @@ _THREADS = 4
 
 class Search(Spec):
     text: str
+    """The literal text to find. Case is ignored."""
     path: str = ""
+    """The folder to search."""
     glob: str = "*"
+    """The names of the files to search, such as `"*.md"`."""
 
 
 class FilesRequest(Spec):
     read: str | None = None
+    """The path of a file to read. The result is its text."""
     list: str | None = None
+    """The path of one folder to list. The result is `[{path, type, size, modified}]`."""
     search: Search | None = None
+    """Searches files for text. The result is `{matches: [{path, line, text}], has_more}`."""
 
     def __post_init__(self) -> None:
         self.exactly_one_of(*self.__struct_fields__)

@@ -20,11 +20,17 @@ _EXCERPT = 300  # characters of a matching line
 
 class FilesSettings(Spec):
     root: str
-    hidden: bool = False  # whether names that start with a dot are served
+    """The folder that is served."""
+    hidden: bool = False
+    """Also serves names that start with a dot, such as `.env`."""
     encoding: str = "utf-8-sig"
+    """The encoding of text files."""
     max_bytes: Positive = 4 << 20
+    """The largest file."""
     max_entries: Positive = 10_000
+    """The most entries in a listing."""
     max_matches: Positive = 200
+    """The most matches in a search. If there are more, the result's `has_more` is true."""
 
     def __post_init__(self) -> None:
         try:

@@ -17,72 +17,116 @@ class Tls(Spec):
     """PEM files on the sidecar's machine."""
 
     ca_file: str | None = None
+    """A private CA to trust beside the system's."""
     certificate_file: str | None = None
-    key_file: str | None = None  # unless the certificate's file holds the key
+    """A client certificate."""
+    key_file: str | None = None
+    """The client certificate's key, unencrypted, unless the certificate's file holds it."""
 
 
 class HttpSettings(Spec):
     base_url: str
+    """The API's address. Every request, redirect and link stays within its origin."""
     headers: dict[str, str | int] = {}
+    """Headers to send with every request."""
     tls: Tls = Tls()
+    """PEM files on the sidecar's machine. Certificates and host names are always verified."""
     proxy: str | None = None
+    """The URL of a proxy. A proxy that is set in the environment is not used."""
     max_reply_bytes: Positive = 16 * 2**20
+    """The largest reply, counted after decompression."""
 
 
 class Style(Spec):
     """How a value is spelled, with OpenAPI's names and defaults."""
 
     style: StyleName | None = None
+    """One of OpenAPI's styles, or `tabDelimited` or `json`."""
     explode: bool | None = None
+    """Whether each member of a list or an object is sent as a value of its own."""
     allow_reserved: bool = False
+    """Whether reserved characters are sent without percent-encoding."""
 
 
 class Styles(Spec):
-    path: dict[str, Style] = {}  # by placeholder; the others by the name that is sent
+    path: dict[str, Style] = {}
+    """The styles of values in the path, by placeholder. The other places go by the name that is sent."""
     query: dict[str, Style] = {}
+    """The styles of query parameters, with the same keys as for the path."""
     headers: dict[str, Style] = {}
+    """The styles of headers, with the same keys as for the path."""
     cookies: dict[str, Style] = {}
+    """The styles of cookies, with the same keys as for the path."""
     form: dict[str, Style] = {}
+    """The styles of form fields, with the same keys as for the path."""
 
 
 class Part(Spec):
     """How one field of a multipart body is sent."""
 
     content_type: str | None = None
+    """The part's media type."""
     filename: str | None = None
-    base64: bool = False  # the value is base64, and its bytes are sent
+    """The part's file name."""
+    base64: bool = False
+    """The value is base64, and its decoded bytes are sent."""
 
 
 class Soap(Spec):
     body: JsonObject
+    """The content of the envelope's body, written as for `xml`."""
     header: JsonObject | None = None
+    """The content of the envelope's header, written as for `xml`."""
     action: str = ""
+    """The SOAP action."""
     version: Literal["1.1", "1.2"] = "1.1"
+    """`"1.1"` or `"1.2"`."""
 
 
 class HttpRequest(Spec):
-    method: str | None = None  # GET, or POST for SOAP
+    method: str | None = None
+    """The HTTP method. The default is GET, or POST for SOAP."""
     path: str = ""
-    url: str | None = None  # a whole URL within the origin; when it has a value, it replaces `path` and `query`
+    """The path that follows `base_url`."""
+    url: str | None = None
+    """A whole URL that replaces `path` and `query` when it has a value. Whoever supplies it can reach the whole
+    origin."""
     query: JsonObject = {}
+    """Query parameters, as a map of names to values."""
     headers: JsonObject = {}
+    """Headers, as a map of names to values."""
     cookies: JsonObject = {}
+    """Cookies, as a map of names to values."""
     styles: Styles = Styles()
+    """How values are spelled, by place and name, in OpenAPI's terms: `{query: {ids: {explode: false}}}`."""
 
     json: Json = None
+    """A JSON body: a map, or one placeholder for the whole body."""
     form: JsonObject | str | None = None
+    """A URL-encoded form: a map, or one placeholder for the whole body."""
     multipart: JsonObject | str | None = None
+    """A multipart form: a map, or one placeholder for the whole body."""
     parts: dict[str, Part] = {}
+    """How each named field of a multipart form is sent."""
     xml: JsonObject | None = None
-    xml_names: dict[str, str] = {}  # by dotted path, for keys inside a caller's value
+    """An XML body, as `{Root: {...}}`. `@name` is an attribute, `#text` is the text, and a list repeats its element."""
+    xml_names: dict[str, str] = {}
+    """Other XML spellings of values, by dotted path: `{Pet.id: "@id", Pet.tags: tags/tag}`."""
     soap: Soap | None = None
+    """A SOAP request. The sidecar adds the envelope."""
     text: str | None = None
-    binary: str | None = None  # base64
+    """A body of text. If its content type is JSON, XML or a form, values are escaped for that type."""
+    binary: str | None = None
+    """A body of bytes, given in base64."""
     content_type: str | None = None
-    optional_body: bool = False  # no body is sent when none of its placeholders has a value
+    """A content type to send in place of the body's usual one."""
+    optional_body: bool = False
+    """Sends no body when none of the body's placeholders has a value."""
 
-    reply: ReplyFormat | None = None  # for an upstream that labels its replies wrongly
-    xml_lists: tuple[str, ...] = ()  # elements of an XML reply that are lists even when they come once
+    reply: ReplyFormat | None = None
+    """Reads the reply as `json`, `xml`, `text` or `binary`, for an upstream that labels it wrongly."""
+    xml_lists: tuple[str, ...] = ()
+    """XML elements of the reply that are lists even when they occur once."""
 
     def __post_init__(self) -> None:
         if self.method and not (self.method.isascii() and self.method.replace("-", "").isalpha()):

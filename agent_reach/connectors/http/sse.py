@@ -11,8 +11,11 @@ from agent_reach.connectors.http.spec import HttpRequest
 
 class ServerSentEvents(Spec):
     path: str = ""
+    """The stream's path, which follows `base_url`."""
     query: JsonObject = {}
+    """Query parameters, as a map of names to values."""
     headers: JsonObject = {}
+    """Headers, as a map of names to values."""
 
     def __post_init__(self) -> None:
         check_headers(self.headers)

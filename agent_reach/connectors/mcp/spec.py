@@ -9,10 +9,15 @@ from agent_reach.connectors.specs import server_url
 
 class McpSettings(ProcessSettings):
     command: tuple[str | int, ...] | None = None
+    """The program and arguments of a server on stdio."""
     url: str | None = None
+    """The address of a server on streamable HTTP."""
     headers: dict[str, str] = {}
+    """Headers to send to a server on HTTP."""
     ca_file: str | None = None
+    """A private CA to trust, for a server on HTTP."""
     max_message_bytes: Positive = 16 << 20
+    """The largest message from the server."""
 
     def __post_init__(self) -> None:
         self.exactly_one_of("command", "url")
@@ -30,6 +35,11 @@ class McpSettings(ProcessSettings):
 
 class McpRequest(Spec):
     tool: str
-    pin: str | None = None  # the digest of the definition that was reviewed
-    arguments: JsonObject | None = None  # by default, every parameter under its own name
-    atomic: bool = False  # an error from the tool means that nothing was done
+    """The tool's name on the server."""
+    pin: str | None = None
+    """A digest of the tool's definition as you reviewed it."""
+    arguments: JsonObject | None = None
+    """A template for the tool's arguments, such as `{owner: acme, id: "{id}"}`. By default every parameter is
+    passed."""
+    atomic: bool = False
+    """An error from the tool means that the tool did nothing."""

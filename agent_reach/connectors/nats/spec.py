@@ -10,8 +10,10 @@ SUBJECT_TOKEN = r"[^\s.*>\x00-\x1f\x7f]+"
 
 
 class NatsSettings(Spec):
-    url: str | tuple[str, ...]  # one server, or a cluster's
+    url: str | tuple[str, ...]
+    """One server or a list of them, as `nats://` or `tls://`."""
     ca_file: str | None = None
+    """A private CA to trust."""
 
     def __post_init__(self) -> None:
         for url in self.urls or [""]:
@@ -24,14 +26,23 @@ class NatsSettings(Spec):
 
 class NatsRequest(Payload):
     request: str | None = None
+    """A subject to ask on. The result is the reply, parsed if it is JSON. A `Nats-Service-Error-Code` header makes
+    the reply a failure."""
     publish: str | None = None
-    jetstream: bool = False  # wait until a stream has stored what is published
+    """A subject to publish to, for an action. It succeeds once the server has the message, whether or not anyone
+    listens."""
+    jetstream: bool = False
+    """With `publish`, succeeds only once a stream has stored the message. The idempotency key is sent as
+    `Nats-Msg-Id`."""
     headers: JsonObject = {}
+    """The message's headers."""
 
 
 class NatsSubscription(Spec):
     subscribe: str
-    stream: str | None = None  # the name of a JetStream stream
+    """The subject to subscribe to, which may have wildcards."""
+    stream: str | None = None
+    """The JetStream stream that holds the subject."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(rf"(({SUBJECT_TOKEN}|\*)\.)*({SUBJECT_TOKEN}|\*|>)", self.subscribe):

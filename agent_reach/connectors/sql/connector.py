@@ -32,9 +32,14 @@ _DIALECTS: dict[str, Dialect] = {
 
 class SqlSettings(Spec):
     url: str
+    """`sqlite:///relative.db` or `sqlite:////absolute.db`, for a file that exists. `postgresql://host/db`, with any
+    of libpq's options. `mysql://host/db`, with `?ssl=true` or `?ssl_ca=FILE` for verified TLS."""
     max_connections: Positive = 8
+    """The most connections of each sidecar. Further calls wait."""
     max_rows: Positive = 10_000
+    """The most rows in a result."""
     max_bytes: Positive = 16 << 20
+    """The largest result."""
 
     def __post_init__(self) -> None:
         if not self.url.startswith("sqlite:"):
@@ -49,7 +54,9 @@ class SqlSettings(Spec):
 
 class SqlRequest(Spec):
     statement: str
+    """One SQL statement, with `:name` for each value."""
     max_rows: Positive | None = None
+    """Replaces the connector's `max_rows` for this capability."""
 
 
 async def open_session(settings: SqlSettings, credential: Credential | None) -> Session:

@@ -9,13 +9,21 @@ from agent_reach.connectors.specs import Payload, server_url
 
 class WebSocketSettings(Spec):
     url: str
+    """The server's `ws://` or `wss://` address."""
     headers: dict[str, str] = {}
+    """Headers to send with the handshake."""
     subprotocols: tuple[str, ...] = ()
+    """Subprotocols to offer in the handshake."""
     ca_file: str | None = None
-    id_field: str | None = None  # the key of a request that is given a number, which its reply repeats
-    reply_id: Expression | None = None  # where a reply has that number, if not under the same key
-    max_connections: Positive = 32  # without `id_field`
+    """A private CA to trust."""
+    id_field: str | None = None
+    """The key under which the sidecar numbers each message, so that it can match replies to requests."""
+    reply_id: Expression | None = None
+    """An expression for where a reply has that number, such as `body.reply_to`. By default it is under the same key."""
+    max_connections: Positive = 32
+    """The most connections at once, when there is no `id_field`."""
     max_message_bytes: Positive = 16 << 20
+    """The largest message from the server."""
 
     def __post_init__(self) -> None:
         server_url(self.url, "ws", "wss")
@@ -25,8 +33,10 @@ class WebSocketSettings(Spec):
 
 
 class WebSocketRequest(Payload):
-    reply_when: Condition | None = None  # other messages, such as a greeting or progress, are passed over
+    reply_when: Condition | None = None
+    """A condition that picks out the reply from greetings and progress messages, such as `{body.type: result}`."""
 
 
 class WebSocketSubscription(Spec):
-    send: tuple[Json, ...] = ()  # after each connecting; text as it is, and anything else as JSON
+    send: tuple[Json, ...] = ()
+    """Messages to send each time the connection opens. Text is sent as it is, and anything else as JSON."""

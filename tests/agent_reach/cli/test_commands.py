@@ -8,26 +8,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import typer
 
-from agent_reach.cli.main import COMMANDS, app
+from agent_reach.cli.main import COMMANDS
 from tests.support.dev import REACH, environment
 from tests.support.processes import PATIENCE, eventually
-
-DOCS = Path(__file__).parents[3] / "docs/reference"
-ROWS = re.findall(r"^\| `(reach [a-z0-9 -]*[a-z])[^|]*\|.*\]\((.*)\) \|$", (DOCS / "cli.md").read_text(), re.MULTILINE)
-
-
-def names(command, name):
-    subcommands = getattr(command, "commands", {})
-    if not command.hidden and (not subcommands or command.invoke_without_command):
-        yield name
-    for word, subcommand in subcommands.items():
-        yield from names(subcommand, f"{name} {word}")
-
-
-def test_the_manual_has_one_line_for_each_command():
-    assert sorted(name for name, _ in ROWS) == sorted(names(typer.main.get_command(app), "reach"))
 
 
 def test_help_gives_each_command_one_whole_line_under_its_heading_at_80_columns():

@@ -6,7 +6,7 @@ import pytest
 from agent_reach.catalog.documents import Document
 from agent_reach.common.problems import CatalogError
 from agent_reach.validation.catalog import validate
-from agent_reach.validation.entries import editor_schema
+from agent_reach.validation.editor_schema import editor_schema
 from agent_reach.validation.files import CatalogFiles
 
 GOOD = """\
@@ -114,6 +114,14 @@ def test_a_variable_set_twice_is_an_error(tmp_path):
     (tmp_path / "staging.env").write_text("PORT=81\nPORT=82\n")
     with pytest.raises(CatalogError, match=r"staging\.env:2: PORT is set twice"):
         load(tmp_path, GOOD, tmp_path / "staging.env")
+
+
+def test_the_editor_schema_describes_each_key_by_its_docstring():
+    keys = {name: definition["properties"] for name, definition in editor_schema()["$defs"].items()}
+    assert keys["PagingSpec"]["max_pages"]["description"] == "The most pages that one call reads."
+    assert keys["PagingSpec"]["by"]["description"].endswith("and both end at an empty page.")  # on two lines
+    assert keys["McpSettings"]["cwd"]["description"] == keys["CommandSettings"]["cwd"]["description"]  # inherited
+    assert all("description" in key for key in keys["Capability"].values())
 
 
 def test_the_editor_schema_agrees_with_the_loader():
