@@ -4,8 +4,10 @@ import json
 from typing import get_args
 
 import pytest
+import yaml
 
 from control_plane.features.setup.rules import Risk
+from tests.docs.pages import PAGES
 from tests.support.certificates import Authority
 from tests.support.kubernetes import CHART, helm, rendered
 
@@ -93,3 +95,15 @@ def test_the_monitors_find_the_service_and_the_agents():
     dashboard = resources["ConfigMap", "agent-reach-dashboard"]
     assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
     assert dashboard["data"]["agent-reach.json"] == (CHART / "files/dashboard.json").read_text()
+
+
+def test_the_values_in_the_guide_render_what_it_describes():
+    page = PAGES["docs/guide/deploying.md"]
+    first, redundant = (yaml.safe_load(block.content) for block in page.blocks("yml"))  # `yaml` marks a catalog
+    values = PLAIN | first | {"catalog": {"parts": {"helpdesk": page.blocks("yaml")[0].content}}}
+    single, several = rendered(CHART, values=values), rendered(CHART, values=values | redundant)
+
+    assert control_plane(single)["envFrom"] == [{"secretRef": {"name": "connectors"}}]
+    assert {("Secret", "agent-reach-master-key"), ("StatefulSet", "agent-reach-redis")} <= set(single)
+    assert several["Deployment", "agent-reach"]["spec"]["replicas"] == 2
+    assert ("StatefulSet", "agent-reach-redis") not in several

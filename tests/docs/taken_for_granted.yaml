@@ -4,6 +4,22 @@ shared:
   - &query {kind: query, description: A query., connector: shop, request: {path: /}, input: {properties: {id: {}}}}
   - &action {kind: action, description: An action., connector: shop, request: {method: POST}, input: {properties: {id: {}}}}
 
+guide/catalog.md:
+  connectors: *shop
+  capabilities:
+    response: *query
+    tickets.create: {<<: *action, input: {properties: {project: {}, subject: {}}}}
+
+guide/safe-actions.md:
+  connectors: *shop
+  capabilities:
+    orders.get: {<<: *query, input: {properties: {order: {}}}}
+    orders.refund:
+      <<: *action
+      input: {properties: {order: {}, amount: {type: number}}}
+      request: {method: POST, json: {reference: "{idempotency_key}"}}
+    refunds.search: {<<: *query, input: {properties: {reference: {}}}}
+
 reference/actions.md:
   connectors: *shop
   capabilities:
