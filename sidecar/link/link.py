@@ -204,7 +204,8 @@ def _status(failure: Failure) -> grpc.StatusCode | None:
 
 
 def _token_refused() -> Failure:
-    return Failure(Code.NOT_ALLOWED, "This sidecar's token is not valid: it expired or was revoked.", "Tell a person.")
+    message = "This sidecar's token is not valid: the control plane refuses it, and the sidecar's log says why."
+    return Failure(Code.NOT_ALLOWED, message, "Tell a person.")
 
 
 def _offline_too_long() -> Failure:

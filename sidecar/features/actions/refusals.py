@@ -56,6 +56,8 @@ def duplicate_of(earlier: Result | Failure) -> Failure:
         message = f"{message} It was answered with a handle. {earlier.summary}"
     elif isinstance(earlier, Failure):
         message = f"{message} It was answered {earlier} {earlier.suggestion}"
+    elif earlier.data is None:
+        message = f"{message} It took effect. {earlier.summary}"
     else:
         message = f"{message} It took effect, and the data here is its result. {earlier.summary}"
     advice = "If that is the action you meant, do not send it again. If you mean one more, make the same call again."
