@@ -33,7 +33,7 @@ async def answer_by_intent(
         found.offer.note_in(call, plan)
     if why_not := _why_not(found, plans, call):
         return runner.refuse(call, _unresolved(found, why_not))
-    # Taken without a lesson: the ranking chose it, and would only be agreeing with itself.
+    # Nothing is learned from it: the ranking chose it, and would only be agreeing with itself.
     found.offer.taken = plans[0].name
     call.request = replace(call.request, capability=plans[0].name, only_if_query=True)
     return await runner.answer(call)

@@ -40,7 +40,7 @@ class Feedback:
         name = self._table.look_up(call.params["capability"]).name
         intent = redact(Question.of(given).intent if given else self._last_intent(call, name))
         await self._resolver.reports.judged(name, intent, helpful=helpful)
-        await self._resolver.reload_lessons()
+        await self._resolver.reload_learned()
         return Result({"capability": name, "intent": intent, "learned": helpful})
 
     def _last_intent(self, call: Call, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Keeps a ranker in step with the snapshot, and with the control plane's vectors and lessons.
+"""Keeps a ranker in step with the snapshot, and with the control plane's vectors and learned examples.
 
 Words never wait for the control plane: a capability is ranked as soon as its snapshot lands, and its vector follows.
 """
@@ -38,10 +38,10 @@ class Index:
         self._entries: dict[str, Entry] = {}  # by the plan's fingerprint and name
         self._space = Space("")
         self._vectors: dict[bytes, Packed] = {}
-        self._lessons: dict[tuple[str, str], LearnedExample] = {}
-        self._lessons_revision = ""
+        self._learned: dict[tuple[str, str], LearnedExample] = {}
+        self._learned_revision = ""
         self._building = asyncio.Lock()
-        self._fetching = asyncio.Lock()  # or a slow, older list of lessons could land last
+        self._fetching = asyncio.Lock()  # or a slow, older list of learned examples could land last
         self._changed, self._tried = asyncio.Event(), asyncio.Event()
         self._changed.set()
         table.listeners.append(self._changed.set)
@@ -61,9 +61,9 @@ class Index:
             self._tried.set()
         return self._ranker
 
-    async def reload_lessons(self) -> None:
+    async def reload_learned(self) -> None:
         """Raises `Failure`."""
-        await self._fetch_lessons()
+        await self._fetch_learned()
         await self._rebuild(vectors_changed=False)
 
     @property
@@ -81,7 +81,7 @@ class Index:
                     key = plan.fingerprint + name
                     entries[key] = self._entries.get(key) or Entry.of(name, plan.capability)
             if entries.keys() != self._entries.keys():
-                known = self._space, self._vectors, list(self._lessons.values())
+                known = self._space, self._vectors, list(self._learned.values())
                 self._adopt(await in_background(lambda: Ranker(list(entries.values())).with_vectors(*known)))
             self._indexed, self._entries = (plans, hidden), entries
 
@@ -109,18 +109,18 @@ class Index:
                 for names in _batches(list(self._lacking(self._entries.values())), MAX_TEXTS):
                     request = pb.GetVectorsRequest(capabilities=names)
                     fetched += self._keep(await self._link.call(self._ranking.GetVectors, request))
-            if taught := state.learned != self._lessons_revision:
-                await self._fetch_lessons()
-                self._lessons_revision = state.learned
+            if has_learned := state.learned != self._learned_revision:
+                await self._fetch_learned()
+                self._learned_revision = state.learned
         finally:
             if fetched or self._ranker.space != self._space:
                 await self._rebuild(vectors_changed=True)
-        unembedded = list({text for (_, text), lesson in self._lessons.items() if lesson.key not in self._vectors})
+        unembedded = list({text for (_, text), example in self._learned.items() if example.key not in self._vectors})
         try:
             for texts in _batches(unembedded if state.model else [], _LESSONS_AT_ONCE):
                 self._keep(await self._link.call(self._ranking.Embed, pb.EmbedRequest(texts=texts, background=True)))
         finally:
-            if taught or (unembedded and state.model):
+            if has_learned or (unembedded and state.model):
                 await self._rebuild(vectors_changed=False)
 
     def _lacking(self, entries: Iterable[Entry]) -> Iterator[str]:
@@ -131,28 +131,28 @@ class Index:
         self._vectors.update((each.key, each.vector) for each in embeddings)
         return len(embeddings)
 
-    async def _fetch_lessons(self) -> None:
+    async def _fetch_learned(self) -> None:
         async with self._fetching:
             reply = await self._link.call(self._care.ListLessons, pb.LessonFilter())
-            pairs = [(lesson.capability, lesson.intent) for lesson in reply.lessons]
-            old = self._lessons
-            self._lessons = await in_background(
+            pairs = [(example.capability, example.intent) for example in reply.lessons]
+            old = self._learned
+            self._learned = await in_background(
                 lambda: {pair: old.get(pair) or LearnedExample.of(*pair) for pair in pairs}
             )
-        for key in {each.key for each in old.values()} - {each.key for each in self._lessons.values()}:
+        for key in {each.key for each in old.values()} - {each.key for each in self._learned.values()}:
             self._vectors.pop(key, None)
 
     async def _rebuild(self, *, vectors_changed: bool) -> None:
         async with self._building:
-            lessons = list(self._lessons.values())
+            learned = list(self._learned.values())
             if vectors_changed:
-                self._adopt(await in_background(self._ranker.with_vectors, self._space, self._vectors, lessons))
+                self._adopt(await in_background(self._ranker.with_vectors, self._space, self._vectors, learned))
             else:
-                self._ranker = await in_background(self._ranker.with_learned, self._vectors, lessons)
+                self._ranker = await in_background(self._ranker.with_learned, self._vectors, learned)
 
     def _adopt(self, ranker: Ranker) -> None:
         """Keeps only the vectors that are in use, and no second copy of those that the ranker holds."""
-        used = {key for entry in ranker.entries for key in entry.keys} | {each.key for each in self._lessons.values()}
+        used = {key for entry in ranker.entries for key in entry.keys} | {each.key for each in self._learned.values()}
         self._vectors = {key: vector for key, vector in self._vectors.items() if key in used}
         self._vectors |= {ranker.entries[at].key: view for at, view in ranker.summaries.by_text().items()}
         self._ranker, self.embedded = ranker, not any(self._lacking(ranker.entries))

@@ -11,14 +11,14 @@ from agent_reach.v1.resolve_pb2_grpc import RankingStub
 from sidecar.link.link import Link
 
 INTERVAL = 0.2
-MAX_UNSENT = 1000  # lessons, and distinct unanswered intents
+MAX_UNSENT = 1000  # learned examples, and distinct unanswered intents
 
 
 class Reports:
     def __init__(self, link: Link, background: Background) -> None:
         self._link, self._stub = link, RankingStub(link.channel)
         self._counts = pb.ResolveReport()
-        self._lessons: deque[pb.Lesson] = deque(maxlen=MAX_UNSENT)
+        self._learned: deque[pb.Lesson] = deque(maxlen=MAX_UNSENT)
         self._waiting = asyncio.Event()
         background.repeat(self._ship)
 
@@ -30,14 +30,14 @@ class Reports:
         self._waiting.set()
 
     def used(self, capability: str, redacted_intent: str) -> None:
-        self._lessons.append(pb.Lesson(capability=capability, intent=redacted_intent, verdict="used"))
+        self._learned.append(pb.Lesson(capability=capability, intent=redacted_intent, verdict="used"))
         self._waiting.set()
 
     async def judged(self, capability: str, redacted_intent: str, *, helpful: bool) -> None:
         """Returns once it is stored. Raises `Failure`."""
         verdict = "confirmed" if helpful else "rejected"
-        lesson = pb.Lesson(capability=capability, intent=redacted_intent, verdict=verdict)
-        await self._link.call(self._stub.Report, pb.ResolveReport(lessons=[lesson]))
+        example = pb.Lesson(capability=capability, intent=redacted_intent, verdict=verdict)
+        await self._link.call(self._stub.Report, pb.ResolveReport(lessons=[example]))
 
     async def _ship(self) -> None:
         await self._waiting.wait()
@@ -46,10 +46,10 @@ class Reports:
             return
         self._waiting.clear()
         report, self._counts = self._counts, pb.ResolveReport()
-        report.lessons.extend(self._lessons)
-        self._lessons.clear()
+        report.lessons.extend(self._learned)
+        self._learned.clear()
         try:
             await self._link.call(self._stub.Report, report)
         except Failure:
-            self._lessons.extend(report.lessons)  # but not the counts, which may have arrived
+            self._learned.extend(report.lessons)  # but not the counts, which may have arrived
             self._waiting.set()

@@ -86,9 +86,9 @@ class Resolver:
         winner = ranking.clear_winner
         return Found(resolution, offer, winner if resolution.names[:1] == [winner] else None)
 
-    async def reload_lessons(self) -> None:
+    async def reload_learned(self) -> None:
         if self._search:
-            await self._search.index.reload_lessons()
+            await self._search.index.reload_learned()
 
     def _plan(self, name: str) -> Plan | None:
         plan = self._table.plans.get(name)
