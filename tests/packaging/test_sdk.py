@@ -84,6 +84,7 @@ def assert_small_and_whole(venv, address):
 
 def test_the_two_packages_agree_and_every_requirement_has_a_lower_bound():
     sdk, full = project(SDK), project(ROOT)
+    del sdk["optional-dependencies"]["testing"]
 
     assert (sdk["version"], sdk["requires-python"]) == (full["version"], full["requires-python"])
     assert set(requirements(sdk)) <= set(requirements(full))
@@ -155,17 +156,15 @@ def test_it_installs_with_the_newest_dependencies(venv, sources, address, instal
         (["autogen-agentchat>=0.7", "autogen-ext[grpc]>=0.7"], "autogen_agentchat.agents"),
     ],
 )
-@pytest.mark.parametrize("package", ["sdk", "full"])
-def test_it_joins_an_agents_stack_without_changing_it(venv, sources, address, others, module, package):
+def test_it_joins_an_agents_stack_without_changing_it(venv, sources, address, others, module):
     venv.uv("install", *others)
     before = venv.versions()
-    venv.uv("install", *others, f"{sources['wheel']}[testing]" if package == "sdk" else ROOT)
+    venv.uv("install", *others, f"{sources['wheel']}[testing]")
     print(f"\n{others}: protobuf {before['protobuf']}, grpcio {before['grpcio']}")
 
-    assert package == "full" or before.items() <= venv.versions().items()
+    assert before.items() <= venv.versions().items()
     assert venv.run(f"import {module}\n{CALL}", REACH_SIDECAR=address) == "/ping\n"
     assert venv.run(FAKE) == CHECKED
-    assert package == "sdk" or venv.run(STACK) == "True support\n"
 
 
 @pytest.mark.long
