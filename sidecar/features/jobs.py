@@ -98,6 +98,8 @@ class Jobs:
             self._check_poll_is_granted(plan, spec)
             since = int(time.time())
             submitted = await inner(call)
+            if isinstance(submitted, Unfinished):  # a variant's own job, whose result would be the submission's
+                raise submitted.as_failure()
             if spec.started_when and not spec.started_when.holds({"result": submitted.data}):
                 return submitted
             params, since = _poll_params(spec, call, submitted.data), 0 if call.action.is_replayed else since

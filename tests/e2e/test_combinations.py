@@ -50,6 +50,15 @@ capabilities:
     request: {method: POST, path: /job}
     result: {on_demand: [log]}
     job: {poll: {capability: my.state, every: 50ms}, done_when: {result.state: done}}
+  my.search:
+    <<: *query
+    job: {poll: {capability: my.state, every: 50ms}, done_when: {result.state: never}}
+  my.sorted:
+    kind: query
+    connector: api
+    description: Read.
+    variants: [{capability: my.search}]
+    job: {poll: {capability: person}, done_when: {result.id: 1}}
   my.credit: &credit
     <<: *action
     input: {type: object, properties: {ids: {type: array}, amount: {type: number}}}
@@ -136,6 +145,13 @@ def test_a_job_that_is_waited_for_drops_the_cache_and_keeps_its_own_gate(client,
     done = client.call("reach.wait", handle)
     assert client.call("my.cached").data["state"] == "done"
     assert (done.data, client.fetch(done.ref, "log").data) == ({"state": "done"}, "long")
+
+
+def test_a_variants_handle_is_not_taken_for_a_jobs_submission(client, upstream):
+    upstream.on("/state", {"state": "running"})
+    outcome = client.call("my.sorted", timeout=1)
+    assert outcome.error.code == "IN_PROGRESS"
+    assert client.call("reach.wait", outcome.data, timeout=0.5).data == outcome.data
 
 
 def test_what_another_capability_served_is_not_cached_past_a_write_to_its_connector(client, upstream):
