@@ -102,6 +102,7 @@ class Call(msgspec.Struct, eq=False):
     link: str = ""  # the next page's URL
     compensations: "list[Compensation] | None" = None  # a step's, which gathers how to undo what it does
     past_duplicate: str = ""  # an unheard identical action that this run or key has been refused for, and now passes
+    chosen_key: str = ""  # that the caller's code gave the action which this call is, or is a step or fallback of
     hand_off: HandOff | None = None
 
     # Gathered on the way
@@ -209,9 +210,9 @@ class Call(msgspec.Struct, eq=False):
         )
         caller = None if self.action.may_have_happened else self.caller
         request = replace(inherited, **options)
-        return Call(
-            request, self.traceparent, caller, self, trace_id=self.trace_id, parent_id=self.id, end_user=self.end_user
-        )
+        child = Call(request, self.traceparent, caller, self, trace_id=self.trace_id, parent_id=self.id)
+        child.end_user, child.chosen_key = self.end_user, self.chosen_key
+        return child
 
 
 @dataclass(slots=True, eq=False)

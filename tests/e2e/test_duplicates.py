@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 import pytest
+from aiohttp import web
 
 from agent_reach import AsyncClient, Provider, Refused
 from agent_reach.v1 import sidecar_pb2
@@ -34,9 +35,16 @@ capabilities:
     description: Place an order, as a workflow.
     input: {type: object, properties: {item: {type: string}}}
     steps: [{id: placed, capability: order, params: {item: "{item}"}}]
+  hurry:
+    <<: *order
+    request: {method: POST, path: /busy}
+    retry: {attempts: 1}
+    result: {fields: [id]}
+    fallback: [{capability: order}]
 agents:
   clerk:
     allow:
+      - {capability: hurry, actions: true}
       - {capability: order, actions: true}
       - {capability: checkout, actions: true}
       - {capability: stock.*, rate_limit: 2/min}
@@ -137,6 +145,31 @@ def test_an_unheard_success_answers_neither_another_key_nor_another_run(stack, c
     retry = client.call(capability, params, run_id=f"{item}a")
     assert (retry.ok, retry.replayed, "not sent again" in retry.text) == (True, True, True)
     assert len(upstream.requests(f"/orders/{item}")) == 2
+
+
+def leave_unheard(stack, client, upstream, item):
+    released = upstream.hold(f"/orders/{item}")
+    assert client.call("order", {"item": item}, run_id=item, timeout=1).error.code == "OUTCOME_UNKNOWN"
+    released.set()
+    stack.audit(run_id=item, capability="order", status="STATUS_OK")
+
+
+@pytest.mark.parametrize("capability", ["checkout", "hurry"])
+def test_an_unheard_success_answers_no_step_or_fallback_under_another_key(stack, client, upstream, item, capability):
+    upstream.on("/busy", lambda request: web.Response(status=429))
+    leave_unheard(stack, client, upstream, item)
+    refusal, second = (client.call(capability, {"item": item}, idempotency_key=item, run_id=item) for _ in range(2))
+    assert (refusal.ok, "DUPLICATE_ACTION" in refusal.text) == (False, True)
+    assert "held" not in refusal.text  # which the allowlist of `hurry` keeps in
+    assert second.ok
+    assert len(upstream.requests(f"/orders/{item}")) == 2
+
+
+def test_a_workflow_says_which_steps_were_replayed(stack, client, upstream, item):
+    leave_unheard(stack, client, upstream, item)
+    outcome = client.call("checkout", {"item": item}, run_id=item)
+    assert "were not sent again: placed." in outcome.summary
+    assert len(upstream.requests(f"/orders/{item}")) == 1
 
 
 def test_over_mcp_only_the_same_run_gets_an_unheard_outcome(stack, sidecars, upstream, item):

@@ -8,6 +8,7 @@ import time
 import httpx
 import pytest
 import redis
+from aiohttp import web
 
 from agent_reach import AsyncClient, Provider, Task
 from agent_reach.runtime.tokens import Role
@@ -31,6 +32,14 @@ capabilities:
     undo: {capability: unmake, params: {name: "{result.pin}"}}
   unmake: {<<: *action, request: {method: POST, path: /unmake, json: {name: "{name}"}}, undo: null, output: null}
   tell: {<<: *action, request: {method: POST, path: /tell, json: {name: "{name}"}}, undo: null, output: null}
+  rush:
+    kind: action
+    connector: api
+    description: Do it, or else hand it over.
+    request: {method: POST, path: /busy}
+    retry: {attempts: 1}
+    result: {redact: {patterns: ["pin-[0-9]+"]}}
+    fallback: [{capability: clerk.linger, params: {label: pin-24680}}]
   pass_on:
     kind: action
     description: Make a thing, and tell its PIN.
@@ -143,6 +152,13 @@ def test_a_lost_task_keeps_an_identical_one_from_running_until_its_notice_is_dis
         (notice,) = [notice for notice in stack.records("inbox") if notice["subject"] == handle]
         stack.reach("inbox", "--dismiss", notice["id"])
         assert hand_off().data["job"] != handle
+
+
+def test_a_fallbacks_progress_is_no_way_round_redaction(boss, upstream):
+    upstream.on("/busy", lambda request: web.Response(status=429))
+    outcome = boss.call("rush", timeout=2)
+    boss.peers.cancel(outcome.data["job"])
+    assert "pin-24680" not in outcome.text
 
 
 def test_cancelling_reaches_the_tasks_that_the_receiver_handed_on(boss):

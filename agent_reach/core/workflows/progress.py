@@ -38,6 +38,7 @@ class Progress:
         self.running: dict[str, Task] = {}  # empty once the workflow is over
         self.results: dict[str, Json] = {}  # of the steps that are done
         self.degraded: set[str] = set()
+        self.replayed: set[str] = set()
         self.failed: tuple[str, Fault] | None = None  # the step, and how
         self.cost = 0
         self.secrets: set[str] = set()  # of the steps' results
@@ -96,6 +97,8 @@ class Progress:
             self._begun[step.id][1].append(event.result)
             if event.degraded:
                 self.degraded.add(step.id)
+            if event.replayed:
+                self.replayed.add(step.id)
             return
         rule = next((rule for rule in step.on_error if rule.code == event.fault.code), None)
         if rule and self._returns[step.id, rule.code] < rule.times:
@@ -148,6 +151,7 @@ class Progress:
                 self._begun.pop(name, None)
             self._settled -= self._redo
             self.degraded -= self._redo
+            self.replayed -= self._redo
             self._redo, self._round = set(), self._round + 1
 
     def _undo(self, compensation: Compensation) -> None:

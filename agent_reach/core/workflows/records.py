@@ -57,6 +57,7 @@ class Head(Record):
     call_id: str = ""
     lineage: bytes = b""
     repeat: bool = False
+    chosen_key: str = ""  # that its caller's code gave it, which makes no step a retry of another call
     in_run: bool = False  # whether its compensations go to its run, for `reach.rollback`
     params: JsonObject = {}
     steps: tuple[Step, ...] = ()
@@ -79,6 +80,7 @@ class Ended(Record, tag=True):
     time: float
     result: Json = None
     degraded: bool = False
+    replayed: bool = False  # another call carried it out
     fault: Fault | None = None
     compensations: list[Compensation] = msgspec.field(name="deeds", default_factory=list)
     cost: int = 0

@@ -18,7 +18,7 @@ from agent_reach.core.actions.states import Move
 from agent_reach.core.policy.approvals import rules_of
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.features.actions import stored
-from sidecar.features.actions.duplicates import UNHEARD, Marks, has_chosen_key
+from sidecar.features.actions.duplicates import UNHEARD, Marks, chosen_key_of
 from sidecar.features.actions.holds import Hold
 from sidecar.features.actions.receipts import Receipts
 from sidecar.features.actions.refusals import check_permitted, duplicate_of, in_progress, key_reused
@@ -94,8 +94,8 @@ class _Action:
             if verdict.kind == pb.Verdict.KIND_GRANTED:
                 return _delivered(await self._carry_out(hold, key))
             check_permitted(verdict)
-            held, relation = await self._inspect(hold, key, verdict)
-            if earlier := await self._earlier_answer(hold, key, held, relation):
+            held, relation = await self._inspect(hold, verdict)
+            if earlier := await self._earlier_answer(hold, held, relation):
                 return _delivered(earlier)
 
     async def recall(self, call: Call) -> Result:
@@ -111,15 +111,16 @@ class _Action:
             hold = Hold(self._writer, self._clock, call, key, identity)
             if not (verdict := await hold.probe()):
                 raise refusal
-            held, relation = await self._inspect(hold, key, verdict)
+            held, relation = await self._inspect(hold, verdict)
             if relation is Relation.SEPARATE and held.state in ("running", "done"):
                 raise refusal
-            if earlier := await self._earlier_answer(hold, key, held, relation):
+            if earlier := await self._earlier_answer(hold, held, relation):
                 return _delivered(earlier)
 
     def _names_of(self, call: Call) -> tuple[Key, str]:
         request = call.request
         key = self._keys.of(call.params, request.context, request.idempotency_key)
+        call.chosen_key = chosen_key_of(call, key)
         return key, fingerprint(self._name, call.params, request.context)
 
     async def _carry_out(self, hold: Hold, key: Key) -> Result | Failure:
@@ -168,10 +169,10 @@ class _Action:
                 return found
         return unknown
 
-    async def _inspect(self, hold: Hold, key: Key, verdict: pb.Verdict) -> tuple[pb.HeldAction, Relation]:
+    async def _inspect(self, hold: Hold, verdict: pb.Verdict) -> tuple[pb.HeldAction, Relation]:
         """The claim that is in the way. Raises `Failure` if it has the call's key, but is another action."""
         call, same_key = hold.call, verdict.kind == pb.Verdict.KIND_KEY_HELD
-        chosen_key = has_chosen_key(call, key)
+        chosen_key = bool(call.chosen_key)
         run_id = None if same_key or chosen_key else call.request.run_id
         asked = pb.ActionId(id=hold.id, fingerprint=hold.fingerprint, run_id=run_id)
         held = await self._link.call(self._writer.stub.Inspect, asked)
@@ -181,9 +182,7 @@ class _Action:
             call.notes["action"] = held.id
         return held, relation_of(same_key=same_key, same_run=held.same_run, chosen_key=chosen_key)
 
-    async def _earlier_answer(
-        self, hold: Hold, key: Key, held: pb.HeldAction, relation: Relation
-    ) -> Result | Failure | None:
+    async def _earlier_answer(self, hold: Hold, held: pb.HeldAction, relation: Relation) -> Result | Failure | None:
         """What the claim that is in the way means for this call. None if it is time to try claiming again."""
         call = hold.call
         match _step(hold, held, relation):
@@ -194,8 +193,7 @@ class _Action:
             case Step.REPLAY:
                 return await self._replay(hold, held, relation)
             case Step.REFUSE_ONCE:
-                chosen_key = key.digest if has_chosen_key(call, key) else ""
-                if not await self._marks.was_refused_before(call, chosen_key, held.token):
+                if not await self._marks.was_refused_before(call, held.token):
                     return duplicate_of(stored.unpack(held.outcome, self._policy_hash, call.end_user))
                 call.past_duplicate = held.id
                 return None

@@ -34,19 +34,19 @@ def mark_replays(plan: Plan, inner: Handler) -> Handler:
     return handle
 
 
-def has_chosen_key(call: Call, key: Key) -> bool:
-    """Whether the key says which action the caller's code means."""
-    return not (key.made_up or call.request.derived_key)
+def chosen_key_of(call: Call, key: Key) -> str:
+    """The key that says which action the caller's code means, if any. A step or a fallback may have its parent's."""
+    return call.chosen_key if key.made_up or call.request.derived_key else key.digest
 
 
 class Marks:
     def __init__(self, link: Link) -> None:
         self._link, self._stub = link, ActionsStub(link.channel)
 
-    async def was_refused_before(self, call: Call, chosen_key: str, earlier: str) -> bool:
-        """Whether this key, or else this run, has been shown the `earlier` action's outcome. It now counts as shown."""
+    async def was_refused_before(self, call: Call, earlier: str) -> bool:
+        """Whether the call's key, or else its run, has been shown the `earlier` action's outcome. It now has."""
         call.check_wanted()
-        asker = ["key", chosen_key] if chosen_key else ["run", call.request.run_id]
+        asker = ["key", call.chosen_key] if call.chosen_key else ["run", call.request.run_id]
         mark = pb.ActionMark(name=digest([earlier, *asker]), value=call.id, replacing=call.id)
         return bool((await self._link.retry(self._stub.Mark, mark)).value)
 

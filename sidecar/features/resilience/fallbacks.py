@@ -8,6 +8,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -121,8 +122,14 @@ class _Chain:
             if self._is_action:
                 call.action.move(failure.effect)
             self._filter.redact_failure(failure)
+            if failure.code == Code.DUPLICATE_ACTION and failure.data is not None:  # which is an earlier call's result
+                earlier, failure.data = failure.data, None
+                with suppress(Failure):
+                    failure.data = self._filtered(child, earlier)
             raise
-        if not (self._filter.passes_everything or isinstance(result, Unfinished)):
+        if isinstance(result, Unfinished):  # its progress has no declared shape to be filtered by
+            result = replace(result, data={"job": result.handle})
+        elif not self._filter.passes_everything:
             data = result.data
             allowed = await offload_if_large(len(encode(data)), lambda: self._filtered(child, data))
             result = replace(result, data=allowed)

@@ -146,7 +146,9 @@ def _result_of(progress: Progress) -> Result:
         raise failure_of(progress)
     degraded = ", ".join(sorted(progress.degraded))
     summary = degraded and f"These steps gave only a degraded result: {degraded}."
-    return Result(output_of(progress), summary=summary, degraded=bool(degraded))
+    if replayed := ", ".join(sorted(progress.replayed)):
+        summary = f"{summary} An earlier call had carried out these steps, which were not sent again: {replayed}."
+    return Result(output_of(progress), summary=summary.lstrip(), degraded=bool(degraded))
 
 
 def policy_hash_of_workflow(table: Table, name: str) -> str:

@@ -54,7 +54,7 @@ class Execution:
         # A caller that was answered before the entry had begun may have made its call again, and met nothing.
         self._withdrawn, self._caller = caller is not None and caller.answered, caller and caller.caller
         self.parent, self.undoer = self._stand_in(caller, _lineage_of(head)), self._stand_in(caller, None)
-        self.parent.cost = self.progress.cost
+        self.parent.cost, self.parent.chosen_key = self.progress.cost, head.chosen_key
         if plan := services.table.plans.get(head.capability):
             # Neither the workflow's `max_cost` nor a sender's budget may stand in an undo's way.
             self.parent.plan, self.undoer.plan = plan, replace(plan, max_cost=None)

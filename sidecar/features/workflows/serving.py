@@ -19,7 +19,7 @@ from agent_reach.core.actions.states import Move
 from agent_reach.core.policy.end_users import access_label_for, policy_hash_in
 from agent_reach.core.workflows.records import HANDLE, MAX_HEAD_BYTES, Head, decode_head, encode
 from agent_reach.v1 import workflows_pb2 as pb
-from sidecar.features.actions.duplicates import UNHEARD, Marks, has_chosen_key
+from sidecar.features.actions.duplicates import UNHEARD, Marks, chosen_key_of
 from sidecar.features.actions.refusals import duplicate_of, in_progress, key_reused
 from sidecar.features.credentials.end_users import EndUsers
 from sidecar.features.handles import Handles
@@ -96,9 +96,10 @@ class Workflows:
         is_action = plan.capability.is_action
         keys = Keys(plan.name, plan.capability.idempotency_key)
         key = keys.of(call.params, call.request.context, call.request.idempotency_key if is_action else "")
+        call.chosen_key = chosen_key_of(call, key)
         return pb.BeginWorkflowRequest(
             key=key.digest,
-            may_be_retry=not has_chosen_key(call, key),
+            may_be_retry=not call.chosen_key,
             past=call.past_duplicate,
             fingerprint=_fingerprint(call),
             repeat=call.request.repeat or not is_action,
@@ -124,6 +125,7 @@ class Workflows:
         )
 
     async def _begin(self, call: Call, head: Head, request: pb.BeginWorkflowRequest) -> Result:
+        head.chosen_key = call.chosen_key
         request.nonce, request.head = head.nonce, encode(head)
         if head.steps and len(request.head) > MAX_HEAD_BYTES:
             raise Failure(Code.TOO_LARGE, f"A workflow and its parameters are at most {MAX_HEAD_BYTES:,} bytes.")
@@ -159,8 +161,7 @@ class Workflows:
                 case Step.REPLAY:
                     request.same_as = begun.id  # or sending this key again would run as a deliberate repeat
                 case Step.REFUSE_ONCE:
-                    chosen_key = "" if request.may_be_retry else request.key
-                    if not await self._marks.was_refused_before(call, chosen_key, head.nonce):
+                    if not await self._marks.was_refused_before(call, head.nonce):
                         raise duplicate_of(self._answers.of_another(call, entry))
                     request.past = call.past_duplicate = begun.id
                 case Step.WAIT:

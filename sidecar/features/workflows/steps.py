@@ -143,6 +143,7 @@ class StepRunner:
             ended.fault = fault_of(answer)
         elif self._task.undoes is None:
             ended.result, ended.degraded = answer.data, answer.degraded
+            ended.replayed = self._replayed and not self._in_doubt
             ended.secrets = secrets_in(self._plan, answer.data, self._secrets)
         return ended
 
