@@ -12,8 +12,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import grpc
-
 from agent_reach.common.failure import Code, Failure, outcome_unknown, unavailable
 from agent_reach.common.wire import (
     ANSWER_MARGIN,
@@ -22,10 +20,9 @@ from agent_reach.common.wire import (
     MESSAGE_SIZE_HEADER,
     failed,
 )
-from agent_reach.sdk.channels import FORKED, is_forked, open_channel, refuse_if_forked
+from agent_reach.sdk import rpc
 from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
 
 CONNECT_TIMEOUT = 3.0  # long enough for a sidecar to restart
 MAX_CALL_BYTES = 4 * 2**20
@@ -47,7 +44,7 @@ class Connection:
     def __init__(self, address: str) -> None:
         self.address = address
         self.closers: set[Callable[[], Awaitable[None]]] = set()  # of whatever else streams on the channel
-        self._channel: grpc.aio.Channel | None = None
+        self._channel: rpc.Channel | None = None
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}
         self._unwritten: list[_Pending] = []
@@ -57,15 +54,15 @@ class Connection:
         self._pump: asyncio.Task[None] | None = None
 
     @property
-    def channel(self) -> grpc.aio.Channel:
-        refuse_if_forked()
+    def channel(self) -> "rpc.Channel":
+        rpc.refuse_if_forked()
         if self._channel is None:
-            self._channel = open_channel(self.address)
+            self._channel = rpc.open_channel(self.address)
         return self._channel
 
     async def call(self, call: pb.Call) -> pb.Outcome:
-        if is_forked():
-            return failed(Failure(**vars(FORKED)))
+        if rpc.is_forked():
+            return failed(Failure(**vars(rpc.FORKED)))
         size = call.ByteSize()
         if size > MAX_CALL_BYTES:
             return failed(Failure(Code.TOO_LARGE, f"The call is {size:,} bytes, which is too many.", "Send less."))
@@ -92,7 +89,7 @@ class Connection:
         return ReachError(Error(Code.UNAVAILABLE, f"No sidecar answers at {self.address}.", retryable=True))
 
     async def close(self) -> None:
-        if is_forked():
+        if rpc.is_forked():
             return
         await asyncio.gather(*(close() for close in self.closers))
         if self._pump:
@@ -117,7 +114,7 @@ class Connection:
 
     async def _stream(self) -> bool:
         """Runs one stream to its end. True if the sidecar answered every call that it had started."""
-        stream: Any = SidecarStub(self.channel).Reach(metadata=((MESSAGE_SIZE_HEADER, str(MAX_MESSAGE_BYTES)),))
+        stream: Any = rpc.SidecarStub(self.channel).Reach(metadata=((MESSAGE_SIZE_HEADER, str(MAX_MESSAGE_BYTES)),))
         writer = asyncio.create_task(self._write(stream))
         try:
             async for response in stream:
@@ -126,8 +123,8 @@ class Connection:
                     if pending and not pending.answer.done():
                         self._learn(pending.call.capability, outcome.kind)
                         pending.answer.set_result(outcome)
-        except grpc.aio.AioRpcError as error:
-            if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+        except rpc.AioRpcError as error:
+            if error.code() is rpc.StatusCode.UNIMPLEMENTED:
                 for pending in self._pending.values():
                     pending.written = False
                 self._give_up(f"The server at {self.address} is not a sidecar.")
@@ -138,7 +135,7 @@ class Connection:
         return False
 
     async def _write(self, stream: Any) -> None:
-        with contextlib.suppress(grpc.RpcError, asyncio.InvalidStateError):  # the reader reports a broken stream
+        with contextlib.suppress(rpc.RpcError, asyncio.InvalidStateError):  # the reader reports a broken stream
             while True:
                 while not (self._unwritten or self._abandoned):
                     self._wake.clear()

@@ -3,14 +3,12 @@
 import asyncio
 from typing import Any
 
-import grpc
-
 from agent_reach.common.discovery import MAX_WAIT, Listing, Resolution
 from agent_reach.common.failure import Code
+from agent_reach.sdk import rpc
 from agent_reach.sdk.connection import CONNECT_TIMEOUT, Connection
 from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
 
 DEFAULT_TIMEOUT = 15.0
 
@@ -32,19 +30,19 @@ async def _exchange(connection: Connection, request: pb.ResolveRequest) -> pb.Re
     """None if there is no sidecar, or it went away. It may be restarting, and asking again does no harm."""
     try:
         await asyncio.wait_for(connection.channel.channel_ready(), CONNECT_TIMEOUT / 2)
-        stream: Any = SidecarStub(connection.channel).Resolve(iter([request]))
+        stream: Any = rpc.SidecarStub(connection.channel).Resolve(iter([request]))
         responses: list[pb.ResolveResponse] = [response async for response in stream]
-    except (TimeoutError, grpc.aio.AioRpcError):
+    except (TimeoutError, rpc.AioRpcError):
         return None
     return responses[0] if responses else None
 
 
 async def ask(connection: Connection, request: pb.ListRequest) -> Listing:
-    stub: Any = SidecarStub(connection.channel)
     try:
         await asyncio.wait_for(connection.channel.channel_ready(), CONNECT_TIMEOUT)
+        stub: Any = rpc.SidecarStub(connection.channel)
         return listing_in(await stub.List(request, timeout=DEFAULT_TIMEOUT + (MAX_WAIT if request.changed_from else 0)))
-    except (TimeoutError, grpc.aio.AioRpcError):
+    except (TimeoutError, rpc.AioRpcError):
         raise connection.unreachable() from None
 
 

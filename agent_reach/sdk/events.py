@@ -11,16 +11,13 @@ from collections import deque
 from functools import cached_property
 from typing import Any
 
-import grpc
-
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
 from agent_reach.common.wire import ERROR_TRAILER, SUBSCRIBED_HEADER
-from agent_reach.sdk.channels import is_forked, refuse_if_forked
+from agent_reach.sdk import rpc
 from agent_reach.sdk.connection import CONNECT_TIMEOUT, Connection
 from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb
-from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
 
 MAX_WINDOW = 1024
 WORK_AHEAD = 0.1  # seconds of work that are fetched ahead, so that a slow replica hoards nothing
@@ -72,7 +69,7 @@ class Subscription:
 
     async def next(self) -> Event | None:
         """None once it is closed. Raises `ReachError` if it cannot be opened, or is no longer allowed."""
-        refuse_if_forked()
+        rpc.refuse_if_forked()
         if (event := self._current) and not event.verdict:
             self._acknowledge(event)
         if not self.closed and (self._current or not self._ahead or self._acks_are_due()):
@@ -88,7 +85,7 @@ class Subscription:
 
     async def close(self) -> None:
         self.closed = True
-        if is_forked():
+        if rpc.is_forked():
             return
         async with self._closing:
             if self._fetching and self._fetching.cancel():
@@ -136,7 +133,11 @@ class Subscription:
             await asyncio.wait_for(self._connection.channel.channel_ready(), CONNECT_TIMEOUT)
         except TimeoutError:
             raise self._connection.unreachable() from None
-        self._stream, self._window, self._unsent = SidecarStub(self._connection.channel).Subscribe(), 1, len(self._acks)
+        self._stream, self._window, self._unsent = (
+            rpc.SidecarStub(self._connection.channel).Subscribe(),
+            1,
+            len(self._acks),
+        )
         await self._write(self._opening, window=1, batched=True)
         if SUBSCRIBED_HEADER not in (await self._stream.initial_metadata() or ()):
             raise await self._error()
@@ -148,7 +149,7 @@ class Subscription:
         self._unsent, self._sent_at = 0, time.monotonic()
         try:
             await self._stream.write(request)
-        except (grpc.RpcError, asyncio.InvalidStateError):
+        except (rpc.RpcError, asyncio.InvalidStateError):
             raise await self._error() from None
 
     async def _read(self) -> None:
@@ -161,7 +162,7 @@ class Subscription:
 
     @staticmethod
     async def _next_message(stream: Any) -> pb.Event | None:
-        with contextlib.suppress(grpc.RpcError):
+        with contextlib.suppress(rpc.RpcError):
             return await stream.read() or None
         return None
 
@@ -185,7 +186,7 @@ class Subscription:
             await self._write(close=True, failure=failure)
             while True:
                 await self._read()
-        return await self._stream.code() is grpc.StatusCode.OK
+        return await self._stream.code() is rpc.StatusCode.OK
 
     def _drop_stream(self) -> None:
         if self._stream is not None:

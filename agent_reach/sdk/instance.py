@@ -11,22 +11,18 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
-import grpc
-
 from agent_reach.common import exact_json
 from agent_reach.common.background import Background, wait_for_event
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Code
+from agent_reach.sdk import rpc
 from agent_reach.sdk.caller import Caller, Task
-from agent_reach.sdk.channels import open_channel
 from agent_reach.sdk.execution import Execution, Provided
 from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import provide_pb2 as pb
-from agent_reach.v1.provide_pb2_grpc import ProviderStub
 
 RETRY_AFTER = 0.2
 MAX_PROGRESS_BYTES = 2**14
-_FINAL = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNIMPLEMENTED)
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +49,7 @@ class Instance:
         self._name = secrets.token_hex(8)
         self._address, self._provided, self._on_ready = address, provided, on_ready
         self._loop = asyncio.get_running_loop()
-        self._channel = open_channel(address)
+        self._channel = rpc.open_channel(address)
         self._background = Background()
         self._stream = _Stream()
         self._running: dict[str, Execution] = {}  # tasks, by id
@@ -90,13 +86,13 @@ class Instance:
             await self._background.close()
 
     async def _follow(self, stream: _Stream) -> None:
-        orders: Any = ProviderStub(self._channel).Provide(stream.outgoing())
+        orders: Any = rpc.ProviderStub(self._channel).Provide(stream.outgoing())
         try:
             async for order in orders:
                 self._handle(stream, order)
-        except grpc.aio.AioRpcError as error:
+        except rpc.AioRpcError as error:
             reason = error.details() or error.code().name
-            if error.code() in _FINAL:
+            if error.code() in (rpc.StatusCode.INVALID_ARGUMENT, rpc.StatusCode.UNIMPLEMENTED):
                 stream.refusal = reason
             elif not stream.heartbeat and reason != self._last_error:
                 log.warning("Cannot register through %s, and will go on trying: %s", self._address, reason)

@@ -27,6 +27,14 @@ from agent_reach import Client
 with Client() as client:
     print(client.call("ping").unwrap()["path"])
 """
+FORK = """
+import os, time
+from agent_reach import Client
+(client := Client()).call("ping").unwrap()
+for _ in range(10):
+    time.sleep(0.05)
+    assert os.waitpid(os.fork() or os._exit(0), 0)[1] == 0
+"""
 FAKE = """
 from agent_reach.testing import FakeClient
 client = FakeClient()
@@ -164,6 +172,7 @@ def test_it_joins_an_agents_stack_without_changing_it(venv, sources, address, ot
 
     assert before.items() <= venv.versions().items()
     assert venv.run(f"import {module}\n{CALL}", REACH_SIDECAR=address) == "/ping\n"
+    venv.run(FORK, REACH_SIDECAR=address)
     assert venv.run(FAKE) == CHECKED
 
 

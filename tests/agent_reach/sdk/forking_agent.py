@@ -6,14 +6,12 @@ import os
 import sys
 import time
 
-import grpc
 import pytest
 
 from agent_reach import AsyncClient, CallFailed, Client, Provider, ReachError
 from agent_reach.adapters.toolbox import Toolbox
 from agent_reach.testing import FakeClient
 from agent_reach.v1.sidecar_pb2 import ListRequest
-from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
 
 ADDRESS, FORK = os.environ["REACH_SIDECAR"], multiprocessing.get_context("fork")
 client = Client()
@@ -94,6 +92,10 @@ def after_an_asynchronous_call():
 
 
 def after_another_librarys_blocking_call():
+    import grpc
+
+    from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
+
     with grpc.insecure_channel(ADDRESS) as channel:
         SidecarStub(channel).List(ListRequest())
         in_child(ping)
@@ -101,6 +103,11 @@ def after_another_librarys_blocking_call():
 
 
 def after_another_librarys_asynchronous_call():
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # as the manual tells such a program to
+    import grpc
+
+    from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
+
     def child():
         assert is_refused(client.call("ping"))
 
@@ -111,7 +118,6 @@ def after_another_librarys_asynchronous_call():
             process.join()
             assert process.exitcode == 0
 
-    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # as the manual tells such a program to
     asyncio.run(parent())
 
 

@@ -2,9 +2,10 @@ import subprocess
 import sys
 
 
-def test_importing_the_sdk_loads_only_grpc_protobuf_and_the_json_codec():
+def test_the_sdk_loads_only_protobuf_the_json_codec_and_once_it_is_used_grpc():
     program = (
         "import sys; before = set(sys.modules); import agent_reach;"
+        "assert 'grpc' not in sys.modules; agent_reach.sdk.rpc.SidecarStub;"
         "print(*{name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
