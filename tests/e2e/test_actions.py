@@ -1,9 +1,7 @@
 """Keys, claims, unknown outcomes and verify, with two sidecars of one agent."""
 
 import itertools
-import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import grpc
 import pytest
@@ -15,7 +13,7 @@ from agent_reach.v1 import actions_pb2 as pb
 from agent_reach.v1 import sidecar_pb2
 from agent_reach.v1.actions_pb2_grpc import ActionsStub
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
-from tests.support.processes import eventually
+from tests.support.processes import eventually, frozen
 
 CATALOG = """
 connectors:
@@ -172,15 +170,6 @@ def test_a_caller_that_hung_up_gets_the_outcome_when_it_calls_again(stack, clien
     again = clients[0].call("do.plain", {"name": name}, run_id=name)
     assert (again.status, again.data) == (Status.DEGRADED, {"held": True})
     assert len(upstream.requests(f"/do/{name}")) == 1
-
-
-@contextmanager
-def frozen(process):
-    process.signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        process.signal(signal.SIGCONT)
 
 
 def test_a_sidecar_that_wakes_does_not_send_what_its_caller_gave_up_on(stack, clients, upstream, name):

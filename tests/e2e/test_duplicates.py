@@ -4,10 +4,9 @@ import asyncio
 import http.client
 import itertools
 import json
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
@@ -16,7 +15,7 @@ from aiohttp import web
 from agent_reach import AsyncClient, Provider, Refused
 from agent_reach.v1 import sidecar_pb2
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
-from tests.support.processes import PATIENCE, eventually
+from tests.support.processes import PATIENCE, eventually, frozen
 from tests.support.providers import served
 from tests.support.shop import start_with_mcp
 
@@ -69,15 +68,6 @@ def client(stack, sidecars):
 @pytest.fixture
 def item():
     return next(items)
-
-
-@contextmanager
-def frozen(process):
-    process.signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        process.signal(signal.SIGCONT)
 
 
 def post(sidecar, tool, item, run_id):

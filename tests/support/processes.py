@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import contextmanager
 
 PATIENCE = 60  # seconds; generous, because a loaded machine must not fail a test
 
@@ -17,6 +18,15 @@ def eventually(probe, what="the condition", timeout=PATIENCE):
         assert time.monotonic() < give_up, f"Gave up waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+@contextmanager
+def frozen(process):
+    process.signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.signal(signal.SIGCONT)
 
 
 def free_port():
