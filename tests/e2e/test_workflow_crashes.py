@@ -13,6 +13,7 @@ from aiohttp import web
 from agent_reach import AsyncClient
 from agent_reach.v1 import workflows_pb2 as pb
 from agent_reach.v1.workflows_pb2_grpc import WorkflowsStub
+from control_plane.features.inbox.inbox import MAX_OPEN_FOR_AGENT, MORE
 from tests.support.processes import PATIENCE, eventually
 from tests.support.stack import Stack
 
@@ -168,7 +169,10 @@ async def test_every_workflow_ends_and_no_effect_is_repeated(tmp_path, upstream,
         flagged = {each.run_id: each.id for each in listed()}
         notices = stack.notices(kind="workflow_flagged")
         assert flagged.keys() == {name for name, end in ends.items() if end == "flagged"}
-        assert set(flagged.values()) == {notice.subject for notice in notices}
+        subjects = {notice.subject for notice in notices}
+        assert subjects - {MORE} <= set(flagged.values())
+        assert len(subjects - {MORE}) == min(len(flagged), MAX_OPEN_FOR_AGENT)
+        assert (MORE in subjects) == (len(flagged) > MAX_OPEN_FOR_AGENT)
         # Flagging everything would pass the checks above. In the first round only the one sidecar dies.
         expected = {name: case.expected for name, case in careless.cases.items() if name[:2] == "0-" and case.expected}
         assert {name: ends[name] for name in expected} == expected
