@@ -1,7 +1,7 @@
 """Tells the control plane which callers have heard that their action took effect.
 
-Until then, an identical action is taken for a retry by a caller that never got its answer, and is not run. A receipt
-waits a moment, so that the answer has reached the caller before the receipt leaves.
+Until then, a retry gets the stored outcome, and a separate identical action is refused once. A receipt waits a moment,
+so that the answer has reached the caller before the receipt leaves.
 """
 
 import asyncio
