@@ -1,6 +1,11 @@
-"""Whether a whole catalog is valid. Each check is a generator of problems, listed in `_CHECKS`."""
+"""Whether a whole catalog is valid. Each check is a generator of problems, listed in `_CHECKS`.
 
-from collections.abc import Iterator
+Sidecars parse and compile entries but never run these checks, and a control plane excuses what they find in a part
+that is stored already. So a new rule about what was once accepted belongs here, and never in a spec or a connector.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import filterfalse
 from typing import Any
 
 from agent_reach.catalog.model import Capability, Catalog
@@ -23,14 +28,23 @@ from agent_reach.validation.variants import check_variants
 from agent_reach.validation.workflows import check_workflows
 
 
-def validate(document: JsonObject) -> Catalog:
-    """Raises `CatalogError` with every problem that it can find."""
-    catalog, problems = parse_entries(document)
+def validate(document: JsonObject, is_excused: Callable[[Problem], bool] = lambda problem: False) -> Catalog:
+    """Raises `CatalogError` with every problem that it can find, and that is not excused."""
+    catalog, malformed = parse_entries(document)
     # Other checks would report each reference to a malformed entry as a second mistake.
-    problems = problems or [problem for check in _CHECKS for problem in check(catalog)]
-    if problems:
+    if problems := [*filterfalse(is_excused, malformed)] or [*filterfalse(is_excused, _checked(catalog))]:
         raise CatalogError(*problems)
     return catalog
+
+
+def all_problems(document: JsonObject) -> list[Problem]:
+    catalog, malformed = parse_entries(document)
+    return [*malformed, *_checked(catalog)]
+
+
+def _checked(catalog: Catalog) -> Iterator[Problem]:
+    for check in _CHECKS:
+        yield from check(catalog)
 
 
 def _check_credentials(catalog: Catalog) -> Iterator[Problem]:

@@ -54,11 +54,12 @@ class FleetService:
 
     @allow(*READERS, Role.TEAM)
     async def get_status(self, request: pb.GetStatusRequest, caller: Identity) -> pb.FleetStatus:
+        faults = await self._registry.faults()
         return pb.FleetStatus(
             version=self._registry.current.number,
             sidecars=await self._roster.sidecars(),
             notes=[line for notes in self._fleet.status_notes for line in notes()],
-            problems=[line for problems in self._fleet.status_problems for line in problems()],
+            problems=[line for problems in self._fleet.status_problems for line in problems()] + faults,
         )
 
 

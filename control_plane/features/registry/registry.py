@@ -17,10 +17,10 @@ from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.problems import CatalogError, Problem, mistake
 from agent_reach.runtime.offload import in_background
-from agent_reach.validation.catalog import validate
+from control_plane.features.registry import faults
 from control_plane.features.registry.store import VERSIONS_KEPT, CatalogStore, Manifest
 from control_plane.features.registry.triage import Parts, refused_parts
-from control_plane.features.registry.version import Version
+from control_plane.features.registry.version import Version, same_entries
 from control_plane.state.bus import Bus
 from control_plane.state.mirror import Mirror
 
@@ -47,6 +47,7 @@ class Registry:
         self.store = CatalogStore(redis)
         self.refusals = Mirror(redis, bus, "reach:{catalog}:refused", str)  # why each mounted part is refused
         self._bus = bus
+        self._committed = self.current  # the last version that this replica made, with what validation worked out
         self._refreshing = asyncio.Lock()
         bus.follow(_TOPIC, self.refresh)
 
@@ -54,6 +55,10 @@ class Registry:
     def refused_parts(self) -> dict[str, str]:
         """Why each mounted part is not running as its files say."""
         return self.refusals.values if self.follows_files else {}
+
+    async def faults(self) -> list[str]:
+        """The mistakes in the current version, for an operator."""
+        return await in_background(faults.described, self.current)
 
     async def refresh(self) -> None:
         async with self._refreshing:
@@ -91,6 +96,7 @@ class Registry:
         Files may go back to an earlier state, as they do in a Helm rollback.
         """
         refused: dict[str, Sequence[Problem]] = {}
+        earlier: list[Version] = []
 
         def changes_to(before: Version) -> Parts:
             removed: Parts = {name: {} for name in before.manifest.mounted if name not in keep}
@@ -102,17 +108,29 @@ class Registry:
         async def with_sound(before: Version) -> Version:
             changes = changes_to(before)
             refused.clear()
-            refused.update(await in_background(_refused, before, changes))
+            refused.update(await in_background(_refused, before, changes, earlier))
             return _with_mounted(before, {name: part for name, part in changes.items() if name not in refused})
 
         with suppress(CatalogError):  # usually all are sound, and one validation shows it
             await self._change(with_all, dry_run=False)
             return {}
-        await self._change(with_sound, dry_run=False)
+        earlier += await self._versions_that_mounted(parts)
+        await self._change(with_sound, dry_run=False, restored=earlier)
         return refused
+
+    async def _versions_that_mounted(self, parts: Parts) -> list[Version]:
+        """For each part whose files have gone back to an earlier state, the last version that had it so."""
+        found, history = [], await self.store.history()
+        for name, part in parts.items():
+            if not await in_background(same_entries, part, self.current.parts.get(name, {})):
+                for digest, kept in {kept.parts[name]: kept for kept in history[::-1] if name in kept.mounted}.items():
+                    if await in_background(same_entries, part, await self.store.part(digest)):
+                        found.append(await self._load(kept))
+        return found
 
     async def rollback(self, number: int, author: str, *, dry_run: bool = False) -> Change:
         """Restores a version. Zero is the one before the current, so rolling back again goes further back."""
+        restored: list[Version] = []
 
         async def next_version(before: Version) -> Version:
             head = before.manifest
@@ -124,6 +142,7 @@ class Registry:
                     if wanted
                     else "There is no earlier version to go back to."
                 )
+            restored[:] = [await self._load(target)]
             parts, mounted = target.parts, head.mounted if self.follows_files else ()
             if self.follows_files:
                 applied = {name: digest for name, digest in parts.items() if name not in target.mounted}
@@ -133,21 +152,25 @@ class Registry:
                 Manifest(head.number + 1, parts, target.parent, time.time(), author, change, mounted)
             )
 
-        return await self._change(next_version, dry_run)
+        return await self._change(next_version, dry_run, restored)
 
-    async def _change(self, next_version: Callable[[Version], Awaitable[Version]], dry_run: bool) -> Change:
+    async def _change(
+        self, next_version: Callable[[Version], Awaitable[Version]], dry_run: bool, restored: Sequence[Version] = ()
+    ) -> Change:
+        """`restored` has the earlier versions whose parts the change brings back, with any faults that they had."""
         while True:
             await self.refresh()  # so that nothing is built on a head that Redis has fallen back to
             head, base = await self.store.head()
             before = await self._load(head)
             after = await next_version(before)
             if (after.manifest.parts, after.manifest.mounted) == (head.parts, head.mounted):
-                return Change(before.number, [], after)
-            changes = await in_background(_validated_differences, before, after)
+                return Change(before.number, [], before)
+            changes = await in_background(_validated_differences, before, after, restored)
             if dry_run:
                 return Change(before.number, changes, after)
             new = [name for name, digest in after.manifest.parts.items() if digest != head.parts.get(name)]
             if await self._commit(base, after, new):
+                self._committed = after
                 await self._bus.signal(_TOPIC)
                 return Change(after.number, changes, after)
 
@@ -156,6 +179,9 @@ class Registry:
         return await self.store.commit(base, version.manifest, documents)
 
     async def _load(self, manifest: Manifest) -> Version:
+        for version in (self.current, self._committed):
+            if version.manifest == manifest:
+                return version
         held = {digest: self.current.parts[name] for name, digest in self.current.manifest.parts.items()}
         parts = {name: held.get(digest) or await self.store.part(digest) for name, digest in manifest.parts.items()}
         return Version(manifest, parts)
@@ -166,23 +192,22 @@ def _with_mounted(before: Version, changes: Parts) -> Version:
     return before.with_parts(dict(changes), mounted, "--parts", "followed the mounted files")
 
 
-def _refused(before: Version, files: Parts) -> dict[str, list[Problem]]:
+def _refused(before: Version, files: Parts, restored: Sequence[Version]) -> dict[str, list[Problem]]:
     def check(changes: Parts) -> list[Problem]:
         try:
-            validate(_with_mounted(before, changes).document)
+            faults.check(_with_mounted(before, changes), [before, *restored])
         except CatalogError as error:
             return list(error.problems)
         return []
 
     def is_running(name: str) -> bool:
-        same = exact_json.encode(files[name]) == exact_json.encode(before.parts.get(name))
-        return same and name in before.manifest.mounted
+        return name in before.manifest.mounted and same_entries(files[name], before.parts[name])
 
     return refused_parts({name: part for name, part in files.items() if not is_running(name)}, before.parts, check)
 
 
-def _validated_differences(before: Version, after: Version) -> list[Difference]:
-    after.catalog = validate(after.document)  # kept, so that the document is not parsed again
+def _validated_differences(before: Version, after: Version, restored: Sequence[Version]) -> list[Difference]:
+    faults.check(after, [before, *restored])
     return list(differences(before.document, after.document))
 
 

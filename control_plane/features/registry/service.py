@@ -19,6 +19,7 @@ from agent_reach.validation.entries import NAME
 from agent_reach.validation.files import CatalogFiles
 from agent_reach.validation.teams import confine
 from control_plane.features.inbox.inbox import Inbox
+from control_plane.features.registry import faults
 from control_plane.features.registry.registry import DEFAULT_PART, Change, Registry
 from control_plane.state.rpc import Refusal, allow
 
@@ -90,13 +91,15 @@ class RegistryService:
             ]
             return pb.CatalogChange(version=self._registry.current.number, problems=problems)
         await in_background(change.proposed.prepare, ())  # for the advisers
+        warnings = await in_background(faults.described, change.proposed)
+        warnings += [warning for advise in self._registry.advisers for warning in advise(change.proposed)]
         return pb.CatalogChange(
             version=change.number,
             differences=[
                 pb.Difference(place=place, before_json=_json(before), after_json=_json(after))
                 for place, before, after in change.differences
             ],
-            warnings=[warning for advise in self._registry.advisers for warning in advise(change.proposed)],
+            warnings=warnings,
         )
 
 

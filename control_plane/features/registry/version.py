@@ -7,10 +7,11 @@ from functools import cache, cached_property, partial
 from agent_reach.catalog.model import SECTIONS, Catalog, Grant
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
-from agent_reach.common.problems import CatalogError, Problem, suggest
+from agent_reach.common.problems import CatalogError, Place, Problem, suggest
 from agent_reach.core.audit.secrets import CatalogSecrets
 from agent_reach.core.policy.grants import GrantIndex, slice_for
 from agent_reach.core.providers import senders_to
+from agent_reach.validation.catalog import all_problems
 from agent_reach.validation.entries import parse_entries
 from agent_reach.validation.providers import PART_PREFIX, trimmed_parts
 from control_plane.features.registry.store import Manifest
@@ -33,6 +34,16 @@ class Version:
         return parse_entries(self.document)[0]
 
     @cached_property
+    def faults(self) -> list[Problem]:
+        """What validation finds in it, which is nothing unless a release with other checks stored it. It is slow."""
+        return all_problems(self.document)
+
+    def part_at(self, place: Place) -> str:
+        """The name of the part that defines the entry at `place`. Empty if there is none."""
+        holders = (name for name, part in self.parts.items() if place[1:] and place[1] in part.get(str(place[0]), ()))
+        return next(holders, "")
+
+    @cached_property
     def secrets(self) -> CatalogSecrets:
         return CatalogSecrets(self.document)
 
@@ -50,6 +61,7 @@ class Version:
         registering = bool(parts) and all(name.startswith(PART_PREFIX) for name in parts)
         if not registering:
             parts = parts | trimmed_parts(self.parts | parts)
+        parts = {name: part for name, part in parts.items() if not same_entries(part, self.parts.get(name, {}))}
         kept = {name: part for name, part in (self.parts | parts).items() if any(part.values())}
         digests = {
             # The text is digested, because the order of keys can matter in a request.
@@ -81,6 +93,15 @@ class Version:
         if agent not in self._indexes:
             self._indexes[agent] = GrantIndex(self.catalog.agents[agent])
         return self._indexes[agent].granting(capability, self.catalog)
+
+
+def same_entries(part: JsonObject, other: JsonObject) -> bool:
+    """Empty sections do not count, since releases differ in which they write. The order of keys does."""
+
+    def text(each: JsonObject) -> bytes:
+        return exact_json.encode({section: each[section] for section in sorted(each) if each[section] != {}})
+
+    return part is other or text(part) == text(other)
 
 
 def _merge(parts: dict[str, Json]) -> JsonObject:
