@@ -4,7 +4,7 @@ The caller is a script. It says each step in plain words, and may call only what
 """
 
 import asyncio
-import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -41,7 +41,7 @@ async def drive(url, everything, gitea):
 
         for intent, capability, params in STEPS:
             found = (await client.call_tool("reach_find", {"intent": intent})).content[0].text
-            names = [json.loads(line)["capability"] for line in found.splitlines() if line.startswith("{")]
+            names = re.findall(r"^gitea\.\w+", found, re.MULTILINE)
             assert capability in names, found
             call = {"capability": capability, "params": {"owner": gitea.owner, "repo": gitea.repo, **params}}
             result = await client.call_tool("reach_call", call)

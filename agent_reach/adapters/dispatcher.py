@@ -8,10 +8,12 @@ import asyncio
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, TypedDict, TypeVar, Unpack
 
 import msgspec
 
+from agent_reach.adapters import finder
 from agent_reach.adapters.keys import Keys
 from agent_reach.adapters.tools import CALL, FIND, MAX_TOOLS, Tool, tools_in
 from agent_reach.common import exact_json
@@ -45,9 +47,17 @@ class Sidecar(Protocol):
 
     async def call(self, capability: str, params: str, /, **options: Unpack[CallOptions]) -> Outcome: ...
 
-    async def resolve(self, intent: str, /, **options: Unpack[CallOptions]) -> Resolution: ...
+    async def resolve(self, intent: str, /, *, top_k: int = 0, **options: Unpack[CallOptions]) -> Resolution: ...
 
-    async def capabilities(self, *, at_most: int, changed_from: str) -> Listing: ...
+    async def capabilities(
+        self,
+        *,
+        at_most: int = 0,
+        changed_from: str = "",
+        capability: str = "",
+        group: str | None = None,
+        offset: int = 0,
+    ) -> Listing: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +68,6 @@ class Answer:
     @property
     def failed(self) -> bool:
         return self.outcome is not None and not self.outcome.ok
-
-
-class _Find(msgspec.Struct, forbid_unknown_fields=True):
-    intent: str
 
 
 class _Call(msgspec.Struct, forbid_unknown_fields=True):
@@ -90,7 +96,8 @@ class Dispatcher:
         try:
             params = params_text(arguments)
             if name == FIND:
-                return Answer((await self._sidecar.resolve(_parsed(name, params, _Find).intent, **caller)).text)
+                find, resolve = _parsed(name, params, finder.Find), partial(self._sidecar.resolve, **caller)
+                return Answer(await finder.answer(find, resolve, self._sidecar.capabilities))
             if name not in self.known:
                 await self.tools()
             # An unknown name goes to the sidecar as it is, to be refused and recorded there.

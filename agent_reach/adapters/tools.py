@@ -1,4 +1,4 @@
-"""Which tools a model is offered: one for each capability, or for a large catalog, find, call and fetch.
+"""Which tools a model is offered: one for each capability, or for a large catalog, find, call, fetch and the pinned.
 
 A tool's name is 1 to 64 letters, digits, `_` and `-`, which every model API takes. A name that two capabilities would
 share goes to neither, so that adding one never redirects calls meant for the other.
@@ -54,7 +54,8 @@ class Tool:
 def tools_in(listing: Listing) -> list[Tool]:
     if listing.count <= MAX_TOOLS:
         return _one_each([*listing.capabilities, *listing.follow_ups])
-    return [_find(listing), _call(listing), *_one_each([f for f in listing.follow_ups if f.capability == FETCH])]
+    fetch = [each for each in listing.follow_ups if each.capability == FETCH]
+    return [_find(listing), _call(listing), *_one_each([*listing.pinned, *fetch])]
 
 
 def _one_each(listed: list[Listed]) -> list[Tool]:
@@ -75,15 +76,24 @@ def _one_each(listed: list[Listed]) -> list[Tool]:
 
 def _find(listing: Listing) -> Tool:
     among = f" They cover: {', '.join(listing.groups)}." if listing.groups else ""
-    description = f"Search your capabilities for those that fit a task, with their parameters, to run with {CALL}."
-    intent = {"type": "string", "description": "One thing to do, in a few plain words."}
-    return Tool(FIND, description + among, _object({"intent": intent}, "intent"), read_only=True, idempotent=True)
+    description = (
+        f"Find capabilities to run with {CALL}. Each comes with its parameters: ? is optional, and … means more."
+        " Give an intent, a capability or a group."
+    )
+    properties = {
+        "intent": {"type": "string", "description": "What to do, in a few plain words. Separate up to 4 steps with ;"},
+        "capability": {"type": "string", "description": "A name, to see all of its parameters."},
+        "parameter": {"type": "string", "description": "With capability: only this one."},
+        "group": {"type": "string", "description": "A group to list, or / for all groups."},
+        "offset": {"type": "integer"},
+    }
+    return Tool(FIND, description + among, _object(properties), read_only=True, idempotent=True)
 
 
 def _call(listing: Listing) -> Tool:
     properties = {
         "capability": {"type": "string", "description": "Its exact name."},
-        "params": {"type": "object", "additionalProperties": True, "description": "As its input_schema says."},
+        "params": {"type": "object", "additionalProperties": True},
     }
     description, harmless = f"Run a capability that {FIND} or an earlier result named.", not listing.has_actions
     return Tool(CALL, description, _object(properties, "capability"), read_only=harmless, idempotent=harmless)

@@ -66,6 +66,8 @@ class Capability(Spec):
     a real call."""
     deprecated: bool = False
     """The capability can still be called, but is not offered."""
+    pinned: bool = False
+    """The capability is a tool of its own, even for an agent that has so many that it must search for the rest."""
 
     # Parameters
     input: JsonObject = {}

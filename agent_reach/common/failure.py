@@ -1,10 +1,12 @@
 """The one way in which a call fails. Stages and connectors raise `Failure`; each interface translates it once."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, StrEnum, auto
 from typing import Any
 
 from agent_reach.common.exact_json import Json, preview
+from agent_reach.common.spelling import did_you_mean
 
 
 class Code(StrEnum):
@@ -91,10 +93,11 @@ def invalid_params(message: str) -> Failure:
     return Failure(Code.INVALID_PARAMS, message, advice, never_left=True)
 
 
-def no_capability(name: str) -> Failure:
-    """The same for one that is forbidden as for one that does not exist."""
+def no_capability(name: str, granted: Iterable[str] = ()) -> Failure:
+    """The same for one that is forbidden as for one that does not exist. Only one of `granted` is suggested."""
     message = f"This agent has no capability named {preview(name)}."
-    return Failure(Code.NOT_ALLOWED, message, "Check the name, or look for a capability that fits the task.")
+    advice = did_you_mean(name, granted) or "Check the name, or look for a capability that fits the task."
+    return Failure(Code.NOT_ALLOWED, message, advice)
 
 
 def unavailable(message: str) -> Failure:

@@ -89,9 +89,20 @@ class AsyncClient:
         )
         return await discovery.resolve(self.connection, request, milliseconds(options.get("timeout") or 0) / 1000)
 
-    async def capabilities(self, *, at_most: int = 0, changed_from: str = "") -> Listing:
+    async def capabilities(
+        self,
+        *,
+        at_most: int = 0,
+        changed_from: str = "",
+        capability: str = "",
+        group: str | None = None,
+        offset: int = 0,
+    ) -> Listing:
         """The queries and actions that this agent may call. See `ListRequest` in sidecar.proto. Raises `ReachError`."""
-        return await discovery.ask(self.connection, pb.ListRequest(at_most=at_most, changed_from=changed_from))
+        request = pb.ListRequest(
+            at_most=at_most, changed_from=changed_from, capability=capability, group=group, offset=offset
+        )
+        return await discovery.ask(self.connection, request)
 
     async def dry_run(self, calls: Iterable[tuple[str, Mapping[str, Json]]], **options: Unpack[CallOptions]) -> Outcome:
         """The verdict and the cost of each capability and its parameters, ungated. None of the calls is made."""

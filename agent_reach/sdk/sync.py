@@ -106,8 +106,20 @@ class Client:
     ) -> Resolution:
         return wait_for(self._client.resolve(intent, top_k=top_k, min_confidence=min_confidence, **options))
 
-    def capabilities(self, *, at_most: int = 0, changed_from: str = "") -> Listing:
-        return wait_for(self._client.capabilities(at_most=at_most, changed_from=changed_from))
+    def capabilities(
+        self,
+        *,
+        at_most: int = 0,
+        changed_from: str = "",
+        capability: str = "",
+        group: str | None = None,
+        offset: int = 0,
+    ) -> Listing:
+        return wait_for(
+            self._client.capabilities(
+                at_most=at_most, changed_from=changed_from, capability=capability, group=group, offset=offset
+            )
+        )
 
     def dry_run(self, calls: Iterable[tuple[str, Mapping[str, Json]]], **options: Unpack[CallOptions]) -> Outcome:
         return wait_for(self._client.dry_run(calls, **options))

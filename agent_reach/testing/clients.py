@@ -73,8 +73,16 @@ class FakeAsyncClient(AsyncClient):
     ) -> Resolution:
         return self.sidecar.resolve(intent, top_k or DEFAULT_TOP_K, min_confidence or 0)
 
-    async def capabilities(self, *, at_most: int = 0, changed_from: str = "") -> Listing:
-        return self.sidecar.listing(at_most)
+    async def capabilities(
+        self,
+        *,
+        at_most: int = 0,
+        changed_from: str = "",
+        capability: str = "",
+        group: str | None = None,
+        offset: int = 0,
+    ) -> Listing:
+        return self.sidecar.listing(at_most, capability, group)
 
     def subscription(
         self, capability: str, params: Mapping[str, Json] | str | None, options: SubscribeOptions

@@ -10,8 +10,8 @@ from agent_reach.common.discovery import Candidate, Listed, Listing, Resolution
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure, no_capability
 from agent_reach.common.params.reading import parse_params
-from agent_reach.common.wire import failed
-from agent_reach.sdk.outcome import Error
+from agent_reach.common.wire import error_of, failed
+from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb
 
 _ANY_PARAMS = {"type": "object", "properties": {}, "additionalProperties": True}
@@ -68,8 +68,13 @@ class FakeSidecar:
         answer = answer(call) if callable(answer) else answer
         return failed(Failure(**vars(answer))) if isinstance(answer, Error) else _succeeded(answer, listed.kind)
 
-    def listing(self, at_most: int) -> Listing:
-        listed = tuple(self._listed[name] for name in sorted(self._listed))
+    def listing(self, at_most: int, capability: str = "", group: str | None = None) -> Listing:
+        """A group is what names begin with, and has one page. Raises `ReachError`."""
+        if capability and capability not in self._listed:
+            raise ReachError(Error.from_message(error_of(no_capability(capability, self._listed))))
+        prefix = (group or "").strip("/").replace("/", ".")
+        names = [capability] if capability else sorted(name for name in self._listed if name.startswith(prefix))
+        listed = tuple(self._listed[name] for name in names)
         return Listing(
             () if 0 < at_most < len(listed) else listed,
             count=len(listed),
@@ -88,7 +93,7 @@ class FakeSidecar:
 
     def _admit(self, capability: str, params: JsonObject) -> Listed:
         if capability not in self._listed:
-            raise no_capability(capability)
+            raise no_capability(capability, self._listed)
         if (schema := self._listed[capability].input_schema) is not _ANY_PARAMS:
             _check(schema, params)
         return self._listed[capability]

@@ -555,27 +555,61 @@ class ListRequest(_message.Message):
 
     AT_MOST_FIELD_NUMBER: _builtins.int
     CHANGED_FROM_FIELD_NUMBER: _builtins.int
+    CAPABILITY_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
     at_most: _builtins.int
     """If the agent has more capabilities than this, they are counted but not listed. Zero lists them all."""
     changed_from: _builtins.str
     """The revision of an earlier listing. The answer waits until it would differ, for up to 30 s. Empty does not wait."""
+    capability: _builtins.str
+    """Lists only the capability of this name, which may be a subscription. An unknown name is an error."""
+    group: _builtins.str
+    """Lists only one page of this group or tag, such as `gitea/repos/issues`. The empty group holds all the others."""
+    offset: _builtins.int
+    """With `group`: the `next_offset` of the page before."""
     def __init__(
         self,
         *,
         at_most: _builtins.int = ...,
         changed_from: _builtins.str = ...,
+        capability: _builtins.str = ...,
+        group: _builtins.str | None = ...,
+        offset: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "group", b"group"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at_most", b"at_most", "changed_from", b"changed_from"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "at_most", b"at_most", "capability", b"capability", "changed_from", b"changed_from", "group", b"group", "offset", b"offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
+    _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__group) -> _WhichOneofReturnType__group | None: ...
 
 Global___ListRequest: _TypeAlias = ListRequest  # noqa: Y015
 
 @_typing.final
 class Listing(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SubgroupsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     CAPABILITIES_FIELD_NUMBER: _builtins.int
     FOLLOW_UPS_FIELD_NUMBER: _builtins.int
@@ -584,12 +618,17 @@ class Listing(_message.Message):
     GROUPS_FIELD_NUMBER: _builtins.int
     REVISION_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
+    SUBGROUPS_FIELD_NUMBER: _builtins.int
+    NEXT_OFFSET_FIELD_NUMBER: _builtins.int
     count: _builtins.int
     """How many capabilities there are, listed or not."""
     has_actions: _builtins.bool
     """Whether any of them is an action."""
     revision: _builtins.str
     """Changes whenever anything above does."""
+    next_offset: _builtins.int
+    """For a `group`: where its next page begins. Zero on the last page."""
     @_builtins.property
     def capabilities(self) -> _containers.RepeatedCompositeFieldContainer[Global___Listed]:
         """By name. A built-in is among them if a grant names it. Empty if there are more than `at_most`."""
@@ -606,6 +645,14 @@ class Listing(_message.Message):
     def error(self) -> Global___Error:
         """Set when the request could not be answered."""
 
+    @_builtins.property
+    def pinned(self) -> _containers.RepeatedCompositeFieldContainer[Global___Listed]:
+        """The capabilities that the catalog pins, if `at_most` leaves `capabilities` empty."""
+
+    @_builtins.property
+    def subgroups(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """For a `group` that is too large to list: the groups in it, each with its number of capabilities."""
+
     def __init__(
         self,
         *,
@@ -616,10 +663,13 @@ class Listing(_message.Message):
         groups: _abc.Iterable[_builtins.str] | None = ...,
         revision: _builtins.str = ...,
         error: Global___Error | None = ...,
+        pinned: _abc.Iterable[Global___Listed] | None = ...,
+        subgroups: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        next_offset: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "count", b"count", "error", b"error", "follow_ups", b"follow_ups", "groups", b"groups", "has_actions", b"has_actions", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capabilities", b"capabilities", "count", b"count", "error", b"error", "follow_ups", b"follow_ups", "groups", b"groups", "has_actions", b"has_actions", "next_offset", b"next_offset", "pinned", b"pinned", "revision", b"revision", "subgroups", b"subgroups"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

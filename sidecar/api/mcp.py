@@ -39,12 +39,12 @@ class InProcessClient:
         message = pb.Call(capability=capability, params_json=params, **options)
         return Outcome(await self._service.answer(message, DEFAULT_MESSAGE_BYTES))
 
-    async def resolve(self, intent: str, /, **options: Unpack[CallOptions]) -> Resolution:
-        return await self._resolver.resolve(intent, run_id=options.get("run_id", ""), context=options.get("context"))
+    async def resolve(self, intent: str, /, *, top_k: int = 0, **options: Unpack[CallOptions]) -> Resolution:
+        run_id, context = options.get("run_id", ""), options.get("context")
+        return await self._resolver.resolve(intent, top_k=top_k, run_id=run_id, context=context)
 
-    async def capabilities(self, *, at_most: int, changed_from: str) -> Listing:
-        request = pb.ListRequest(at_most=at_most, changed_from=changed_from)
-        return listing_in(await self._service.listings.answer(request))
+    async def capabilities(self, **request: Any) -> Listing:
+        return listing_in(await self._service.listings.answer(pb.ListRequest(**request)))
 
 
 @asynccontextmanager

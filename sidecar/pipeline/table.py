@@ -85,7 +85,7 @@ class Table:
         if not direct:  # the name is the catalog's, not the caller's, so it stays unsaid
             message = "This call needs another capability, which this agent is not granted."
             raise Failure(Code.NOT_ALLOWED, message, "Tell the operator.")
-        raise no_capability(name)
+        raise no_capability(name, (each for each, granted in self.plans.items() if granted.direct))
 
     def check_standing(self, name: str) -> None:
         self.plans[name].standing.check()

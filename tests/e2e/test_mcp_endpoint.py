@@ -135,9 +135,23 @@ async def test_a_large_catalog_is_three_tools_through_which_a_task_is_done(stack
         stack.apply(extra_orders(28), part="extra")
         assert [tool.name for tool in (await client.list_tools()).tools] == ["reach_find", "reach_call", "reach_fetch"]
         found = (await client.call_tool("reach_find", {"intent": "refund an order"})).content[0].text
-        best = json.loads(next(line for line in found.splitlines() if line.startswith("{")))
-        done = await client.call_tool("reach_call", {"capability": best["capability"], "params": {"order": "found"}})
+        best = found.partition(":\n")[2].split()[0]
+        done = await client.call_tool("reach_call", {"capability": best, "params": {"order": "found"}})
         assert not done.is_error and len(upstream.requests("/refunds/found")) == 1
+
+        async def find(**arguments):
+            return (await client.call_tool("reach_find", arguments)).content[0].text
+
+        assert found.count("\norders.") == 15
+        assert await find(capability="orders.r7") == "orders.r7 [query] Sales report 7.\n (no parameters)"
+        assert "Did you mean orders.r17?" in await find(capability="order.r17")
+        assert "\norders.r17() Sales report 17" in await find(group="orders")
+
+        pinning = extra_orders(28)
+        pinning["capabilities"]["orders.r3"] = pinning["capabilities"]["orders.r3"] | {"pinned": True}
+        stack.apply(pinning, part="extra")
+        assert [tool.name for tool in (await client.list_tools()).tools][2:] == ["orders_r3", "reach_fetch"]
+        assert not (await client.call_tool("orders_r3", {})).is_error
 
 
 def test_a_call_that_needs_approval_names_a_tool_to_wait_with(stack, sidecar):
