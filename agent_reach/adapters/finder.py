@@ -4,18 +4,20 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from agent_reach.common.discovery import FIND_ROOM, Listed, Listing, Resolution, in_detail, in_one_line
+from agent_reach.common.discovery import FIND_ROOM, MAX_TOP_K, Listed, Listing, Resolution, in_detail, in_one_line
 from agent_reach.common.failure import invalid_params
 
 SHOWN = 15  # candidates, which several intents share
-MAX_INTENTS = 4
-SCHEMA_ROOM = 6_000  # bytes, for a capability that is asked for by name
+MAX_INTENTS, MAX_NAMES = 4, 10  # in one request
+SCHEMA_ROOM = 6_000  # bytes, which the capabilities that are asked for by name share
+_LEAST_ROOM = 600  # bytes, which hold the names and types of a usual capability's parameters
 
 
 class Find(msgspec.Struct, forbid_unknown_fields=True):
     """A model may send null or an empty text for what it does not use."""
 
     intent: str | None = None
+    limit: int | None = None
     capability: str | None = None
     parameter: str | None = None
     group: str | None = None
@@ -26,12 +28,16 @@ async def answer(
     find: Find, resolve: Callable[..., Awaitable[Resolution]], capabilities: Callable[..., Awaitable[Listing]]
 ) -> str:
     """The two functions are a client's, for the caller's run. Raises `Failure` and `ReachError`."""
-    if find.capability:
-        listing = await capabilities(capability=find.capability)
-        return _schema(listing.capabilities[0], find.parameter or "")
+    if names := (find.capability or "").replace(",", " ").replace(";", " ").split():
+        if len(names) > MAX_NAMES:
+            raise invalid_params(f"capability: expected at most {MAX_NAMES} names.")
+        listed = [(await capabilities(capability=name)).capabilities[0] for name in names]
+        return "\n".join(_schema(each, find.parameter or "", SCHEMA_ROOM // len(names)) for each in listed)
     if intents := [each.strip() for each in (find.intent or "").split(";", MAX_INTENTS - 1) if each.strip()]:
-        answers = [await resolve(each, top_k=SHOWN // len(intents)) for each in intents]
-        return "\n\n".join(_matches(each, found, len(intents)) for each, found in zip(intents, answers, strict=True))
+        limit = min(max(find.limit or SHOWN // len(intents), 1), MAX_TOP_K)
+        room = max(FIND_ROOM * limit // SHOWN, _LEAST_ROOM)
+        texts = {each: (await resolve(each, top_k=limit)).within(room) for each in intents}
+        return "\n".join(f"## {each[:60]}\n{text}" if len(texts) > 1 else text for each, text in texts.items())
     if find.group is None:
         raise invalid_params("Give an intent, a capability or a group.")
     if not 0 <= (find.offset or 0) < 2**32:
@@ -39,14 +45,9 @@ async def answer(
     return _group(await capabilities(group=find.group, offset=find.offset or 0))
 
 
-def _matches(intent: str, found: Resolution, sharing: int) -> str:
-    text = found.within(FIND_ROOM // sharing)
-    return text if sharing == 1 else f"## {intent[:60]}\n{text}"
-
-
-def _schema(listed: Listed, parameter: str) -> str:
+def _schema(listed: Listed, parameter: str, room: int) -> str:
     try:
-        text, is_whole = in_detail(listed, SCHEMA_ROOM, parameter)
+        text, is_whole = in_detail(listed, room, parameter)
     except KeyError as error:
         raise invalid_params(f"parameter: there is no such name. Use one of: {', '.join(error.args[0])}.") from None
     return text if is_whole else f'{text}\nShortened. Add `parameter`, such as "a" or "a.b", for all of one.'

@@ -82,7 +82,8 @@ def _find(listing: Listing) -> Tool:
     )
     properties = {
         "intent": {"type": "string", "description": "What to do, in a few plain words. Separate up to 4 steps with ;"},
-        "capability": {"type": "string", "description": "A name, to see all of its parameters."},
+        "limit": {"type": "integer", "description": "Matches for each step. Fewer cost less. Default: 15 in all."},
+        "capability": {"type": "string", "description": "Names, to see all of their parameters."},
         "parameter": {"type": "string", "description": "With capability: only this one."},
         "group": {"type": "string", "description": "A group to list, or / for all groups."},
         "offset": {"type": "integer"},

@@ -14,6 +14,7 @@ from agent_reach.common.exact_json import Json, JsonObject
 MORE = "…"
 
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)\.(?:\s|$)|[。\n]")
+_NOT_A_LETTER = re.compile(r"^[Tt]he |[\W_]")
 _ALTERNATIVES = ("anyOf", "oneOf")
 _BOUNDS = ("default", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 # Keywords that the notation itself expresses, or that tell a caller nothing.
@@ -126,7 +127,7 @@ class _Writer:
     def lines(self, schema: JsonObject) -> Iterator[str]:
         schema = self.resolved(schema)
         for name, required, member in self.members(schema):
-            about = self._description(member)
+            about = self._description(member, name)
             yield f" {self._member(name, required, member, self._detail.depth)}{f' # {about}' if about else ''}"
         if schema.get("additionalProperties", False) is not False:
             yield " (other names are allowed too)"
@@ -165,7 +166,7 @@ class _Writer:
             return f"{{{MORE}}}"
         members = []
         for name, required, member in self.members(schema):
-            about = self._description(member) if self._detail.all_keywords else ""
+            about = self._description(member, name) if self._detail.all_keywords else ""
             members.append(self._member(name, required, member, depth - 1) + (f" /* {about} */" if about else ""))
         if isinstance(others, dict):
             members.append(self._member("*", True, self.resolved(others), depth - 1))
@@ -175,9 +176,11 @@ class _Writer:
         texts = [exact_json.dumps(value) for value in values[: self._detail.choices]]
         return "|".join(texts + [MORE] * (len(values) > len(texts)))
 
-    def _description(self, schema: JsonObject) -> str:
-        limit = self._detail.description
-        return shortened(str(schema.get("description") or schema.get("title", "")), limit) if limit else ""
+    def _description(self, schema: JsonObject, name: str) -> str:
+        """Nothing if it only repeats the name, as the titles that generators write do."""
+        text, limit = str(schema.get("description") or schema.get("title", "")), self._detail.description
+        repeats = _NOT_A_LETTER.sub("", text).lower() == _NOT_A_LETTER.sub("", name).lower()
+        return "" if repeats or not limit else shortened(text, limit)
 
     def _forms(self, schema: JsonObject) -> list[JsonObject]:
         """The schema, its alternatives and its items, any of which may have properties."""

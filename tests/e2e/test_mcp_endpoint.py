@@ -144,6 +144,8 @@ async def test_a_large_catalog_is_three_tools_through_which_a_task_is_done(stack
 
         assert found.count("\norders.") == 15
         assert await find(capability="orders.r7") == "orders.r7 [query] Sales report 7.\n (no parameters)"
+        assert (await find(intent="refund an order; sales report", limit=2)).count("\norders.") == 4
+        assert (await find(capability="orders.r1, orders.r2")).count("[query]") == 2
         assert "Did you mean orders.r17?" in await find(capability="order.r17")
         assert "\norders.r17() Sales report 17" in await find(group="orders")
 
