@@ -16,9 +16,10 @@ MAX_STEPS = 50
 class PagingSpec(Spec):
     """Expressions see a page's `status`, `headers` and `body`."""
 
-    by: Literal["link", "cursor", "offset", "page"]
+    by: Literal["link", "cursor", "offset", "page", "keyset"]
     """`link` follows `rel=next` in the Link header. `cursor` ends at an empty cursor. `offset` counts items from 0
-    and `page` counts pages from 1, and both end at an empty page."""
+    and `page` counts pages from 1, and `keyset` goes on from the last item's `key`. These three end at an empty
+    page, or where the reply says that there is no more."""
     param: str | None = None
     """The parameter that says where a page starts. The request must send it. With `link` it is optional, and is
     read from the next link's query."""
@@ -26,8 +27,15 @@ class PagingSpec(Spec):
     """An expression for the next cursor, or for the next URL if that is in the body."""
     more_when: Condition | None = None
     """A condition that holds while there are more pages."""
+    key: FieldPath | None = None
+    """With `keyset`: the field of an item that `param` takes, such as `id`."""
+    back_param: str | None = None
+    """With `keyset`: the parameter that asks for what comes before an item, where `param` asks for what comes after.
+    It is used if the call gave it, or if the keys are numbers that fall."""
     items: FieldPath | None = None
     """The path of the list in a page's result, after `response.extract`. Leave it out if the result is the list."""
+    follow: bool = True
+    """With `false`, a call reads one page and says how to go on. A script's `pages` still reads them all."""
     max_pages: Annotated[int, msgspec.Meta(ge=1, le=100)] = 5
     """The most pages that one call reads."""
 
@@ -36,7 +44,9 @@ class PagingSpec(Spec):
             raise ValueError(f"Name the parameter that takes the {self.by}: add 'param'.")
         if self.by == "cursor" and self.next is None:
             raise ValueError("Say where a reply has the next cursor, such as next: body.next_cursor")
-        if self.by in ("offset", "page") and self.next is not None:
+        if (self.by == "keyset") != (self.key is not None) or (self.back_param and self.key is None):
+            raise ValueError("'by: keyset' and 'key' go together, and 'back_param' needs both. An example is key: id")
+        if self.by in ("offset", "page", "keyset") and self.next is not None:
             raise ValueError(f"The next {self.by} is counted, not read. Remove 'next', or page by cursor.")
 
 

@@ -80,8 +80,9 @@ def _check_paging(catalog: Catalog, capability: Capability, paging: PagingSpec, 
         yield Problem(place, "Only a query with a 'connector' has pages. Remove it.")
     elif paging.by == "link" and connector and connector.kind != "http":
         yield Problem((*place, "by"), "Only an HTTP connector follows links. Page by cursor, offset or page.")
-    if paging.param is not None:
-        yield from check_parameter(capability, paging.param, *place, "param")
+    for key, name in (("param", paging.param), ("back_param", paging.back_param)):
+        if name is not None:
+            yield from check_parameter(capability, name, *place, key)
 
 
 def _check_batch(capability: Capability, batch: BatchSpec, place: Place) -> Iterator[Problem]:

@@ -11,13 +11,15 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
+from agent_reach.catalog.paths import Path
 from agent_reach.common.built_ins import WAIT
 from agent_reach.common.exact_json import Json, JsonObject, encode
-from agent_reach.common.failure import Code, Effect, Failure
+from agent_reach.common.failure import Code, Effect, Failure, invalid_params
 from agent_reach.common.wire import ANSWER_MARGIN
 from agent_reach.connectors.base import Credential
 from agent_reach.core.actions.states import Action, Move
 from agent_reach.core.audit.secrets import NO_SECRETS, SecretNames
+from agent_reach.core.results.page_signs import value_at
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Scope, scope_of
 from agent_reach.v1.sidecar_pb2 import Lineage
@@ -55,6 +57,7 @@ class Request(msgspec.Struct, frozen=True):
     lineage: Lineage | None = None
     derived_key: bool = False
     fresh: bool = False  # only the upstream's own answer will do: no cached result and no fallback
+    all_pages: bool = False  # for `Result.all_items`
 
     def __repr__(self) -> str:  # the fields hold secrets
         return f"Request({self.capability!r})"
@@ -224,6 +227,8 @@ class Result:
     relayed: bool = False  # from another capability, whose connector and grant this one's cache does not follow
     source: str = ""
     next_steps: Sequence[str] = ()
+    more: str = ""  # the part of the summary which says that this is not the whole list
+    items_at: Path | None = None  # where the items of every page are, for a request with `all_pages`
 
     # Set by the gate
     data_json: bytes | None = None  # what the caller gets in place of `data`
@@ -236,6 +241,15 @@ class Result:
         if self.encoding is None or self.encoding[0] is not self.data:
             self.encoding = self.data, encode(self.data)
         return self.encoding[1]
+
+    def all_items(self) -> list[Json]:
+        """The answer to a request with `all_pages`. Raises `Failure` rather than give a part."""
+        if self.degraded:
+            raise Failure(Code.UNAVAILABLE, f"Not every page could be read. {self.summary}", "Make a plain call.")
+        items = None if self.items_at is None else value_at(self.data, self.items_at)
+        if not isinstance(items, list):
+            raise invalid_params("The result has no list of items. Make a plain call.")
+        return items
 
     def delivered(self) -> bytes:
         return self.data_json or self.encoded()

@@ -140,6 +140,8 @@ class Runner:
                 raise invalid_params(f"{plan.name} is a subscription: use Subscribe.")
             if request.only_if_query and capability.is_action:
                 raise outcome_unknown("The connection to the sidecar broke after the call was sent.")
+            if request.all_pages and capability.is_action:
+                raise invalid_params(f"{plan.name} is an action, and only a query has pages. Make a plain call.")
             call.deadline = call.started + _timeout_of(request, plan)
             try:
                 return await plan.handler(call)

@@ -104,7 +104,8 @@ class _Comparison:
         reply = record["replies"][-1] if record["replies"] else {}
         if "body" not in reply:
             return verdict.unknown.append("the result, whose rules have changed: no raw reply was kept")
-        if capability.paging or capability.batch or capability.job or "headers" in repr(capability.response):
+        follows_pages = capability.paging and capability.paging.follow
+        if follows_pages or capability.batch or capability.job or "headers" in repr(capability.response):
             return verdict.unknown.append("the result, whose rules have changed: it takes more than one reply's body")
         try:
             result = self._result_of(Reply(reply["body"], reply["status"]), record)

@@ -124,7 +124,7 @@ class Preflight:
                 forecast.include(self._templated(entitlement, target, variants[0].params, part))
             return False
         forecast.charge(capability.cost.micros * parts, entitlement.name)
-        if capability.paging:
+        if capability.paging and capability.paging.follow:
             detail = f"Each further page of {entitlement.name} is read only while the limits allow it."
             forecast.pending[Pending("page", detail)] = None
         return True

@@ -64,6 +64,10 @@ class OutputFilter:
             failure.suggestion = self._redaction.scrub(failure.suggestion, quoted)
             failure.data = self._redaction.apply(failure.data)
 
+    def scrubbed(self, message: str, source: Json) -> str:
+        """A message that may quote `source`, less what redaction hides there."""
+        return self._redaction.scrub(message, source) if self._redaction else message
+
     def _listed(self, value: Json) -> Json:
         return self._allowlist.apply(value) if self._allowlist and value != "" else value
 

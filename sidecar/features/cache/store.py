@@ -61,7 +61,7 @@ def key_of(call: Call) -> Hashable:
     credential_hash = call.plan.upstream and call.plan.upstream.delivered.spec_hash
     question = exact_json.canonical([call.params, call.request.context, call.request.user_token, credential_hash])
     # A standing is never used again once its plan is replaced, even if the catalog is rolled back.
-    return call.plan.standing, hashlib.sha256(question).digest()
+    return call.plan.standing, call.request.all_pages, hashlib.sha256(question).digest()
 
 
 def _size(kept: Kept) -> int:

@@ -54,7 +54,8 @@ def _other_query(variant: Variant, runner: Runner) -> Handler:
     render = None if variant.params is None else compile_value(variant.params)
 
     async def handle(call: Call) -> Result:
-        child = call.child(variant.capability or "", render(call.scope()) if render else call.params)
+        params = render(call.scope()) if render else call.params
+        child = call.child(variant.capability or "", params, all_pages=call.request.all_pages)
         result = await runner.nested(child, may_be_unfinished=True)
         return replace(result, relayed=True)  # a copy, as the other's cache may hold it
 

@@ -10,6 +10,7 @@ from agent_reach.common.exact_json import encode
 from agent_reach.common.failure import Failure
 from agent_reach.core.params.mapping import Inbound
 from agent_reach.core.results.output_filter import OutputFilter
+from agent_reach.core.results.page_signs import find_items, value_at
 from agent_reach.runtime.offload import offload_if_large
 from sidecar.features.results.sources import producer_of, source_now
 from sidecar.link.notices import Notices
@@ -74,6 +75,8 @@ def translate_result(plan: Plan, inner: Handler) -> Handler:
     async def handle(call: Call) -> Result:
         result = await inner(call)
         result.data, unread = await offload_if_large(len(encode(result.data)), lambda: inbound.apply(result.data))
+        if result.items_at and value_at(result.data, result.items_at) is None:  # the list has a new name
+            result.items_at = find_items(result.data)
         if unread:
             note = f"Some values are as the upstream wrote them, in: {', '.join(unread)}."
             result.summary = f"{result.summary} {note}".lstrip()
