@@ -21,6 +21,7 @@ ENTRY_POINT_GROUP = "agent_reach.connectors"
 
 _BUILT_IN = {
     "http": "agent_reach.connectors.http.connector:HttpConnector",
+    "grpc": "agent_reach.connectors.grpc.connector:GrpcConnector",
     "sql": "agent_reach.connectors.sql.connector:SqlConnector",
     "files": "agent_reach.connectors.files.connector:FilesConnector",
     "command": "agent_reach.connectors.command.connector:CommandConnector",

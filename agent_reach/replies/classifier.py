@@ -34,7 +34,7 @@ class ResponseClassifier:
         """The result that a successful reply carries. Raises `Failure` for any other."""
         unmet = self._condition.unmet(reply.facts()) if self._condition else None
         if not 200 <= reply.status < 300 and (self._needs_2xx or unmet):
-            raise self.by_the_rules(self._status_failure(reply), reply)
+            raise self.by_the_rules(self.status_failure(reply), reply)
         if unmet:
             raise self.by_the_rules(self._business_failure(reply, *unmet), reply)
         if self._extract is None:
@@ -54,9 +54,10 @@ class ResponseClassifier:
         _classify(failure, "permanent", reply)
         return failure
 
-    def _status_failure(self, reply: Reply) -> Failure:
+    def status_failure(self, reply: Reply, status_name: str = "") -> Failure:
+        """`status_name` is another protocol's own word for the status."""
         status = reply.status
-        message = f"{self._upstream} answered {status}{_explanation(reply.body)}."
+        message = f"{self._upstream} answered {status_name or status}{_explanation(reply.body)}."
         advice = "Check the parameters before calling again."
         failure = Failure(Code.UPSTREAM_ERROR, message, advice, reply=reply, effect=effect_of_status(reply))
         if status == 403 and _is_rate_limit(reply):

@@ -83,6 +83,8 @@ def _remote_urls(kind: str, settings: Any) -> list[str] | None:
     match kind:
         case "http" if settings.tls.certificate_file is None:
             return [url for url in (settings.base_url, settings.proxy) if url]
+        case "grpc" if settings.tls.certificate_file is None:
+            return [url for url in (settings.url, settings.proxy) if url]
         case "sql" if settings.dialect != "sqlite":
             options = {option.partition("=")[0] for option in settings.url.partition("?")[2].split("&") if option}
             return [settings.url] if options <= _SQL_OPTIONS else None

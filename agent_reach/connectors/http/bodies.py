@@ -22,6 +22,7 @@ _Encode: TypeAlias = Callable[[Scope], bytes]
 _FORM = "application/x-www-form-urlencoded"
 _USUAL_TYPES = {
     "json": "application/json",
+    "graphql": "application/json",
     "form": _FORM,
     "xml": "application/xml; charset=utf-8",
     "text": "text/plain; charset=utf-8",
@@ -32,6 +33,9 @@ _USUAL_TYPES = {
 def compile_body(request: HttpRequest, connector_headers: Mapping[str, str]) -> RenderBody | None:
     if not (kind := request.body_kind):
         return None
+    if kind == "graphql":
+        variables, content_type = compile_value({"variables": request.variables}), _content_type(kind, request, {})
+        return lambda scope: (content_type, exact_json.encode({"query": request.graphql, **variables(scope)}))
     render = Multipart(request).render if kind == "multipart" else _compile(kind, request, connector_headers)
     template = getattr(request, kind)
     if not (request.optional_body or (isinstance(template, str) and Text(template).whole)):

@@ -16,6 +16,7 @@ from agent_reach.connectors.http import soap
 from agent_reach.connectors.http.bodies import compile_body
 from agent_reach.connectors.http.client import HttpClient, NeverSentError, NoReplyError, Received
 from agent_reach.connectors.http.fields import Headers, check_headers, header_value
+from agent_reach.connectors.http.graphql import GraphqlReplies, check_operation
 from agent_reach.connectors.http.replies import ReplyHeaders, ReplyReader
 from agent_reach.connectors.http.signing import Signer, signer_for
 from agent_reach.connectors.http.spec import HttpRequest, HttpSettings
@@ -32,6 +33,7 @@ _REDIRECTS = frozenset({301, 302, 303, 307, 308})
 class HttpConnector(Connector[HttpSettings, HttpRequest]):
     Settings = HttpSettings
     Request = HttpRequest
+    verbatim = frozenset({"graphql"})
 
     def __init__(self, name: str, settings: HttpSettings) -> None:
         super().__init__(name, settings)
@@ -43,7 +45,16 @@ class HttpConnector(Connector[HttpSettings, HttpRequest]):
         self.client = HttpClient(settings)
 
     def prepare(self, capability: Capability, request: HttpRequest) -> Send:
-        return _Operation(self, capability, request).send
+        send = _Operation(self, capability, request).send
+        if request.graphql is None:
+            return send
+        check_operation(capability, request)
+        replies = GraphqlReplies(self.name, capability)
+
+        async def send_graphql(attempt: Attempt) -> Reply:
+            return replies.checked(await send(attempt))
+
+        return send_graphql
 
     async def close(self) -> None:
         await self.client.close()
@@ -61,11 +72,11 @@ class _Outgoing(msgspec.Struct):
 class _Operation:
     def __init__(self, connector: HttpConnector, capability: Capability, request: HttpRequest) -> None:
         self._connector = connector
-        self._method = (request.method or ("POST" if request.soap else "GET")).upper()
+        self._method = (request.method or ("POST" if request.soap or request.graphql else "GET")).upper()
         self._url = UrlTemplate(connector.base, request)
         self._headers = Headers(connector.headers | (soap.headers(request.soap) if request.soap else {}), request)
         self._body = compile_body(request, connector.headers)
-        status_decides = capability.response.success_when is None
+        status_decides = capability.response.success_when is None and request.graphql is None
         self._reader = ReplyReader(connector.name, connector.settings.max_reply_bytes, request, status_decides)
         self._is_action = capability.is_action
         self._key_header = (capability.idempotency_header or "").lower()

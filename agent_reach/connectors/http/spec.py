@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.common.exact_json import Json, JsonObject
 
-BODY_KINDS = ("json", "form", "multipart", "xml", "soap", "text", "binary")
+BODY_KINDS = ("json", "form", "multipart", "xml", "soap", "graphql", "text", "binary")
 
 ReplyFormat: TypeAlias = Literal["json", "xml", "text", "binary"]
 StyleName: TypeAlias = Literal[
@@ -85,7 +85,7 @@ class Soap(Spec):
 
 class HttpRequest(Spec):
     method: str | None = None
-    """The HTTP method. The default is GET, or POST for SOAP."""
+    """The HTTP method. The default is GET, or POST for SOAP and GraphQL."""
     path: str = ""
     """The path that follows `base_url`."""
     url: str | None = None
@@ -114,6 +114,10 @@ class HttpRequest(Spec):
     """Other XML spellings of values, by dotted path: `{Pet.id: "@id", Pet.tags: tags/tag}`."""
     soap: Soap | None = None
     """A SOAP request. The sidecar adds the envelope."""
+    graphql: str | None = None
+    """One GraphQL query or mutation, with its fragments. It is sent as it is, and has no placeholders."""
+    variables: JsonObject | str = {}
+    """The GraphQL operation's variables: a map, or one placeholder for all of them."""
     text: str | None = None
     """A body of text. If its content type is JSON, XML or a form, values are escaped for that type."""
     binary: str | None = None
@@ -134,6 +138,8 @@ class HttpRequest(Spec):
         bodies = [kind for kind in BODY_KINDS if getattr(self, kind) is not None]
         if len(bodies) > 1:
             raise ValueError(f"A request has one body, but this has {' and '.join(bodies)}. Keep one.")
+        if self.variables and self.graphql is None:
+            raise ValueError("'variables' go with 'graphql'. Add the operation, or remove them.")
 
     @property
     def body_kind(self) -> str | None:

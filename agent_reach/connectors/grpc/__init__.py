@@ -1,0 +1,1 @@
+"""Unary methods of a gRPC server."""
