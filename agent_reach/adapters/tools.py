@@ -1,7 +1,7 @@
 """Which tools a model is offered: one for each capability, or for a large catalog, find, call, fetch and the pinned.
 
-A tool's name is 1 to 64 letters, digits, `_` and `-`, which every model API takes. A name that two capabilities would
-share goes to neither, so that adding one never redirects calls meant for the other.
+A tool's name is 1 to 64 letters, digits, `_` and `-`, and starts with a letter or `_`, which every model API takes. A
+name that two capabilities would share goes to neither, so that adding one never redirects calls meant for the other.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ _SUFFIXED = re.compile(r".*--[0-9a-f]{8}")
 
 def tool_names(capabilities: Collection[str]) -> dict[str, str]:
     """Each capability's tool name."""
-    plain = {capability: capability.replace(".", "_") for capability in capabilities}
+    plain = {capability: re.sub(r"\.|^(?=[\d-])", "_", capability) for capability in capabilities}
     uses = Counter([*plain.values(), FIND, CALL])
 
     def keeps(capability: str, name: str) -> bool:

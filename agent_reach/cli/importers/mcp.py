@@ -7,6 +7,9 @@ import shutil
 from agent_reach.cli.importers.draft import Draft, entry_name
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure
+from agent_reach.common.params.names import is_legal
+from agent_reach.common.params.schemas import Schema
+from agent_reach.common.params.shapes import all_properties
 from agent_reach.common.params.validation import Parameters
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError, reason_of
@@ -14,6 +17,7 @@ from agent_reach.connectors.keeping import OPEN_TIMEOUT
 from agent_reach.connectors.mcp.connector import open_server
 from agent_reach.connectors.mcp.pins import pin_of
 from agent_reach.connectors.mcp.spec import McpSettings
+from agent_reach.core.params.offered import is_plain, offered_schema
 from agent_reach.validation.entries import parse_connector
 
 _HEADING = (
@@ -48,7 +52,7 @@ def import_mcp(name: str, settings: JsonObject, *, token_env: str | None, trust_
 
     for tool in asyncio.run(_tools_of(name, parse_connector(connector).settings, credential)):
         try:
-            Parameters(tool["inputSchema"])
+            schema, arguments = _input_of(tool["inputSchema"])
         except ValueError as error:
             draft.notes.append(f"{tool['name']}: left out, for its input schema: {error}")
             continue
@@ -58,14 +62,28 @@ def import_mcp(name: str, settings: JsonObject, *, token_env: str | None, trust_
             "kind": "query" if says_read_only and trust_hints else "action",
             "connector": name,
             "description": tool.get("description") or tool.get("title") or tool["name"],
-            "input": tool["inputSchema"],
-            "request": {"tool": tool["name"], "pin": pin_of(tool)},
+            "input": schema,
+            "request": {"tool": tool["name"], "pin": pin_of(tool)} | ({"arguments": arguments} if arguments else {}),
         }
         if says_read_only and not trust_hints:
             draft.comments["capabilities", capability] = "The server says that this only reads."
     if not draft.capabilities:
         raise ValueError("\n".join(["The server offers no tool that can be imported.", *draft.notes]))
     return draft
+
+
+def _input_of(schema: JsonObject) -> tuple[JsonObject, JsonObject]:
+    """A tool's `input`, and the template of its arguments if any is renamed. Raises `ValueError`."""
+    Schema(schema)
+    is_open = schema.get("additionalProperties", False) is not False
+    if not is_plain(schema):
+        schema = schema | {"properties": all_properties(schema)}
+    Parameters(schema)
+    # A template would drop the names that an open schema does not declare. Models get legal names for it all the same.
+    if is_open or all(map(is_legal, schema.get("properties", ()))):
+        return schema, {}
+    schema, names = offered_schema(schema)
+    return schema, {sent: f"{{{name}}}" for sent, name in names.items()}
 
 
 async def _tools_of(name: str, settings: McpSettings, credential: Credential | None) -> list[JsonObject]:

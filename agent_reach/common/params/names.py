@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 from agent_reach.common.exact_json import JsonObject
 
 MAX_LENGTH = 64
+MAX_SPELLING = 256  # characters of a name in a call that are worth comparing with legal names
 
 is_legal = re.compile(rf"[A-Za-z_][A-Za-z0-9_]{{0,{MAX_LENGTH - 1}}}").fullmatch
 
@@ -47,12 +48,12 @@ def origin_of(name: str, legal: str) -> str:
     return "" if name == legal or is_plain else f"Sent as `{name}`."
 
 
-def with_legal_names(schema: JsonObject) -> tuple[JsonObject, dict[str, str]]:
+def with_legal_names(schema: JsonObject, taken: Collection[str] = ()) -> tuple[JsonObject, dict[str, str]]:
     """An input schema with its parameters renamed, and the new name of each.
 
     The schema names them only in `properties`, `required` and `dependentRequired`.
     """
-    names = legal_names(schema.get("properties", {}))
+    names = legal_names(schema.get("properties", {}), taken)
     if all(name == legal for name, legal in names.items()):
         return schema, names
     renamed: JsonObject = {"properties": {}}

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from agent_reach.common.exact_json import Json, JsonObject, as_text, encode, preview
+from agent_reach.common.params.names import MAX_SPELLING, legal_name, legal_names
 from agent_reach.common.params.shapes import branches
 
 MASK = "[masked]"
@@ -22,7 +23,10 @@ class SecretParams:
 
     def __init__(self, *schemas: JsonObject | None, names: Iterable[str] = ()) -> None:
         self._schemas = [schema for schema in schemas if schema]
-        self.marked = frozenset({*names, *(name for schema in self._schemas for name in _marked_names(schema))})
+        marked = {*names, *(name for schema in self._schemas for name in _marked_names(schema))}
+        # A parameter can also be given under its legal name, or under any other that has the same one.
+        offered = [legal_names(schema.get("properties", ())) for schema in self._schemas if marked]
+        self.marked = frozenset({*marked, *(each[name] for each in offered for name in marked & each.keys())})
 
     def covers(self, path: Iterable[str | int]) -> bool:
         return any(isinstance(key, str) and self._is_secret(key) for key in path)
@@ -55,7 +59,8 @@ class SecretParams:
         return _Unchecked(self.marked, self._schemas) if self.marked else self
 
     def _is_secret(self, name: str) -> bool:
-        return name in self.marked or _ends_like_a_secret(name[-16:])
+        is_marked = bool(self.marked) and (name in self.marked or legal_name(name[:MAX_SPELLING]) in self.marked)
+        return is_marked or _ends_like_a_secret(name[-16:])
 
     def _spells_a_secret(self, value: Json) -> bool:
         """Models often give an object as JSON text."""

@@ -36,6 +36,16 @@ def branches(root: JsonObject, schemas: Iterable[Json], seen: set[int] | None = 
             yield from branches(root, others, seen)
 
 
+def all_properties(schema: JsonObject) -> JsonObject:
+    """A schema's own properties, and those that only its references and alternatives declare."""
+    own, found = schema.get("properties", {}), dict[str, list[Json]]()
+    for branch in branches(schema, [schema]):
+        for name, member in branch.get("properties", {}).items():
+            if name not in own and member not in found.setdefault(name, []):
+                found[name].append(member)
+    return {**own, **{name: members[0] if len(members) == 1 else {"anyOf": members} for name, members in found.items()}}
+
+
 def follow_pointer(value: Json, pointer: str) -> Json:
     """What a JSON pointer names, as it is spelled after a URL's `#`. Raises `LookupError`."""
     start, *keys = unquote(pointer).split("/")

@@ -10,6 +10,7 @@ from agent_reach.common.failure import Code, Failure
 from agent_reach.common.params.schemas import Schema, describe
 from agent_reach.common.params.secrets import SecretParams
 from agent_reach.core.params.intake import hinted_parameters
+from agent_reach.core.params.offered import offered_schema
 
 _KEYWORDS_BY_TYPE = {
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
@@ -77,14 +78,9 @@ class ValuePolicy:
         for name, rule, _ in self._constraints:
             properties[name] = _both(properties.get(name, {}), rule)
         constrained = [name for name, _, _ in self._constraints if "default" not in properties[name]]
-        required = dict.fromkeys([*schema.get("required", ()), *constrained])
-        return {
-            "additionalProperties": False,
-            **schema,
-            "type": "object",
-            "properties": {name: member for name, member in properties.items() if name not in self.bound},
-            "required": [name for name in required if name not in self.bound],
-        }
+        required = [*schema.get("required", ()), *constrained]
+        whole = {"additionalProperties": False, **schema, "properties": properties, "required": required}
+        return offered_schema(whole, self.bound)[0]
 
 
 def missing_context(key: str) -> Failure:
