@@ -12,7 +12,8 @@ classifies the reply. A connector must keep to these rules:
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import msgspec
@@ -52,6 +53,15 @@ class Attempt(msgspec.Struct):
 
 
 Send: TypeAlias = Callable[[Attempt], Awaitable[Reply]]
+# Takes texts, and whether they can wait. Gives the model's name and a packed vector for each, or raises `Failure`.
+Embed: TypeAlias = Callable[[Sequence[str], bool], Awaitable[tuple[str, list[bytes]]]]
+
+
+class Host(msgspec.Struct, frozen=True):
+    """What a sidecar lends to its connectors."""
+
+    state_dir: Path
+    embed: Embed
 
 
 class Connector(ABC, Generic[SettingsT, RequestT]):
@@ -67,6 +77,8 @@ class Connector(ABC, Generic[SettingsT, RequestT]):
         self.settings = settings
         # Tells the operator of something, by a subject and a message. The sidecar points this at the inbox.
         self.notify: Callable[[str, str], None] = lambda subject, message: None
+        # A sidecar sets this before `prepare`, which may then start work in the background.
+        self.host: Host | None = None
 
     @abstractmethod
     def prepare(self, capability: Capability, request: RequestT) -> Send:

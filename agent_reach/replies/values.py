@@ -24,6 +24,13 @@ def bytes_value(data: bytes) -> JsonObject:
     return {"size": len(data), "base64": base64.b64encode(data).decode()}
 
 
+def check_encoding(encoding: str) -> None:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f"{encoding!r} is not an encoding. Write one such as utf-8 or cp1252.") from None
+
+
 def text_or_bytes(data: bytes, encoding: str = "utf-8") -> Json:
     try:
         return data.decode(encoding)

@@ -4,10 +4,12 @@ from contextlib import AsyncExitStack
 
 from agent_reach.common.background import Background
 from agent_reach.common.clock import Clock
+from agent_reach.connectors.base import Host
 from sidecar.app.settings import Settings
 from sidecar.features.audit.recorder import Recorder
 from sidecar.features.limits.ledger import Ledger
 from sidecar.features.resolve.resolver import Resolver
+from sidecar.link.embedding import Embedding
 from sidecar.link.link import Link
 from sidecar.link.notices import Notices
 from sidecar.pipeline.caller import Stalls
@@ -27,7 +29,8 @@ class Core:
         self.link = Link(settings, self.background)
         self.notices = Notices(self.link, self.background)
         self.ledger = Ledger(self.link, self.background)
-        self.upstreams = Upstreams(self.link, self.notices, self.background)
+        host = Host(settings.state_dir, Embedding(self.link).embed)
+        self.upstreams = Upstreams(self.link, self.notices, host, self.background)
         self.table = Table(self.link, self.upstreams)
         self.recorder = Recorder(settings, self.link, self.table, self.notices, self.background)
         self.resolver = Resolver(self.link, self.table, self.background)

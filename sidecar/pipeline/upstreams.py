@@ -8,7 +8,7 @@ import msgspec
 
 from agent_reach.catalog.model import ConnectorSpec
 from agent_reach.common.background import Background
-from agent_reach.connectors.base import Credential
+from agent_reach.connectors.base import Credential, Host
 from agent_reach.connectors.credentials import Delivery
 from agent_reach.connectors.registry import create_connector
 from sidecar.link.link import Link
@@ -37,16 +37,17 @@ class Upstream:
 
 
 class Upstreams:
-    def __init__(self, link: Link, notices: Notices, background: Background) -> None:
+    def __init__(self, link: Link, notices: Notices, host: Host, background: Background) -> None:
         self.live: dict[tuple[str, str], Upstream] = {}  # by name, and the digest of the entry
         self._credentials: dict[str, Delivery] = {}  # by the digest of the entry
-        self._notices, self._background = notices, background
+        self._notices, self._host, self._background = notices, host, background
         link.on("credentials", self._receive)
 
     def get(self, name: str, spec: ConnectorSpec, digest: str) -> Upstream:
         if (name, digest) not in self.live:
             upstream = self.live[name, digest] = Upstream(name, spec, digest)
             upstream.connector.notify = functools.partial(self._notices.post, "connector")
+            upstream.connector.host = self._host
             upstream.delivered = self._credentials.get(digest, upstream.delivered)
         return self.live[name, digest]
 

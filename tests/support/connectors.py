@@ -21,8 +21,9 @@ from tests.support.processes import PATIENCE
 class Driven:
     """`async with Driven({"sql": {...}}) as db: await db.call({"statement": ...}, {"id": 1})`"""
 
-    def __init__(self, entry, credential=None):
+    def __init__(self, entry, credential=None, host=None):
         self.connector = create_connector("upstream", parse_connector(entry))
+        self.connector.host = host
         self.credential = credential
         self.notices = []
         self.connector.notify = lambda subject, message: self.notices.append(f"{subject}\n{message}")

@@ -13,7 +13,7 @@ from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Effect, Failure, invalid_params
 from agent_reach.connectors.exchange import too_large
 from agent_reach.connectors.files.paths import Location, Root
-from agent_reach.replies.values import text_or_bytes
+from agent_reach.replies.values import check_encoding, text_or_bytes
 
 _EXCERPT = 300  # characters of a matching line
 
@@ -33,10 +33,7 @@ class FilesSettings(Spec):
     """The most matches in a search. If there are more, the result's `has_more` is true."""
 
     def __post_init__(self) -> None:
-        try:
-            "".encode(self.encoding)
-        except LookupError:
-            raise ValueError(f"{self.encoding!r} is not an encoding. Write one such as utf-8 or cp1252.") from None
+        check_encoding(self.encoding)
 
 
 class Reader:
