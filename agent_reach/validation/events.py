@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from agent_reach.catalog.events import Changes, EventsSpec
 from agent_reach.catalog.model import Capability, Catalog, ConnectorSpec
 from agent_reach.catalog.spec import Spec, parse
@@ -76,6 +78,8 @@ def _check_poll(catalog: Catalog, poll: Changes, place: Place) -> Iterator[Probl
         return
     query = catalog.capabilities[poll.capability]
     connector = catalog.connectors.get(query.connector or "")
+    if query.paging and not query.paging.follow:  # which makes one request
+        query = structs.replace(query, paging=None)
     if connector is None or any(getattr(query, option) for option in _NEEDS_A_SIDECAR):
         message = f"A poll is one request. Name a query with a connector, and no {', '.join(_NEEDS_A_SIDECAR)}."
         yield Problem((*place, "capability"), message)

@@ -34,7 +34,7 @@ _ROLES = {
     r"|value)(count)?|(num|nb)(found|hits|results)",
     "bare_total": r"total|count",
     "pages": r"(total|num|nb)pages?|pagecount|pages|lastpage",
-    "page": r"(current)?page(number|num|no|index)?",
+    "page": r"(current)?page(number|num|no|index)?|number",
     "size": r"perpage|pagesize|pagelen|limit|maxresults|itemsperpage",
 }
 _PATTERNS = {role: re.compile(pattern) for role, pattern in _ROLES.items()}

@@ -56,10 +56,7 @@ class Pages:
     def add(self, result: Json, reply: Reply) -> None:
         """Raises `Failure`, having added nothing, for a page that cannot be used."""
         items = self._items_of(result)
-        if items and items == self._last:
-            if self.more is More.YES or self._follows:
-                raise _unusable("The upstream sent the same page again")
-            self.more = More.NO  # it has no pages, or answers past the end with the last one
+        if items and self._last and self._took_as_repeat(items):
             return
         signs = read_signs(reply, takes_pages=self.is_declared or bool(self._controls.roles))
         try:
@@ -144,6 +141,21 @@ class Pages:
             raise _unusable("A page's items are not a list, so paging.items must say where they are")
         return result or []
 
+    def _took_as_repeat(self, items: list[Json]) -> bool:
+        is_same, spec = items == self._last, self._spec
+        if is_same and spec and not spec.follow and (spec.by, self._start, self._number) == ("page", 0, 1):
+            self._first_page, self._start, self._number = 1, 1, 2  # page 0 was another name for page 1
+            self.position = Position({spec.param or "": 2})
+            return True
+        if self.more is More.YES or self._follows:
+            if is_same:
+                raise _unusable("The upstream sent the same page again")
+            return False
+        # The upstream ignores the page, answers past the end with the last one, or gave all when asked for none.
+        if is_same or (isinstance(items[0], dict) and items[0] in self._last and items[-1] in self._last):
+            self.more = More.NO
+        return self.more is More.NO
+
     def _begin(self, items: list[Json], reply: Reply, signs: Signs) -> None:
         spec = self._spec
         is_open = spec is None or (
@@ -194,6 +206,8 @@ class Pages:
             return Position(self._controls.positions_in(link, spec.param), link)
         param = spec.param or ""
         if not self._follows:
+            if linked := self._controls.positions_in(found, param) if as_text(found).startswith("http") else {}:
+                return Position(linked)  # a document need not say that its `next` is a URL
             found = None if found in ("0", 0, -1) else self._controls.typed(param, found)
         is_stuck = found == (self._given | self.position.params).get(param) and not items
         return _NOWHERE if found is None or is_stuck else Position({param: found})

@@ -24,7 +24,9 @@ _ROLES = {
 _PATTERNS = {role: re.compile(pattern) for role, pattern in _ROLES.items()}
 _AMBIGUOUS = ("start", "startat", "from", "current", "count", "size", "first", "rows")  # unless they are whole numbers
 _PLACEHOLDER = re.compile(r"\{([^{}.]+)\}")
-_COUNTS_FROM_ZERO = re.compile(r"\b(zero|0)[- ](based|indexed)|\b(start|begin)\w* (at|from|with) (0|zero)\b", re.I)
+_COUNTS_FROM = re.compile(
+    r"\b(0|1|zero|one)[- ](?:based|indexed)|\b(?:start|begin)\w* (?:at|from|with) (0|1|zero|one)\b", re.IGNORECASE
+)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _PEOPLE = ("members", "users")
 
@@ -66,7 +68,9 @@ class Controls:
 
     def first_page(self, name: str) -> int:
         schema = self._schemas.get(name, {})
-        return 0 if schema.get("default") == 0 or _COUNTS_FROM_ZERO.search(str(schema.get("description"))) else 1
+        if said := _COUNTS_FROM.search(str(schema.get("description"))):
+            return 0 if (said[1] or said[2]).lower() in ("0", "zero") else 1
+        return 0 if schema.get("default", schema.get("minimum")) == 0 else 1
 
     def positions_in(self, link: str, also: str | None = None) -> JsonObject:
         """The parameters in a link's query that say where its page starts. `also` is one, whatever its name."""

@@ -12,6 +12,7 @@ from agent_reach.cli.importers.draft import Draft, entry_name, prose, sentences,
 from agent_reach.cli.importers.openapi.bodies import add_body
 from agent_reach.cli.importers.openapi.inputs import Inputs, add_parameters
 from agent_reach.cli.importers.openapi.operations import Operation, Servers, operations_of
+from agent_reach.cli.importers.openapi.paging import paging_of
 from agent_reach.cli.importers.openapi.schemas import Note, Schemas
 from agent_reach.cli.importers.openapi.security import Security
 from agent_reach.cli.importers.openapi.source import Source, members, text
@@ -158,6 +159,7 @@ def _capability(operation: Operation, connector: str, inputs: Inputs, security: 
         "input": inputs.schema() if inputs.properties else None,
         "request": inputs.request,
     }
+    capability["paging"] = paging_of(operation, capability, inputs.schemas)
     return {key: value for key, value in capability.items() if value}
 
 
