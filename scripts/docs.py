@@ -29,6 +29,7 @@ from agent_reach.cli.main import COMMANDS, build_command
 from agent_reach.connectors.registry import connector_kinds, connector_type
 from agent_reach.validation.editor_schema import descriptions, nested_specs
 from agent_reach.validation.events import REQUESTS
+from agent_reach.validation.overrides import Selector
 from control_plane.app.settings import Settings as ControlPlaneSettings
 from sidecar.app.settings import Settings as SidecarSettings
 
@@ -61,7 +62,7 @@ def anchor(heading: str) -> str:
 def sections() -> dict[str, type[msgspec.Struct]]:
     """Where a `keys` comment may start."""
     found: dict[str, Any] = {"credential": CredentialSpec, "connector": ConnectorSpec}
-    found |= {"capability": Capability, "agent": Agent}
+    found |= {"capability": Capability, "agent": Agent, "override": Selector}
     for kind in connector_kinds().keys() - {"provider"}:  # which no file can declare
         found |= {kind: connector_type(kind).Settings, f"{kind}-request": connector_type(kind).Request}
     return found | {f"{kind}-subscription": request for kind, request in REQUESTS.items()}

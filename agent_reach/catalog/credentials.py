@@ -50,7 +50,7 @@ class NamedSecret(Spec):
     value: SecretSource
     """The source of the secret."""
     prefix: str = ""
-    """Text to put before the secret."""
+    """Text to put before the secret. A word such as `token ` is not doubled if the secret starts with it."""
 
 
 class BasicAuth(Spec):

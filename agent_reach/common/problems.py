@@ -19,6 +19,11 @@ class Problem:
     message: str  # what is wrong, and the fix
     where: str = ""  # "file:line", once it is known
 
+    @property
+    def gist(self) -> str:
+        """What is wrong, without the fix, which can list other entries' names."""
+        return self.message.partition(". ")[0]
+
     def __str__(self) -> str:
         place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in self.place).removeprefix(".")
         return ": ".join(part for part in (self.where, place, self.message) if part)

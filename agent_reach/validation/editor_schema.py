@@ -16,6 +16,7 @@ from agent_reach.catalog.model import Catalog
 from agent_reach.catalog.spec import Spec
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.connectors.registry import connector_kinds, connector_type
+from agent_reach.validation.overrides import Selector
 
 
 def nested_specs(kind: Any) -> list[type[Spec]]:
@@ -50,7 +51,7 @@ def editor_schema() -> JsonObject:
     """Includes the part of every installed connector."""
     connectors = {kind: connector_type(kind) for kind in sorted(connector_kinds())}
     parts = [part for connector in connectors.values() for part in (connector.Settings, connector.Request)]
-    roots = [*(field.type for field in msgspec.structs.fields(Catalog)), *parts]
+    roots = [*(field.type for field in msgspec.structs.fields(Catalog)), Selector, *parts]
     specs = list(dict.fromkeys(spec for root in roots for spec in nested_specs(root)))
     (_, *references), definitions = msgspec.json.schema_components(
         [Catalog, *parts, *specs],
@@ -71,10 +72,25 @@ def editor_schema() -> JsonObject:
     }
     catalog = definitions.pop("Catalog")
     catalog["properties"]["$schema"] = {"type": "string"}
+    catalog["properties"] |= _composition(definitions)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **catalog,
         "title": "Agent-Reach catalog",
         "additionalProperties": False,
         "$defs": definitions,
+    }
+
+
+def _composition(definitions: JsonObject) -> JsonObject:
+    """`include` and `overrides`. An override gives only a part of each setting, so only its keys are checked."""
+    keys = {
+        key: {"description": schema.get("description", "")}
+        for name in ("CredentialSpec", "ConnectorSpec", "Capability")
+        for key, schema in definitions[name]["properties"].items()
+    }
+    override = {"properties": keys | definitions["Selector"]["properties"], "additionalProperties": False}
+    return {
+        "include": {"type": "array", "items": {"type": "string"}, "description": "Files to read with this one."},
+        "overrides": {"type": "array", "items": override, "description": "Settings to lay over this part's entries."},
     }

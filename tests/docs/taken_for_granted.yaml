@@ -33,6 +33,12 @@ reference/cache.md:
   connectors: *shop
   capabilities: {orders.get: *query, orders.list: *query, orders.cancel: *action}
 
+reference/catalog.md:
+  connectors:
+    gitea: {http: {base_url: "http://127.0.0.1:3000"}}
+  capabilities:
+    gitea.repoMergePullRequest: {kind: action, connector: gitea, description: Merge., request: {method: POST, path: /}}
+
 reference/events.md:
   connectors:
     <<: *shop

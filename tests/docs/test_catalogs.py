@@ -2,6 +2,7 @@
 
 - `---` separates alternatives, and each is checked alone.
 - One that starts with a capability's key, such as `paging`, belongs to a capability of that name.
+- `include` stands for its page's entries, and `overrides` are applied to those.
 - Its entries are laid over its page's in taken_for_granted.yaml, key by key. A page with none there must be whole.
 """
 
@@ -11,6 +12,7 @@ from agent_reach.catalog.documents import Document
 from agent_reach.catalog.model import SECTIONS, Capability
 from agent_reach.catalog.variables import substitute
 from agent_reach.validation.catalog import validate
+from agent_reach.validation.overrides import Overrides
 from tests.docs.pages import each_block
 
 GRANTED = Document("granted", Path(__file__).with_name("taken_for_granted.yaml").read_bytes()).value
@@ -34,7 +36,11 @@ def validate_example(page, block, granted):
         problems = []
         example = substitute(Document(page.name, text.encode()).value, {}, problems)
         assert problems == []
-        validate(completed(example, granted))
+        overrides, _ = example.pop("overrides", []), example.pop("include", None)
+        catalog = completed(example or {"agents": {}}, granted)
+        for position, override in enumerate(overrides):
+            assert Overrides(catalog).apply(None, position, override) == []
+        validate(catalog)
 
 
 @each_block("yaml", unless="{{- include")  # a Helm template

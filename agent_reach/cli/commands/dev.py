@@ -4,7 +4,7 @@ import contextlib
 import signal
 import sys
 import time
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,7 +45,8 @@ def dev(
 
     path = catalog or usual_catalog()
     saves = Saves(path, *([variables] if variables else []))
-    files = CatalogFiles(path, variables=variables) if catalog or path.exists() else None
+    read = partial(CatalogFiles, path, variables=variables, on_include=saves.watch)
+    files = read() if catalog or path.exists() else None
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     stack = DevStack(
@@ -77,12 +78,12 @@ def dev(
             time.sleep(POLL_INTERVAL)
             stack.check()
             if saves.poll():
-                _reload(apply, path, variables)
+                _reload(apply, read)
 
 
-def _reload(apply: Callable[[CatalogFiles], None], path: Path, variables: Path | None) -> None:
+def _reload(apply: Callable[[CatalogFiles], None], read: Callable[[], CatalogFiles]) -> None:
     try:
-        apply(CatalogFiles(path, variables=variables))
+        apply(read())
     except (CatalogError, grpc.RpcError) as error:
         reason = error.details() if isinstance(error, grpc.RpcError) else error
         typer.echo(f"{reason}\nNot applied: the running catalog stays.", err=True)
@@ -122,20 +123,27 @@ class Saves:
     """Notices that files were saved. Polling also sees through symbolic links, mounts and replaced folders."""
 
     def __init__(self, *paths: Path) -> None:
-        self._paths = paths
-        self._reported = self._seen = self._look()
+        self._paths = set(paths)
+        self._reported = self._seen = self._look(paths)
+
+    def watch(self, path: Path) -> None:
+        """Adds a path. How it stands now is not a change."""
+        if path not in self._paths:
+            self._paths.add(path)
+            stamps = self._look([path])
+            self._reported, self._seen = stamps | self._reported, stamps | self._seen
 
     def poll(self) -> bool:
         """True once for each change, when it has stood still for two polls, so that no half-written file is read."""
-        before, self._seen = self._seen, self._look()
+        before, self._seen = self._seen, self._look(self._paths)
         if self._seen != before or self._seen == self._reported:
             return False
         self._reported = self._seen
         return True
 
-    def _look(self) -> dict[Path, tuple[int, int, int]]:
+    def _look(self, paths: Iterable[Path]) -> dict[Path, tuple[int, int, int]]:
         stamps = {}
-        for path in self._paths:
+        for path in paths:
             for file in files_at(path):
                 with contextlib.suppress(OSError):
                     status = file.stat()

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -93,6 +94,24 @@ def a2a(
     _print_draft(lambda: import_a2a(url, name, token_env=token_env, ca_file=ca_file))
 
 
+@importers.command()
+def again(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Imported files.", show_default="all in this folder"),
+    ] = None,
+    discard_edits: Annotated[bool, typer.Option("--discard-edits", help="Replace a file that was edited.")] = False,
+) -> None:
+    """Replace each imported file, by running the `reach import` command in its first line."""
+    from agent_reach.cli.starter.imports import has_command, import_again
+
+    if not (files := files or [path for path in sorted(Path().glob("*.yaml")) if path.is_file() and has_command(path)]):
+        raise ValueError("No file in this folder starts with `# reach import`, as one from `reach init DOCUMENT` does.")
+    for path in files:
+        for line in import_again(path, discard_edits=discard_edits).splitlines():
+            typer.echo(plain(line))
+
+
 def init(
     document: Annotated[
         str | None, typer.Argument(help="An OpenAPI document's file or URL.", show_default="a small example")
@@ -105,10 +124,11 @@ def init(
     from agent_reach.cli.starter import projects
 
     if (existing := usual_catalog()).exists():
-        advice = "To add an API to it, see `reach import openapi --help`."
+        advice = "`reach import again` renews its import. To add an API, see `reach import openapi --help`."
         raise ValueError(f"{existing} exists already, so nothing was written. {advice}")
     if document is not None:
-        project = projects.imported(import_openapi(document, name, base_url=base_url), name)
+        arguments = ["openapi", document, "--name", name, *(["--base-url", base_url] if base_url else [])]
+        project = projects.imported(import_openapi(document, name, base_url=base_url), name, arguments)
     elif base_url:
         raise ValueError("--base-url goes with an OpenAPI document: reach init DOCUMENT --base-url URL")
     else:

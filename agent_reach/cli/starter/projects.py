@@ -2,24 +2,40 @@
 
 import shlex
 import sqlite3
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
 from agent_reach.catalog.credentials import CredentialSpec
+from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import parse
 from agent_reach.cli.importers.draft import Draft
 from agent_reach.cli.importers.printing import catalog_text
+from agent_reach.cli.starter.imports import with_command
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.core.preflight.first_call import difficulty
 
-_AGENT = """
+_CHOICES = """\
+# This file holds your choices. The API's operations are in the included file, which `reach import again` replaces.
+include: [{file}]
+
+# To change what was imported, write overrides, such as:
+#   overrides:
+#     - capability: "{name}.*"
+#       result: {{redact: {{fields: [email]}}}}
+{overrides}
 agents:
   assistant:
     allow:
       # A pattern grants queries only. Grant each action by name, once you have checked it.
       - capability: "{name}.*"
+"""
+_USER_NAME = """\
+  - credential: "{credential}"
+    basic: {{username: ""}}
 """
 _SAMPLES: dict[str, Json] = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 
@@ -58,7 +74,8 @@ def example() -> Project:
     )
 
 
-def imported(draft: Draft, name: str) -> Project:
+def imported(draft: Draft, name: str, arguments: Sequence[str]) -> Project:
+    """`arguments` are those with which `reach import` makes the same draft."""
     queries = {key: entry for key, entry in draft.capabilities.items() if entry["kind"] == "query"}
     actions = len(draft.capabilities) - len(queries)
     notes = [
@@ -66,17 +83,34 @@ def imported(draft: Draft, name: str) -> Project:
         f"The agent `assistant` may use the queries ({len(queries)}), and none of the actions ({actions}).",
         f"Calls go to {', '.join(dict.fromkeys(entry['http']['base_url'] for entry in draft.connectors.values()))}.",
     ]
+    overrides = ""
     for credential in dict.fromkeys(entry.get("credential") for entry in draft.connectors.values()):
         spec = parse(CredentialSpec, draft.credentials[credential]) if credential else None
         if spec and (source := spec.sources["secret"]):
-            also = ", and fill in its user name in catalog.yaml" if spec.basic else ""
-            notes.append(f"Set {source.env} to the API's secret where `reach dev` runs{also}.")
-    easiest = sorted(queries, key=lambda key: len(_sample(queries[key])))[:1]
+            notes.append(f"Set {source.env} to the API's secret where `reach dev` runs{_how_it_is_sent(spec)}.")
+            overrides += _USER_NAME.format(credential=credential) if spec.basic else ""
+    easiest = sorted(queries, key=lambda key: difficulty(key, parse(Capability, queries[key])))[:1]
     commands = [f"reach call {key} {shlex.quote(exact_json.dumps(_sample(queries[key])))}" for key in easiest]
-    text = catalog_text(draft) + _AGENT.format(name=name)
-    return Project({"catalog.yaml": text.encode()}, notes, [each.removesuffix(" '{}'") for each in commands])
+    file = f"{name}-import.yaml"
+    choices = _CHOICES.format(name=name, file=file, overrides=overrides and f"overrides:\n{overrides}")
+    written = {"catalog.yaml": choices.encode(), file: with_command(arguments, catalog_text(draft))}
+    return Project(written, notes, [each.removesuffix(" '{}'") for each in commands])
+
+
+def _how_it_is_sent(spec: CredentialSpec) -> str:
+    if spec.basic:
+        return ", and fill in its user name in catalog.yaml"
+    if not spec.header or spec.header.name.lower() != "authorization":
+        return ""
+    if spec.header.prefix:
+        return f". It is sent as `Authorization: {spec.header.prefix}SECRET`"
+    return ". It is the whole Authorization header, so start it with a word such as `Bearer` if the API needs one"
 
 
 def _sample(capability: JsonObject) -> JsonObject:
     schema = capability.get("input", {})
-    return {key: _SAMPLES.get(str(schema["properties"][key].get("type")), "...") for key in schema.get("required", ())}
+    return {key: _sample_value(schema["properties"][key]) for key in schema.get("required", ())}
+
+
+def _sample_value(schema: JsonObject) -> Json:
+    return next(iter(schema.get("enum") or schema.get("examples") or [_SAMPLES.get(str(schema.get("type")), "...")]))

@@ -20,7 +20,7 @@ def check(proposed: Version, stored: Sequence[Version]) -> None:
     def faults_of(part: str) -> set[tuple[Place, str]]:
         # A provider's part is put together from several registrations, and each is validated alone when it is made.
         return {
-            _identity(fault)
+            (fault.place, fault.gist)
             for version in stored
             if part.startswith(PART_PREFIX) or same_entries(version.parts.get(part, {}), proposed.parts.get(part, {}))
             for fault in version.faults
@@ -30,7 +30,7 @@ def check(proposed: Version, stored: Sequence[Version]) -> None:
         part = proposed.part_at(problem.place)
         if part not in known:
             known[part] = faults_of(part)
-        if found := _identity(problem) in known[part]:
+        if found := (problem.place, problem.gist) in known[part]:
             faults.append(problem)
         return found
 
@@ -44,8 +44,3 @@ def described(version: Version) -> list[str]:
         f"{fault}"
         for fault in version.faults
     ]
-
-
-def _identity(problem: Problem) -> tuple[Place, str]:
-    """The fix that follows the first sentence can list other parts' names, and so change while the fault stays."""
-    return problem.place, problem.message.partition(". ")[0]

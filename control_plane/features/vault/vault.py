@@ -136,5 +136,7 @@ class Vault:
         if spec.basic:
             return Credential("basic", secret, spec.basic.username)
         if named := spec.header or spec.query:
+            if " " in named.prefix and secret.lower().startswith(named.prefix.lower()):
+                secret = secret[len(named.prefix) :]  # people copy a token with the word before it
             return Credential("header" if spec.header else "query", secret, named.name, named.prefix)
         return Credential("bearer", secret)

@@ -1,7 +1,9 @@
+import json
 from pathlib import Path
 
 import pytest
 
+from agent_reach.cli.starter.imports import with_command
 from agent_reach.core.policy.grants import slice_for
 from agent_reach.validation.files import CatalogFiles
 
@@ -44,3 +46,73 @@ def test_a_document_that_cannot_be_imported_leaves_no_file(reach, tmp_path):
         reach("init", "missing.yaml")
 
     assert not list(tmp_path.iterdir())
+
+
+def document_with(tmp_path, scheme, *paths):
+    operations = {path: {"get": {"operationId": path.replace("/", "_"), "responses": {}}} for path in paths}
+    document = {"openapi": "3.0.0", "servers": [{"url": "http://127.0.0.1:1"}], "paths": operations}
+    (tmp_path / "api.json").write_text(json.dumps(document | {"components": {"securitySchemes": scheme}}))
+    return "api.json"
+
+
+def test_importing_again_keeps_the_choices_and_never_loses_an_edit(reach, tmp_path):
+    reach("init", document_with(tmp_path, {}, "/old", "/kept"), "--base-url", "http://127.0.0.1:2")
+    with (tmp_path / "catalog.yaml").open("a") as file:
+        file.write("overrides: [{capability: api.*, owner: us}]\n")
+    document_with(tmp_path, {}, "/kept", "/new")
+
+    assert "New queries: api.new.\nRemoved: api.old." in reach("import", "again").stdout
+
+    catalog = CatalogFiles(tmp_path / "catalog.yaml").validated()
+    assert {name: entry.owner for name, entry in catalog.capabilities.items()} == {"api.kept": "us", "api.new": "us"}
+    assert catalog.connectors["api"].settings.base_url == "http://127.0.0.1:2"
+
+    imported = tmp_path / "api-import.yaml"
+    imported.write_text(edited := imported.read_text().replace("kind: query", "kind: action"))
+    with pytest.raises(ValueError, match="has been edited"):
+        reach("import", "again")
+    (tmp_path / "api.json").unlink()
+    with pytest.raises(ValueError, match=r"(?s)api\.json.*stays as it was"):
+        reach("import", "again", "--discard-edits")
+    assert imported.read_text() == edited
+
+
+def test_a_secret_in_the_documents_url_is_not_written_down():
+    written = with_command(["openapi", "http://me:hunter2@127.0.0.1/api?format=json&api_key=hunter2"], "")
+    assert written.startswith(b"# reach import openapi 'http://127.0.0.1/api?format=json'\n")
+
+
+@pytest.mark.parametrize(
+    ("paths", "first"),
+    [
+        ("/admin/cron /version /user", "user"),
+        ("/logout /admin /v2/things/all /v2/things", "v2_things"),
+        ("/things /rest/api/3/myself", "rest_api_3_myself"),
+    ],
+)
+def test_the_suggested_call_is_one_that_any_user_may_make(reach, tmp_path, paths, first):
+    assert f"reach call api.{first}\n" in reach("init", document_with(tmp_path, {}, *paths.split())).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "prefix"),
+    [
+        ("key", 'API tokens must be prepended with "token" followed by a space.', "token "),
+        ("key", 'Token-based authentication with required prefix "Token"', "Token "),
+        ("key", "The API Key with format `Token token=<API_KEY>`", "Token token="),
+        ("key", "Pass the API token as the Authorization header value prefixed with SSWS: `SSWS {API Token}`", "SSWS "),
+        ("key", "Example: Authorization: GenieKey eb243592-faa2", "GenieKey "),
+        ("key", "Enter 'Bearer' [space] and then your token", "Bearer "),
+        ("BearerToken", "", "Bearer "),
+        ("BotToken", "", "Bot "),
+        ("key", "Enter your API key. Both kinds work.", ""),
+        ("key", 'Send the "Authorization" header with your key.', ""),
+    ],
+)
+def test_the_word_before_a_key_is_read_from_the_document(reach, tmp_path, name, description, prefix):
+    scheme = {name: {"type": "apiKey", "in": "header", "name": "Authorization", "description": description}}
+
+    said = reach("init", document_with(tmp_path, scheme, "/user")).stdout
+
+    assert CatalogFiles(tmp_path / "catalog.yaml").validated().credentials["api"].header.prefix == prefix
+    assert (f"`Authorization: {prefix}SECRET`" if prefix else "the whole Authorization header") in said

@@ -119,7 +119,7 @@ def test_a_variable_set_twice_is_an_error(tmp_path):
 def test_the_editor_schema_describes_each_key_by_its_docstring():
     keys = {name: definition["properties"] for name, definition in editor_schema()["$defs"].items()}
     assert keys["PagingSpec"]["max_pages"]["description"] == "The most pages that one call reads."
-    assert keys["PagingSpec"]["by"]["description"].endswith("and both end at an empty page.")  # on two lines
+    assert keys["RedactSpec"]["fields"]["description"].endswith("in their names are ignored.")  # on two lines
     assert keys["McpSettings"]["cwd"]["description"] == keys["CommandSettings"]["cwd"]["description"]  # inherited
     assert all("description" in key for key in keys["Capability"].values())
 

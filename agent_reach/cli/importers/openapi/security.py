@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from agent_reach.cli.importers.draft import Draft, entry_name, prose, sentences
 from agent_reach.cli.importers.openapi.operations import Operation
+from agent_reach.cli.importers.openapi.prefixes import authorization_prefix
 from agent_reach.cli.importers.openapi.schemas import Note
 from agent_reach.cli.importers.openapi.source import Source, members, text
 from agent_reach.common.exact_json import JsonObject
@@ -54,7 +55,7 @@ class Security:
         )
         words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", name).upper()
         secret = {"env": f"API_{words}_SECRET" if re.match(r"REACH(_|$)|\d", words) else f"{words}_SECRET"}
-        if not (credential := _credential(scheme, secret)):
+        if not (credential := _credential(scheme, secret, key)):
             kind = text(scheme.get("scheme") or scheme.get("type"))
             draft.notes.append(f"The security scheme {key} ({kind}) cannot be expressed as a credential.")
             return
@@ -74,13 +75,16 @@ def _ways(operation: Operation) -> list[list[str]]:
     return [list(members(requirement)) for requirement in operation.inherited("security")]
 
 
-def _credential(scheme: JsonObject, secret: JsonObject) -> JsonObject | None:
+def _credential(scheme: JsonObject, secret: JsonObject, key: str = "") -> JsonObject | None:
     kind, http, place, name = (text(scheme.get(key)) for key in ("type", "scheme", "in", "name"))
     kind, http = kind.lower(), http.lower()
     if kind in _TOKEN_TYPES or http == "bearer":
         return {"bearer": secret}
     if "basic" in (kind, http):
         return {"basic": {"username": "", "password": secret}}
+    if kind == "apikey" and (place, name.lower()) == ("header", "authorization"):
+        prefix = authorization_prefix(key, text(scheme.get("description"))[:2000])
+        return {place: {"name": name, **({"prefix": prefix} if prefix else {}), "value": secret}}
     if kind == "apikey" and place in ("header", "query"):
         return {place: {"name": name, "value": secret}}
     if kind == "apikey" and place == "cookie":
