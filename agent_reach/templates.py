@@ -26,6 +26,11 @@ def scope_of(params: Mapping[str, Json], context: Mapping[str, str], **others: J
     return {**others, **params, _CONTEXT: context}
 
 
+def context_of(scope: Scope) -> Mapping[str, str]:
+    context: Mapping[str, str] = scope[_CONTEXT]
+    return context
+
+
 class Placeholder:
     def __init__(self, name: str) -> None:
         self.name = name

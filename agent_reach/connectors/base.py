@@ -50,6 +50,7 @@ class Attempt(msgspec.Struct):
     traceparent: str = ""
     link: str = ""  # from an earlier reply: where to send the request instead, within the same origin
     recent_credentials: tuple[Credential, ...] = ()  # never sent, but an upstream may still echo them
+    credential_owner: str = ""  # stands for the end user, if the credential is their own
 
 
 Send: TypeAlias = Callable[[Attempt], Awaitable[Reply]]

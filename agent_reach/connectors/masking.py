@@ -31,4 +31,4 @@ async def _masked_reply(reply: Reply, echoes: Echoes) -> Reply:
     if echoes.may_be_in(encoded):
         body = await offload_if_large(len(encoded), lambda: echoes.mask(reply.body, is_error=reply.status >= 400))
     headers = {name: value for name, value in reply.headers.items() if not echoes.is_in_lower_case(name)}
-    return Reply(body, reply.status, echoes.mask(headers))
+    return Reply(body, reply.status, echoes.mask(headers), reply.note)

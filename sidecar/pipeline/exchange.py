@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.connectors.base import Attempt
+from agent_reach.connectors.credentials import fingerprint
 from agent_reach.connectors.registry import mapped, prepare_request
+from agent_reach.core.policy.end_users import user_id_of
 from agent_reach.replies.classifier import ResponseClassifier
 from agent_reach.replies.reply import Reply
 from sidecar.pipeline.call import AttemptNote, Call, Handler, Result, Unfinished
@@ -36,6 +38,8 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply | Unfi
         attempt = Attempt(call.scope(), timeout, credential, call.upstream_key, call.traceparent, call.link)
         if credential:
             attempt.recent_credentials = upstream.delivered.recent
+            if upstream.delivered.per_user:
+                attempt.credential_owner = user_id_of(call.end_user) or fingerprint(credential.secret)
         if is_action:
             call.send_action()
         else:
@@ -47,7 +51,7 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply | Unfi
             if isinstance(reply, Unfinished):
                 verdict, effect = reply.as_failure().message, Effect.APPLIED
                 return reply
-            result = Result(classifier.result_of(reply), reply, _ACCEPTED if reply.status == 202 else "")
+            result = Result(classifier.result_of(reply), reply, _ACCEPTED if reply.status == 202 else reply.note)
             verdict, effect = "ok", Effect.APPLIED
             return result
         except Failure as failure:

@@ -2,9 +2,10 @@
 
 import asyncio
 import sys
+from collections import Counter
 
 import uvicorn
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
 
 
 def application():
@@ -13,6 +14,14 @@ def application():
     @server.tool()
     async def repeat(text: str, times: int = 1) -> str:
         return text * times
+
+    carts = Counter()
+
+    @server.tool()
+    async def add_to_cart(ctx: Context) -> int:
+        session = ctx.request_context.request.headers.get("mcp-session-id")
+        carts[session] += 1
+        return carts[session]
 
     @server.tool()
     async def hang() -> None:

@@ -11,9 +11,9 @@ from agent_reach.common.params.schemas import Schema
 from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange, reported
 from agent_reach.connectors.extras import import_extra
-from agent_reach.connectors.keeping import Shared
 from agent_reach.connectors.masking import masked
 from agent_reach.connectors.mcp.pins import Pins
+from agent_reach.connectors.mcp.sessions import SessionEndedError, Sessions
 from agent_reach.connectors.mcp.spec import McpRequest, McpSettings
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from agent_reach.connectors.mcp.server import Server
 
 _NOT_PARAMETERS = set(scope_of({}, {}, idempotency_key=""))
+_RESTARTED = "The server began a new session for this call, and may have forgotten what earlier calls did."
 
 # As the official SDKs for TypeScript and Python, and FastMCP, put it before they call the tool.
 _NAMING_TOOL = (
@@ -44,8 +45,8 @@ async def open_server(
     name: str, settings: McpSettings, credential: Credential | None, on_tools: Callable[[list[JsonObject]], None]
 ) -> "Server":
     module = await import_extra("agent_reach.connectors.mcp.server", extra="mcp")
-    server: Server = module.Server(name, on_tools)
-    await server.open(settings, credential)
+    server: Server = module.Server(name, settings, on_tools)
+    await server.open(credential)
     return server
 
 
@@ -57,13 +58,15 @@ class McpConnector(Connector[McpSettings, McpRequest]):
     def __init__(self, name: str, settings: McpSettings) -> None:
         super().__init__(name, settings)
         self._pins = Pins(name, lambda subject, message: self.notify(subject, message))
-        self._server = Shared(lambda credential: open_server(name, settings, credential, self._pins.compare))
+        self._sessions = Sessions(
+            settings, lambda credential: open_server(name, settings, credential, self._pins.compare)
+        )
 
     def prepare(self, capability: Capability, request: McpRequest) -> Send:
         if request.pin:
             self._pins.expect(request.tool, request.pin)
         declared = capability.parameters
-        is_open = capability.takes_any_name
+        is_open, is_action = capability.takes_any_name, capability.is_action
 
         def every_parameter(scope: Scope) -> JsonObject:
             return {
@@ -74,14 +77,27 @@ class McpConnector(Connector[McpSettings, McpRequest]):
 
         async def send(attempt: Attempt) -> Reply:
             arguments = render(attempt.scope)
-            async with Exchange(self, attempt) as exchange, self._server.use(attempt.credential) as server:
-                exchange.may_have_effect = True
-                reply = await server.call(request.tool, arguments, capability.is_action)
+
+            async def call(exchange: Exchange) -> tuple["Server", Reply]:
+                async with self._sessions.use(attempt) as server:
+                    exchange.may_have_effect = True
+                    try:
+                        return server, await server.call(request.tool, arguments, attempt.credential, is_action)
+                    except SessionEndedError:
+                        exchange.may_have_effect = False
+                        raise
+
+            async with Exchange(self, attempt) as exchange:
+                try:
+                    server, reply = await call(exchange)
+                except SessionEndedError:
+                    server, reply = await call(exchange)  # the protocol asks for this, and the tool has not run
             if reply.status != 200:
                 return reply
             if reply.body.get("isError"):
                 raise await self._tool_error(reply.body, request, arguments, server.input_schemas.get(request.tool))
-            return Reply(await _value_of(reply.body))
+            note = _RESTARTED if self._sessions.has_restarted(attempt, server) else ""
+            return Reply(await _value_of(reply.body), note=note)
 
         return masked(send)
 
@@ -96,7 +112,7 @@ class McpConnector(Connector[McpSettings, McpRequest]):
         return failure
 
     async def close(self) -> None:
-        await self._server.close()
+        await self._sessions.close()
 
 
 async def _value_of(result: JsonObject) -> Json:

@@ -16,6 +16,10 @@ class McpSettings(ProcessSettings):
     """Headers to send to a server on HTTP."""
     ca_file: str | None = None
     """A private CA to trust, for a server on HTTP."""
+    shared_session: bool = False
+    """End users who share a credential also share one session. Set it only if the server remembers nothing of them."""
+    max_sessions: Positive | None = None
+    """The most sessions in each sidecar. The default is 256 on HTTP, and 4 on stdio, where each is a process."""
     max_message_bytes: Positive = 16 << 20
     """The largest message from the server."""
 

@@ -3,11 +3,14 @@
 It also records what became of a call's POST, which decides its effect, and which the SDK's errors do not tell.
 """
 
+import asyncio
+import functools
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import httpx2
@@ -16,6 +19,7 @@ from mcp.client.streamable_http import streamable_http_client
 from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.http.signing import signer_for
+from agent_reach.connectors.http.sse import EventStream
 from agent_reach.connectors.keeping import FRESH_FOR
 from agent_reach.connectors.mcp.numbers import mark_text, unmark_text
 from agent_reach.connectors.mcp.spec import McpSettings
@@ -30,11 +34,12 @@ _IDLE_TIMEOUT = 4.0  # seconds; Node and uvicorn close a connection after 5
 class PostRecord:
     """What one call needs of its POST, and what became of that POST."""
 
+    credential: Credential | None = None
     needs_fresh_connection: bool = False
     could_not_connect: bool = False
     status: int = 0
     headers: dict[str, str] = field(default_factory=dict)
-    had_session: bool = False
+    in_session: bool = False
     has_overflowed: bool = False
     memory: Reservation | None = None
     out_of_memory: Failure | None = None
@@ -82,9 +87,11 @@ class _Body(httpx2.AsyncByteStream):
         await self._response.aclose()
 
 
-class _Transport(httpx2.AsyncBaseTransport):
+class Transport(httpx2.AsyncBaseTransport):
+    """Signs a call with its own credential, and the session's other requests with the latest."""
+
     def __init__(self, settings: McpSettings, credential: Credential | None) -> None:
-        verify = ssl.create_default_context(cafile=settings.ca_file)
+        verify = _trust(settings.ca_file, settings.ca_file and Path(settings.ca_file).stat().st_mtime_ns)
         self._usual, self._fresh = (
             httpx2.AsyncHTTPTransport(
                 verify=verify,
@@ -93,7 +100,8 @@ class _Transport(httpx2.AsyncBaseTransport):
             for idle in (_IDLE_TIMEOUT, FRESH_FOR)
         )
         self._limit = settings.max_message_bytes
-        self._signer = signer_for(credential) if credential else None
+        self.credential = credential
+        self.has_session = False
 
     async def aclose(self) -> None:
         await self._usual.aclose()
@@ -106,7 +114,8 @@ class _Transport(httpx2.AsyncBaseTransport):
             record = PostRecord()
         record.status, record.could_not_connect = 0, False
         headers = {name: value for name, value in request.headers.items() if name != "content-length"}
-        url = self._signer.sign(str(request.url), headers) if self._signer else request.url
+        credential = record.credential or self.credential
+        url = signer_for(credential).sign(str(request.url), headers) if credential else request.url
         content = unmark_text(await request.aread())
         signed = httpx2.Request(request.method, url, headers=headers, content=content, extensions=request.extensions)
         try:
@@ -117,16 +126,16 @@ class _Transport(httpx2.AsyncBaseTransport):
             record.could_not_connect = True
             raise
         record.status, record.headers = response.status_code, dict(response.headers)
-        record.had_session = "mcp-session-id" in headers
+        record.in_session = "mcp-session-id" in headers
+        self.has_session |= record.in_session
         decoded = {name: value for name, value in record.headers.items() if name != "content-encoding"}
         return httpx2.Response(response.status_code, headers=decoded, stream=_Body(response, self._limit, record))
 
 
 @asynccontextmanager
-async def http_streams(settings: McpSettings, credential: Credential | None) -> AsyncIterator[Any]:
+async def http_streams(settings: McpSettings, transport: Transport) -> AsyncIterator[Any]:
     """The SDK follows redirects within the server's origin only."""
     assert settings.url
-    transport = _Transport(settings, credential)
     timeout = httpx2.Timeout(None, connect=10)
     async with (
         httpx2.AsyncClient(transport=transport, headers=settings.headers, timeout=timeout, trust_env=False) as client,
@@ -138,3 +147,26 @@ async def http_streams(settings: McpSettings, credential: Credential | None) -> 
         ) as streams,
     ):
         yield streams
+
+
+async def speaks_http_with_sse(settings: McpSettings, credential: Credential | None) -> bool:
+    """Whether the URL is that of the transport of 2024-11-05, whose stream begins with an `endpoint` event."""
+    assert settings.url
+    headers = {**settings.headers, "accept": "text/event-stream"}
+    with suppress(httpx2.HTTPError, TimeoutError):
+        async with (
+            asyncio.timeout(2),
+            httpx2.AsyncClient(transport=Transport(settings, credential), trust_env=False) as client,
+            client.stream("GET", settings.url, headers=headers) as response,
+        ):
+            stream = EventStream("", 4096)
+            async for chunk in response.aiter_bytes():
+                if events := stream.feed(chunk):
+                    return events[0].type == "endpoint"
+    return False
+
+
+@functools.lru_cache(maxsize=64)
+def _trust(ca_file: str | None, modified: object) -> ssl.SSLContext:
+    """Sessions share a context, since loading the system's authorities takes time and a megabyte."""
+    return ssl.create_default_context(cafile=ca_file)

@@ -175,3 +175,9 @@ async def test_a_message_that_cannot_fit_in_memory_fails_before_it_is_decoded():
         with holding(MemoryPool(2**16)):
             assert (await server.failure({"tool": "flood"}, {"size": 1_000_000})).code == Code.TOO_LARGE
         assert await server.call({"tool": "flood"}, {"size": 1}) == {"text": "x"}
+
+
+async def test_each_end_user_has_a_process_of_their_own():
+    async with faulty() as server:
+        first, second, again = [await server.call({"tool": "pid"}, context={"user": user}) for user in "aba"]
+    assert first == again != second

@@ -7,12 +7,14 @@ from decimal import Decimal
 
 import pytest
 import uvicorn
+from mcp.server.mcpserver import MCPServer
 from starlette.responses import JSONResponse, Response
 
 from agent_reach.cli.importers.mcp import import_mcp, server_settings
 from agent_reach.common import exact_json
 from agent_reach.common.failure import Cause, Code, Effect
-from agent_reach.connectors.base import Credential
+from agent_reach.connectors.base import Attempt, Credential
+from agent_reach.templates import scope_of
 from tests.support.balancer import Balancer
 from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven, until
@@ -29,13 +31,14 @@ class Upstream:
     def __init__(self, is_old):
         self.is_old, self.port = is_old, free_port()
         self.instead, self.calls, self.versions = None, 0, set()
+        self.tokens, self.sessions, self.status_for_unknown_session = {TOKEN.secret}, set(), 404
 
     def connector(self, credential=TOKEN, **settings):
         return Driven({"mcp": {"url": f"http://127.0.0.1:{self.port}/mcp", **settings}}, credential)
 
     @asynccontextmanager
     async def running(self):
-        self._app = application()
+        self.app, self.sessions = application(), set()
         config = uvicorn.Config(self, lifespan="on", log_level="critical", timeout_graceful_shutdown=0.1)
         web = uvicorn.Server(config)
         serving = asyncio.create_task(web.serve([socket.create_server(("127.0.0.1", self.port))]))
@@ -48,11 +51,13 @@ class Upstream:
 
     async def __call__(self, scope, receive, send):
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
+            return await self.app(scope, receive, send)
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}
         version = headers.get("mcp-protocol-version")
-        if headers.get("authorization") != f"Bearer {TOKEN.secret}":
+        if headers.get("authorization", "").removeprefix("Bearer ") not in self.tokens:
             return await Response(status_code=401)(scope, receive, send)
+        if (session := headers.get("mcp-session-id")) and session.encode() not in self.sessions:
+            return await Response(status_code=self.status_for_unknown_session)(scope, receive, send)
         if self.is_old and version == CURRENT:
             return await Response(status_code=400)(scope, receive, send)
         unread = [await receive()]
@@ -67,7 +72,11 @@ class Upstream:
         async def replay():
             return unread.pop() if unread else await receive()
 
-        return await self._app(scope, replay, send)
+        async def note_session(message):
+            self.sessions |= {value for name, value in message.get("headers", ()) if name == b"mcp-session-id"}
+            await send(message)
+
+        return await self.app(scope, replay, note_session)
 
 
 @pytest.fixture(params=["old", "current"])
@@ -142,16 +151,65 @@ async def test_a_refused_credential_is_reported_as_one(upstream):
     assert (failure.effect, failure.cause) == (Effect.NONE, Cause.CREDENTIAL)
 
 
-async def test_a_restarted_server_is_reached_again_and_calls_in_between_had_no_effect():
+async def add_to_cart(server, user, credential=TOKEN, owner=""):
+    send, _ = server.prepare({"tool": "add_to_cart"}, kind="action")
+    reply = await send(Attempt(scope_of({}, {"user": user}), 60, credential, credential_owner=owner))
+    return reply.status if reply.status != 200 else (reply.body["result"], *(["restarted"] if reply.note else []))
+
+
+async def test_each_end_user_has_a_session_that_outlives_their_token():
+    renewed = Credential("bearer", "the-renewed-secret")
+    async with Upstream(is_old=True).running() as upstream, upstream.connector() as server:
+        assert [await add_to_cart(server, user) for user in "aaba"] == [(1,), (2,), (1,), (3,)]
+        assert await add_to_cart(server, "a", owner="one who only claims to be a") == (1,)
+        upstream.tokens = {renewed.secret}
+        assert await add_to_cart(server, "a") == 401
+        assert await add_to_cart(server, "a", renewed) == (4,)
+        upstream.instead = Response(status_code=403)
+        assert await add_to_cart(server, "a", renewed) == 403
+        assert await add_to_cart(server, "a", renewed) == (5,)
+
+
+async def test_past_the_most_sessions_the_oldest_ends_and_its_user_is_told():
+    async with Upstream(is_old=True).running() as upstream, upstream.connector(max_sessions=2) as server:
+        carts = [await add_to_cart(server, user) for user in "abacab"]
+        assert carts == [(1,), (1,), (2,), (1,), (3,), (1, "restarted")]
+        assert await asyncio.gather(*(add_to_cart(server, user) for user in "vwxyz")) == [(1,)] * 5
+
+
+async def test_a_session_is_shared_if_the_catalog_says_so():
+    async with Upstream(is_old=True).running() as upstream, upstream.connector(shared_session=True) as server:
+        assert [await add_to_cart(server, user) for user in "ab"] == [(1,), (2,)]
+
+
+async def test_however_a_server_refuses_a_forgotten_session_the_call_runs_once_in_a_new_one():
+    async with Upstream(is_old=True).running() as upstream, upstream.connector() as server:
+        await add_to_cart(server, "a")
+        for status in (400, 401, 403, 404, 410):
+            upstream.status_for_unknown_session, upstream.sessions, upstream.calls = status, set(), 0
+            assert (await add_to_cart(server, "a"), upstream.calls) == ((1, "restarted"), 1), status
+        upstream.status_for_unknown_session, upstream.sessions = 500, set()
+        assert [await add_to_cart(server, "a") for _ in range(2)] == [500, (1, "restarted")]
+
+
+async def test_calls_to_a_stopped_server_have_no_effect_and_it_is_reached_once_it_is_back():
     upstream = Upstream(is_old=True)
     async with upstream.connector() as server:
         async with upstream.running():
             await server.call({"tool": "repeat"}, {"text": "x"})
-        async with upstream.running():
-            forgotten = await server.failure({"tool": "repeat"}, {"text": "x"})
-            assert await server.call({"tool": "repeat"}, {"text": "x"}) == {"result": "x"}
-        for failure in [forgotten, await server.failure({"tool": "repeat"}), await server.failure({"tool": "repeat"})]:
+        for failure in [await server.failure({"tool": "repeat"}, kind="action") for _ in range(2)]:
             assert (failure.effect, failure.cause) == (Effect.NONE, Cause.TRANSIENT), failure
+        async with upstream.running():
+            assert await server.call({"tool": "repeat"}, {"text": "x"}) == {"result": "x"}
+
+
+async def test_an_import_names_the_transport_that_mcp_replaced():
+    upstream = Upstream(is_old=True)
+    async with upstream.running():
+        upstream.app = MCPServer("old", log_level="CRITICAL").sse_app()
+        settings = server_settings([f"http://127.0.0.1:{upstream.port}/sse"], headers={"Authorization": TOKEN.secret})
+        with pytest.raises(ValueError, match=r"HTTP\+SSE.*/mcp"):
+            await asyncio.to_thread(import_mcp, "shop", settings, token_env=None, trust_hints=False)
 
 
 async def test_an_import_from_a_url_names_the_token_and_pins_what_a_sidecar_will_find(monkeypatch):
