@@ -4,8 +4,8 @@ import re
 from collections.abc import Container
 from dataclasses import dataclass, field
 
+from agent_reach.cli.importers.bundle import bundled
 from agent_reach.cli.importers.draft import parameter_name, prose, unique
-from agent_reach.cli.importers.openapi.bundle import bundled
 from agent_reach.cli.importers.openapi.keywords import description_of
 from agent_reach.cli.importers.openapi.operations import Operation
 from agent_reach.cli.importers.openapi.schemas import Note, Schemas

@@ -7,9 +7,9 @@ and otherwise under `$defs`.
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from agent_reach.cli.importers.draft import unique
-from agent_reach.cli.importers.openapi.schemas import Note, Schemas
 from agent_reach.common.exact_json import JsonObject
 
 BUDGET = 24_000  # characters of referenced schemas in one input
@@ -21,6 +21,18 @@ _MAPS, _LISTS, _SINGLES = (
     ("anyOf", "prefixItems"),
     ("items", "additionalProperties"),
 )
+
+
+Note = Callable[[str], None]
+
+
+class Definition(Protocol):
+    schema: JsonObject  # it refers to others by `$ref`
+    notes: list[str]
+
+
+class Schemas(Protocol):
+    def definition(self, reference: str) -> Definition: ...
 
 
 def bundled(schema: JsonObject, schemas: Schemas, note: Note) -> JsonObject:
