@@ -1,5 +1,6 @@
 """Tells a reply's format from its content type, and decodes its bytes into a JSON value."""
 
+import contextlib
 import functools
 import html
 import re
@@ -8,9 +9,11 @@ from email.message import Message
 from agent_reach.common.exact_json import Json
 from agent_reach.connectors.http import xml_values
 from agent_reach.connectors.http.spec import HttpRequest, ReplyFormat
+from agent_reach.replies.charsets import text_of
 from agent_reach.replies.values import bytes_value, json_value, unlabelled_value
 
-_XML_ENCODING = re.compile(rb"""\s*<\?xml[^>]{1,80}encoding\s*=\s*["']([\w.-]{1,40})""")  # expat lacks GBK and its like
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]{1,80}encoding\s*=\s*["']([\w.-]{1,40})""")
+_META_CHARSET = re.compile(rb"""<meta[^<>]+charset\s*=\s*["']?([\w.-]{1,40})""", re.IGNORECASE)
 _TEXT_SUBTYPES = ("yaml", "ndjson", "jsonl", "javascript", "x-www-form-urlencoded", "csv", "sql", "toml", "xhtml+xml")
 
 _starts_with_tag = re.compile(rb"(?:\xef\xbb\xbf)?\s*<").match
@@ -43,21 +46,23 @@ def decode(data: bytes, content_type: str, request: HttpRequest) -> Json:
     if not (content_type or request.reply):
         return unlabelled_value(data)
     if kind == "json":
-        return json_value(data if charset in (None, "utf-8") else _text(data, charset).encode())
-    if kind == "xml":
-        declared = _XML_ENCODING.match(data)
-        charset = charset or (declared[1].decode() if declared else None)
-        return xml_values.read(_text(data, charset).lstrip() if charset else data.lstrip(), request.xml_lists)
+        return json_value(data if _is_utf8_json(data, charset) else text_of(data, charset).encode())
     if kind == "binary":
         return {"content_type": content_type, **bytes_value(data)}
-    return _text(data, charset)
+    declared = _DECLARED_ENCODING.match(data) or ("html" in content_type and _META_CHARSET.search(data, 0, 1024))
+    charset = charset or (declared[1].decode() if declared else None)
+    if kind == "xml":
+        is_wide = not charset and b"\0" in data[:4]  # expat tells UTF-16 by its first bytes
+        return xml_values.read(data if is_wide else text_of(data, charset).lstrip(), request.xml_lists)
+    return text_of(data, charset)
 
 
-def _text(data: bytes, charset: str | None) -> str:
-    try:
-        return data.decode(charset or "utf-8")
-    except (LookupError, UnicodeError):
-        raise ValueError(f"it is not {charset or 'utf-8'} text") from None
+def _is_utf8_json(data: bytes, charset: str | None) -> bool:
+    """Servlet containers add their default, Latin-1, to JSON that is UTF-8. Real Latin-1 is hardly ever valid UTF-8."""
+    if charset == "iso-8859-1":
+        with contextlib.suppress(UnicodeError):
+            return bool(data.decode())
+    return charset in (None, "utf-8")
 
 
 def is_html_page(data: bytes, content_type: str) -> bool:

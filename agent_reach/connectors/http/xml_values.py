@@ -15,7 +15,11 @@ _XSI = "http://www.w3.org/2001/XMLSchema-instance"
 # A parser would turn literal line ends and tabs into something else.
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"} | {each: f"&#{ord(each)};" for each in "\"'\r\n\t"})
 _is_name = re.compile(r"([^\W\d][\w.-]*:)?[^\W\d][\w.-]*").fullmatch
-_not_xml = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]").search
+_NOT_XML = "[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]"
+_not_xml = re.compile(_NOT_XML).search
+_FORBIDDEN = re.compile(
+    f"{_NOT_XML}|&#(?:x0*(?:[0-8bcef]|1[0-9a-f])|0*(?:[0-8]|1[124-9]|2[0-9]|3[01]));", re.IGNORECASE
+)
 
 
 def escaped(value: Json) -> str:
@@ -64,6 +68,16 @@ def _checked(name: str) -> str:
 
 def read(document: str | bytes, lists: Collection[str]) -> JsonObject:
     """Names lose their namespaces, and values stay text. Raises `ValueError`."""
+    try:
+        return _parsed(document, lists)
+    except ValueError:
+        # Programs write control characters, though XML forbids them even as references.
+        if not (isinstance(document, str) and _FORBIDDEN.search(document)):
+            raise
+    return _parsed(_FORBIDDEN.sub("\ufffd", document), lists)
+
+
+def _parsed(document: str | bytes, lists: Collection[str]) -> JsonObject:
     builder = _Builder(lists)
     parser = expat.ParserCreate(namespace_separator=" ")
     parser.buffer_text = True

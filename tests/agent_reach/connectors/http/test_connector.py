@@ -277,7 +277,7 @@ async def test_an_echo_in_a_header_is_masked_wherever_the_header_is_quoted(upstr
     assert reply.body["content_type"] == "image/png; key=[credential]"
     assert KEY.lower() not in str(dict(reply.headers)).lower()
     with pytest.raises(Failure, match=r"it is not \[credential\] text"):
-        await echoed(upstream, b"x", f"text/plain; charset={KEY}")
+        await echoed(upstream, b"\0\xff", f"text/plain; charset={KEY}")
 
 
 @pytest.mark.parametrize("secret", ["hunter2", "test"])
