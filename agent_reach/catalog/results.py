@@ -65,6 +65,8 @@ class ResultSpec(Spec):
     max_tokens: Annotated[int, msgspec.Meta(ge=MIN_TOKENS)] = 800
     """The most tokens that the outcome may take of a model's context, 100 or more. A call's own `max_tokens`
     replaces it, and counts as 100 if it is less."""
+    max_fetch_tokens: Annotated[int, msgspec.Meta(ge=MIN_TOKENS)] = 8000
+    """The most room that a model may ask for in one fetch of a kept result. It always gets `max_tokens`."""
     max_items: Positive | None = None
     """The most records to show: the first ones, or with `newest_by` the newest."""
     newest_by: FieldPath | None = None

@@ -18,7 +18,7 @@ def render(outcome: pb.Outcome, *, fetch_tool: str = FETCH) -> str:
         lines = [outcome.summary]
     lines.append(outcome.data_json)
     if outcome.truncated and outcome.ref:
-        lines.append(f'Partial. For more, call {fetch_tool} with ref "{outcome.ref}" and an offset or a path.')
+        lines.append(f'Partial. For more, call {fetch_tool} with ref "{outcome.ref}".')
     elif outcome.truncated:
         lines.append("Partial. The rest was not kept.")
     if outcome.source:

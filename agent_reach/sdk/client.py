@@ -73,9 +73,19 @@ class AsyncClient:
             raise TypeError("An option has the wrong type. `run_id` and `context` values must be text.") from error
         return Outcome(await self.connection.call(call))
 
-    async def fetch(self, ref: str, path: str = "", offset: int = 0, **options: Unpack[CallOptions]) -> Outcome:
+    async def fetch(
+        self,
+        ref: str,
+        path: str = "",
+        offset: int = 0,
+        *,
+        find: str = "",
+        lines: str = "",
+        **options: Unpack[CallOptions],
+    ) -> Outcome:
         """Reads more of a truncated result, under the `context` that it came with. `path` is JMESPath."""
-        return await self.call(FETCH, {"ref": ref, "path": path, "offset": offset}, **options)
+        wanted = {name: value for name, value in (("find", find), ("lines", lines)) if value}
+        return await self.call(FETCH, {"ref": ref, "path": path, "offset": offset, **wanted}, **options)
 
     async def resolve(
         self, intent: str, /, *, top_k: int = 0, min_confidence: float | None = None, **options: Unpack[CallOptions]

@@ -98,8 +98,17 @@ class Client:
     ) -> Outcome:
         return wait_for(self._client.call(capability, params, **options))
 
-    def fetch(self, ref: str, path: str = "", offset: int = 0, **options: Unpack[CallOptions]) -> Outcome:
-        return wait_for(self._client.fetch(ref, path, offset, **options))
+    def fetch(
+        self,
+        ref: str,
+        path: str = "",
+        offset: int = 0,
+        *,
+        find: str = "",
+        lines: str = "",
+        **options: Unpack[CallOptions],
+    ) -> Outcome:
+        return wait_for(self._client.fetch(ref, path, offset, find=find, lines=lines, **options))
 
     def resolve(
         self, intent: str, /, *, top_k: int = 0, min_confidence: float | None = None, **options: Unpack[CallOptions]

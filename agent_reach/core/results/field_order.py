@@ -7,7 +7,9 @@ from functools import lru_cache
 
 from agent_reach.catalog.expressions import is_number
 from agent_reach.catalog.paths import Path
+from agent_reach.common.exact_json import Json, encode
 from agent_reach.core.results.outline import Field, Outline
+from agent_reach.core.results.records import Records, column
 
 
 class Kind(IntEnum):
@@ -30,6 +32,8 @@ class Kind(IntEnum):
 LONG_TEXT = 120
 _CORE_WIDTH = 5
 _NARROW = 8
+_ROWS_COMPARED = 50
+_MOST_SEPARATORS = 2
 _DEEPEST_LEADING_FIELD = 2
 _MOST_OF_A_KIND = {Kind.ID: 3, Kind.NAME: 2, Kind.STATE: 2, Kind.DATE: 2, Kind.AMOUNT: 2, Kind.PAGING: 6}
 
@@ -55,6 +59,10 @@ _PAGING = re.compile(
 )
 _WRAPPER = re.compile(r"fields|metadata|attributes|properties|source|node|data|item|result|record|labels|status|commit")
 _STANDS_FOR_PARENT = re.compile(r"name|display name|login|title|value|label|text|phase|state|status")
+_SCOPE = re.compile(
+    r"(repo|repository|project|workspace|organization|org|team|channel|board|space|bucket|cluster|database)"
+    r"( (name|full name|key|slug|path|id|url))?"
+)
 _BOILERPLATE = re.compile(
     r"\b(urls?|uri|href|links?|self|avatars?|gravatar|icon|thumbnail|etag|expand|schema|typename|odata|annotations"
     r"|managed fields|node id|resource version|api version|fingerprint|checksum)\b"
@@ -105,6 +113,12 @@ def _classify(field: Field, is_envelope: bool) -> _Classified:
     elif kind is Kind.ID and parents and _meaning(parents[-1])[0] is Kind.STATE:
         kind = Kind.PLAIN
     return _Classified(field, _by_value(field, kind, text), depth + (field.in_list and bool(parents)), qualified)
+
+
+def kind_of(key: str, value: Json) -> Kind:
+    """What one plain field of a record is."""
+    is_plain = not isinstance(value, dict | list) and value is not None and value != ""
+    return _classify(Field((key,), samples=[value] if is_plain else []), is_envelope=False).kind
 
 
 def _by_value(field: Field, kind: Kind, text: str) -> Kind:
@@ -171,12 +185,55 @@ def _repeats(field: Field) -> bool:
     return len(set(field.samples)) < len(field.samples)
 
 
+def _tell_apart(classified: list[_Classified], rows: list[Json]) -> None:
+    """Promotes what the records belong to, if that varies, and what separates those whose name or number is alike.
+
+    An opaque `id` differs in every record, but does not tell a reader which repository's issue 7 is meant.
+    """
+    columns = {
+        id(each): list(map(encode, column(rows, each.field.path)))
+        for each in classified
+        if each.field.samples and not each.field.in_list and each.kind is not Kind.PROSE
+    }
+    varied = [each for each in classified if len(set(columns.get(id(each), ()))) > 1]
+    others = sorted((each for each in varied if each.kind > Kind.STATE), key=_legibility)
+    names = [each for each in classified if each.kind is Kind.NAME and id(each) in columns]
+
+    def variety(fields: list[_Classified]) -> int:
+        return len(set(zip(*(columns[id(each)] for each in fields), strict=True)))
+
+    scopes = [each for each in others if _is_a_scope(each.field.path)]
+    chosen = [max(scopes, key=lambda each: variety([each]))] if scopes else []
+    labels = [each for each in others if _meaning(each.field.path[-1])[0] is Kind.NAME or each.kind < Kind.PROSE]
+    labels = [each for each in labels if each.kind not in (Kind.DATE, Kind.BOILERPLATE)]
+    while names and labels and len(chosen) < _MOST_SEPARATORS and (before := variety(names + chosen)) < 0.8 * len(rows):
+        best = max(labels, key=lambda each: variety([*names, *chosen, each]))
+        if variety([*names, *chosen, best]) == before:
+            break
+        chosen.append(best)
+    for each in chosen:
+        each.kind, each.depth, each.field.exact = Kind.NAME, max(each.depth, 1), True
+
+
+def _is_a_scope(path: Path) -> bool:
+    *parents, key = (_words(part) for part in path if not _WRAPPER.fullmatch(_words(part)) or part is path[-1])
+    return bool(_SCOPE.fullmatch(" ".join([*parents, key])))
+
+
+def _legibility(each: _Classified) -> tuple[bool, bool, int]:
+    """Of fields that separate records equally well, a reader is best served by a name, and by the fullest."""
+    words = _words(each.field.path[-1])
+    return _meaning(each.field.path[-1])[0] is not Kind.NAME, words != "full name", len(each.field.path)
+
+
 class Ranking:
     """Gives each field of an outline its rank, counted from 0."""
 
-    def __init__(self, outline: Outline, has_records: bool) -> None:
-        self._of_record = _classify_all(outline.record, is_envelope=False) if has_records else []
-        of_envelope = _classify_all(outline.envelope, is_envelope=has_records)
+    def __init__(self, outline: Outline, records: Records | None, offset: int = 0) -> None:
+        self._of_record = _classify_all(outline.record, is_envelope=False) if records else []
+        if records and outline.record.children:
+            _tell_apart(self._of_record, records.rows[offset : offset + _ROWS_COMPARED])
+        of_envelope = _classify_all(outline.envelope, is_envelope=bool(records))
         self._classified = sorted(self._of_record + of_envelope, key=lambda each: (each.kind, each.depth))
         for rank, each in enumerate(self._classified):
             field: Field | None = each.field

@@ -24,6 +24,7 @@ class Field:
 
     rank: int = UNRANKED  # the best of its own and its descendants'
     exact: bool = False  # useless once cut short
+    cut_size: str = ""  # of the first text that was cut short, measured once for all the views that are tried
 
     def child(self, key: str, in_list: bool) -> "Field":
         if key not in self.children:

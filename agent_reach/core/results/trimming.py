@@ -14,7 +14,7 @@ from agent_reach.core.results.field_order import LONG_TEXT, Kind, Ranking
 from agent_reach.core.results.outline import Outline
 from agent_reach.core.results.records import find_records
 from agent_reach.core.results.tokens import fits, largest, shorten
-from agent_reach.core.results.view import Plan, TooMuch, View
+from agent_reach.core.results.view import Plan, TooMuch, View, size_of_text
 
 _FIRST_RECORDS = 5
 _ALL = 1 << 30
@@ -34,10 +34,11 @@ class Gated:
 
 def page_of_text(text: str, offset: int, tokens: int) -> Gated:
     """Pages join to give the very text."""
+    size = size_of_text(text)
 
     def page(length: int) -> Gated:
         end = offset + length
-        said = f"Text of {len(text)} characters; showing {length} from offset {offset}."
+        said = f"Text of {size}; showing {length} from offset {offset}."
         more = end < len(text)
         return Gated(encode(text[offset:end]), f"{said} Next offset: {end}." if more else said, more)
 
@@ -63,7 +64,7 @@ class Trimming:
         self._total = len(rows)
         self._most_records = min(max(0, len(rows) - offset), max_items or _ALL)
         self._outline = Outline(value, self._records, offset)
-        self._ranking = Ranking(self._outline, has_records=bool(self._records))
+        self._ranking = Ranking(self._outline, self._records, offset)
         self._keep_way_to_records()
         self._distributions = ""
         if len(rows) > 1 and not offset:

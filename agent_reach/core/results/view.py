@@ -24,6 +24,11 @@ class TooMuch(Exception):
     """The view holds more values than there are tokens."""
 
 
+def size_of_text(text: str) -> str:
+    lines = text.count("\n") + (not text.endswith("\n"))
+    return f"{len(text)} characters" + (f", {lines} lines" if lines > 1 else "")
+
+
 class View:
     def __init__(
         self, value: Json, records: Records | None, outline: Outline, offset: int, plan: Plan, token_budget: int
@@ -60,7 +65,8 @@ class View:
         most = max(self._plan.text, _LONGEST_EXACT_TEXT) if field.exact else self._plan.text
         if len(text) <= most:
             return text
-        self.cut.setdefault(field.path, f"{len(text)} characters")
+        field.cut_size = field.cut_size or size_of_text(text)
+        self.cut.setdefault(field.path, field.cut_size)
         return text[:most] + "…"
 
     def _show_some(self, items: list[Json] | JsonObject, start: int, count: int, field: Field) -> Json:

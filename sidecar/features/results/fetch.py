@@ -1,12 +1,13 @@
 """`reach.fetch`: reads more of a result that did not fit."""
 
 from agent_reach.catalog.model import Capability
-from agent_reach.catalog.results import MIN_TOKENS
+from agent_reach.catalog.results import MIN_TOKENS, ResultSpec
 from agent_reach.common import exact_json
 from agent_reach.common.built_ins import FETCH
 from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.core.policy.end_users import WITHHELD_FROM_ANOTHER, belongs_to_another, policy_hash_in
 from agent_reach.core.results import query
+from agent_reach.core.results.excerpts import lines_of, matches_in
 from agent_reach.core.results.gate import LIFETIME, page
 from agent_reach.core.results.trimming import Gated
 from agent_reach.runtime.memory import reserve_to_decode, reserve_to_read
@@ -20,22 +21,25 @@ from sidecar.pipeline.table import Table
 
 _CAPABILITY = Capability(
     kind="query",
-    description="Read more of an earlier result that was partial, by its ref: the next page, or just the part needed.",
+    description="Read or search a partial result by its ref.",
     input={
         "type": "object",
         "properties": {
-            "ref": {"type": "string", "maxLength": 100, "description": "The ref that came with the partial result."},
+            "ref": {"type": "string", "maxLength": 100},
+            "find": {"type": "string", "maxLength": 500, "description": "Text. Gives matching lines or records."},
+            "lines": {"type": "string", "description": "Of its long text, such as 120-180."},
             "path": {
                 "type": "string",
                 "maxLength": query.MAX_LENGTH,
-                "description": "JMESPath over the whole result, such as [3].body or items[?state=='open'].[id, title].",
+                "description": "JMESPath, applied first: [3].body or items[?state=='open'].[id, title].",
             },
             "offset": {
                 "type": "integer",
                 "minimum": 0,
                 "maximum": 10**9,
-                "description": "How many records, or characters of a text, to skip. It applies after the path.",
+                "description": "Records, matches or characters to skip.",
             },
+            "max_tokens": {"type": "integer", "description": "For more room."},
         },
         "required": ["ref"],
     },
@@ -66,19 +70,18 @@ class Fetch:
             raise Failure(Code.NOT_ALLOWED, message, _GET_IT_AGAIN)
         call.notes["fetched"] = plan.name
 
-        tokens = max(call.request.max_tokens or plan.capability.result.max_tokens, MIN_TOKENS)
+        tokens, note = _room(call, plan.capability.result)
         budget = (
             _UNLIMITED
             if call.request.full or call.parent
-            else token_budget(tokens, kept.source, "", (), truncated=True)
+            else token_budget(tokens, kept.source, note, (), truncated=True)
         )
-        path, offset = call.params.get("path", "").strip(), int(call.params.get("offset", 0))
         await reserve_to_read(_PACKING * len(kept.compressed), buffered=len(kept.compressed))
         await reserve_to_decode(data_json := await offload(kept.data_json), unsolicited=True)
-        gated, data = await offload(lambda: _read(data_json, path, offset, budget))
+        gated, data = await offload(lambda: _read(data_json, call, budget))
         return Result(
             data,
-            summary=gated.summary,
+            summary=f"{gated.summary} {note}" if note and gated.truncated else gated.summary,
             source=kept.source,
             data_json=gated.data_json,
             truncated=gated.truncated,
@@ -86,10 +89,24 @@ class Fetch:
         )
 
 
-def _read(data_json: bytes, path: str, offset: int, tokens: int) -> tuple[Gated, exact_json.Json]:
-    value = exact_json.loads(data_json)
+def _room(call: Call, spec: ResultSpec) -> tuple[int, str]:
+    """The tokens that a fetch may take, with a note if it asked for more. The agent's code may set any ceiling."""
+    usual = call.request.max_tokens or spec.max_tokens
+    ceiling = call.request.max_tokens or max(spec.max_fetch_tokens, usual)
+    asked = int(call.params.get("max_tokens") or usual)
+    return max(min(asked, ceiling), MIN_TOKENS), f"max_tokens is at most {ceiling}." if asked > ceiling else ""
+
+
+def _read(data_json: bytes, call: Call, tokens: int) -> tuple[Gated, exact_json.Json]:
+    value, params = exact_json.loads(data_json), call.params
+    find, lines, offset = params.get("find"), params.get("lines", "").strip(), int(params.get("offset", 0))
     try:
-        gated = page(query.query(path, value, len(data_json)) if path else value, offset, tokens)
+        if path := params.get("path", "").strip():
+            value = query.query(path, value, len(data_json))
+        if find:
+            gated = matches_in(value, find, lines, offset, tokens)
+        else:
+            gated = lines_of(value, lines, tokens) if lines else page(value, offset, tokens)
     except ValueError as error:
         raise invalid_params(f"{str(error).rstrip('.')}.") from None
     return gated, exact_json.loads(gated.data_json)
