@@ -29,6 +29,13 @@ Name = Annotated[
     str, typer.Option(help="Names the connector, and starts each capability's name.", callback=_checked_name)
 ]
 BaseUrl = Annotated[str | None, typer.Option(help="Where the API is served. Default: the document's server.")]
+TokenEnv = Annotated[str | None, typer.Option(help="The variable that holds the server's token.")]
+TokenHeader = Annotated[str | None, typer.Option(help="The header that takes the bare token. Default: a bearer token.")]
+Headers = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="Sent with every request. Repeatable.")]
+CaFile = Annotated[str | None, typer.Option(help="For a server whose certificate has a private authority.")]
+CertificateFile = Annotated[str | None, typer.Option(help="A client certificate.")]
+KeyFile = Annotated[str | None, typer.Option(help="The client certificate's key.")]
+Only = Annotated[list[str] | None, typer.Option(help="Only what has this name; * is a wildcard. Repeatable.")]
 
 
 def _print_draft(make: Callable[[], "Draft"]) -> None:
@@ -62,6 +69,52 @@ def openapi(
 
     filters = Filters(tag or (), path or (), method or ())
     _print_draft(lambda: import_openapi(document, name, base_url=base_url, security=security, filters=filters))
+
+
+@importers.command()
+def graphql(
+    source: Annotated[str, typer.Argument(help="The endpoint's URL, or a schema's file: SDL or introspection JSON.")],
+    name: Name,
+    base_url: Annotated[str | None, typer.Option(help="The endpoint's URL, for a schema's file.")] = None,
+    operations: Annotated[list[str] | None, typer.Option(help="A file of operations or fragments. Repeatable.")] = None,
+    only: Only = None,
+    token_env: TokenEnv = None,
+    token_header: TokenHeader = None,
+    header: Headers = None,
+    ca_file: CaFile = None,
+    certificate_file: CertificateFile = None,
+    key_file: KeyFile = None,
+) -> None:
+    """Import a GraphQL API, with one capability for each of your operations, or else for each root field."""
+    from agent_reach.cli.importers.graphql.importer import import_graphql
+    from agent_reach.cli.importers.server import Access
+
+    access = Access(token_env, token_header, pairs(header), ca_file, certificate_file, key_file)
+    _print_draft(lambda: import_graphql(source, name, base_url, access, only or (), operations or ()))
+
+
+@importers.command()
+def grpc(
+    source: Annotated[str, typer.Argument(help="The URL of a server with reflection, or a descriptor set's file.")],
+    name: Name,
+    base_url: Annotated[str | None, typer.Option(help="The server's URL, for a descriptor set.")] = None,
+    query: Annotated[
+        list[str] | None, typer.Option(help="A method that only reads; * is a wildcard. Repeatable.")
+    ] = None,
+    only: Only = None,
+    token_env: TokenEnv = None,
+    token_header: TokenHeader = None,
+    header: Headers = None,
+    ca_file: CaFile = None,
+    certificate_file: CertificateFile = None,
+    key_file: KeyFile = None,
+) -> None:
+    """Import a gRPC server's services, with one capability for each unary method."""
+    from agent_reach.cli.importers.grpc.importer import import_grpc
+    from agent_reach.cli.importers.server import Access
+
+    access = Access(token_env, token_header, pairs(header), ca_file, certificate_file, key_file)
+    _print_draft(lambda: import_grpc(source, name, base_url, access, only or (), query or ()))
 
 
 @importers.command()

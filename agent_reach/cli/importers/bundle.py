@@ -7,6 +7,7 @@ and otherwise under `$defs`.
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from agent_reach.cli.importers.draft import unique
@@ -26,9 +27,10 @@ _MAPS, _LISTS, _SINGLES = (
 Note = Callable[[str], None]
 
 
-class Definition(Protocol):
+@dataclass
+class Definition:
     schema: JsonObject  # it refers to others by `$ref`
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
 
 
 class Schemas(Protocol):

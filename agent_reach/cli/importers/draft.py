@@ -43,6 +43,11 @@ def unique(name: str, taken: Container[str]) -> str:
     return candidate
 
 
+def in_words(name: str) -> str:
+    """A name from code as the start of a sentence: `listOpenIssues` becomes `List open issues`."""
+    return " ".join(re.split(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[_.]+", name)).strip().capitalize()
+
+
 def prose(value: Json, length: int) -> str:
     """A description as one line without markup, cut after a sentence if it is over `length`."""
     if value is None or isinstance(value, (dict, list)):

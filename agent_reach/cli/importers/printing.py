@@ -25,7 +25,8 @@ class _Dumper(yaml.CSafeDumper):
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         # JSON can spell half of a surrogate pair, and UTF-8 cannot.
-        return self.represent_scalar("tag:yaml.org,2002:str", text.encode(errors="replace").decode())
+        style = "|" if text.endswith("\n") else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text.encode(errors="replace").decode(), style)
 
 
 _is_whole = re.compile(r"-?\d+").fullmatch

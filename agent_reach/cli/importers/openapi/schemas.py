@@ -4,8 +4,8 @@ Each referenced schema is converted once, and refers to others only by `$ref`, s
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
+from agent_reach.cli.importers.bundle import Definition
 from agent_reach.cli.importers.draft import prose, sentences
 from agent_reach.cli.importers.openapi.keywords import description_of, is_nullable, is_pattern, plain_keywords
 from agent_reach.cli.importers.openapi.source import Source, UnresolvedError, items, members
@@ -17,12 +17,6 @@ _ANNOTATIONS = {"description", "title", "summary", "example", "examples", "defau
 _UNCHECKED = ("not", "if", "contains", "dependentSchemas", "propertyNames", "$dynamicRef")
 
 Note = Callable[[str], None]
-
-
-@dataclass
-class Definition:
-    schema: JsonObject  # its `$ref`s are still the document's own
-    notes: list[str] = field(default_factory=list)
 
 
 class Schemas:

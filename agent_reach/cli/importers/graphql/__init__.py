@@ -1,0 +1,1 @@
+"""From a GraphQL schema, and perhaps its operations, to a draft catalog."""

@@ -1,0 +1,201 @@
+"""The operations to import: those that someone wrote, or else one for each root field."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import graphql
+from graphql import DocumentNode, FieldNode, GraphQLArgument, GraphQLField, GraphQLSchema, OperationDefinitionNode
+
+from agent_reach.cli.importers.graphql.inputs import is_required, takes_upload
+from agent_reach.cli.importers.graphql.selections import (
+    Selected,
+    Selector,
+    fields_of,
+    is_connection,
+    is_list,
+    named,
+    needs_arguments,
+    printed,
+)
+from agent_reach.cli.importers.graphql.source import located, parsed, read_text
+from agent_reach.common.exact_json import JsonObject
+from agent_reach.connectors.http.graphql import names_error_type, names_errors, names_success
+
+PAGE_SIZE = 25
+
+_names_namespace = re.compile(r"\w*(Quer(y|ies)|Mutations?|Namespace|Operations|Ops)").fullmatch
+_WIDTH = 104
+
+
+@dataclass
+class Operation:
+    name: str
+    kind: str  # query, mutation or subscription
+    text: str  # with its fragments
+    description: str = ""
+    is_deprecated: bool = False
+    variables: dict[str, GraphQLArgument] = field(default_factory=dict)
+    defaults: JsonObject = field(default_factory=dict)
+    path: tuple[str, ...] = ()  # of the result within `data`
+    comment: str = ""
+    remarks: list[str] = field(default_factory=list)
+
+
+def of_root_fields(schema: GraphQLSchema) -> Iterator[tuple[str, tuple[str, ...], GraphQLField]]:
+    """Each root field's kind and path. A field that only groups others stands for them."""
+    roots = {"query": schema.query_type, "mutation": schema.mutation_type, "subscription": schema.subscription_type}
+    for kind, root in roots.items():
+        yield from ((kind, path, each) for path, each in _grouped(root, (), kind, (root,)))
+
+
+def _grouped(
+    owner: Any, path: tuple[str, ...], kind: str, within: tuple[Any, ...]
+) -> Iterator[tuple[tuple[str, ...], GraphQLField]]:
+    for name, member in fields_of(owner).items():
+        if named(member) in within:
+            continue  # Relay's way back to the root, whose fields are all imported
+        if _is_namespace(member, kind):
+            yield from _grouped(named(member), (*path, name), kind, (*within, named(member)))
+        else:
+            yield (*path, name), member
+
+
+def _is_namespace(member: GraphQLField, kind: str) -> bool:
+    """To select a field of a group of mutations is to run it, so there any doubt makes a group."""
+    inner = fields_of(group := named(member))
+    if member.args or is_list(member) or not graphql.is_object_type(group) or "id" in inner:
+        return False
+    by_arguments = any if kind == "mutation" else all
+    return bool(_names_namespace(group.name)) or by_arguments(map(needs_arguments, inner.values()))
+
+
+def for_root_field(schema: GraphQLSchema, kind: str, path: tuple[str, ...], root: GraphQLField) -> Operation:
+    operation = Operation(".".join(path), kind, "", root.description or "", root.deprecation_reason is not None)
+    operation.path, operation.variables = path, dict(root.args)
+    _choose_arguments(operation, root)
+    selector = Selector(schema, path[-1], kind == "mutation")
+    declared = ", ".join(f"${name}: {_variable_type(each)}" for name, each in operation.variables.items())
+    passed = ", ".join(f"{name}: ${name}" for name in operation.variables)
+    selection = {path[-1] + (passed and f"({passed})"): Selected("", selector.select(named(root)))}
+    for name in reversed(path[:-1]):
+        selection = {name: Selected("", selection)}
+    text = f"{kind} {'_'.join(path)}{declared and f'({declared})'} {printed(selection)}"
+    operation.text = "\n".join(textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)) + "\n"
+    if selector.passed_over:
+        operation.comment = f"Not selected: {_by_type(list(selector.passed_over))}."
+    return operation
+
+
+def _choose_arguments(operation: Operation, root: GraphQLField) -> None:
+    arguments = operation.variables
+    if is_connection(named(root)) and {"first", "after"} <= arguments.keys():
+        operation.defaults["first"] = PAGE_SIZE  # GitHub and Shopify refuse a page with no size
+        for name in ("last", "before"):
+            if name in arguments and not is_required(arguments[name]):
+                del arguments[name]
+                operation.remarks.append("its pages run forward, so `last` and `before` are left out")
+    elif is_list(root) and {"limit", "offset"} <= arguments.keys() and operation.kind == "query":
+        operation.defaults["limit"] = PAGE_SIZE  # Hasura would send the whole table
+    for name, argument in list(arguments.items()):
+        if takes_upload(argument.type) and not is_required(argument):
+            del arguments[name]
+            operation.remarks.append(f"its input {name} is left out, because an Upload cannot be sent")
+
+
+def _variable_type(argument: GraphQLArgument) -> str:
+    """An argument with a default takes an optional variable, even if it cannot be null."""
+    return str(argument.type) if is_required(argument) else str(argument.type).removesuffix("!")
+
+
+def _by_type(fields: list[str]) -> str:
+    groups: dict[str, list[str]] = {}
+    for each in fields:
+        owner, _, name = each.partition(".")
+        groups.setdefault(owner, []).append(name)
+    return "; ".join(f"{owner}'s {', '.join(names)}" if names[0] else owner for owner, names in groups.items())
+
+
+def read_operations(schema: GraphQLSchema, paths: Sequence[str]) -> list[Operation]:
+    """The files share their fragments. Raises `ValueError`, with each place that the schema does not allow."""
+    definitions = [each for path in paths for each in parsed(path, read_text(path)).definitions]
+    document = DocumentNode(definitions=tuple(definitions))
+    rules = [rule for rule in graphql.specified_rules if rule is not graphql.NoUnusedFragmentsRule]
+    if errors := graphql.validate(schema, document, rules):
+        raise ValueError("\n".join(map(located, errors)))
+    return [_written(schema, each) for each in graphql.separate_operations(document).values()]
+
+
+def _written(schema: GraphQLSchema, document: DocumentNode) -> Operation:
+    node: Any = graphql.get_operation_ast(document)
+    kind = node.operation.value
+    roots = fields_of(getattr(schema, f"{kind}_type"))
+    if not roots:
+        raise ValueError(f"{node.loc.source.name} has a {kind}, and the schema has none.")
+    fields = [each for each in node.selection_set.selections if isinstance(each, FieldNode)]
+    only = fields[0] if len(fields) == len(node.selection_set.selections) == 1 else None
+    name = node.name.value if node.name else only.name.value if only else kind
+    operation = Operation(name, kind, "", _comment_above(node))
+    if only and only.name.value in roots:
+        operation.description = operation.description or roots[only.name.value].description or ""
+        operation.path = ((only.alias or only.name).value,)
+    operation.variables = {
+        each.variable.name.value: _variable(schema, document, each) for each in node.variable_definitions or ()
+    }
+    text = _source_of(node)
+    for each in reversed(fields if kind == "mutation" else []):
+        if each.selection_set and each.loc and (verdict := _unasked_verdict(schema, roots[each.name.value], each)):
+            end = each.loc.end - node.loc.start - 1
+            text = f"{text[:end].rstrip(' ')} {verdict} {text[end:]}"
+            operation.remarks.append("it is made to ask whether the mutation was refused, which it did not")
+    fragments = [_source_of(each) for each in document.definitions if each is not node]
+    operation.text = re.sub(r"[ \t]*\r?\n", "\n", "\n".join([text, *fragments])) + "\n"
+    return operation
+
+
+def _source_of(node: Any) -> str:
+    return str(node.loc.source.body[node.loc.start : node.loc.end])
+
+
+def _comment_above(node: OperationDefinitionNode) -> str:
+    if described := getattr(node, "description", None):
+        return str(described.value)
+    lines: list[str] = []
+    token: Any = node.loc and node.loc.start_token
+    while token.prev.kind is graphql.TokenKind.COMMENT and token.prev.line == token.line - 1:
+        token = token.prev
+        lines.insert(0, token.value)
+    return " ".join(line for line in lines if not line.startswith("import "))
+
+
+def _variable(schema: GraphQLSchema, document: DocumentNode, definition: Any) -> GraphQLArgument:
+    """A variable, described as the argument that it fills is."""
+    name, info, descriptions = definition.variable.name.value, graphql.TypeInfo(schema), []
+
+    class Uses(graphql.Visitor):
+        def enter_variable(self, node: Any, key: Any, parent: Any, *_: Any) -> None:
+            if node.name.value == name and isinstance(parent, graphql.ArgumentNode) and (filled := info.get_argument()):
+                descriptions.append(filled.description)
+
+    graphql.visit(document, graphql.TypeInfoVisitor(info, Uses()))
+    kind: Any = graphql.type_from_ast(schema, definition.type)
+    default = (
+        graphql.value_from_ast_untyped(definition.default_value) if definition.default_value else graphql.Undefined
+    )
+    return GraphQLArgument(kind, default, next(filter(None, descriptions), None))
+
+
+def _unasked_verdict(schema: GraphQLSchema, root: GraphQLField, node: FieldNode) -> str:
+    """The fields by which a mutation's payload says no. Without them, a refusal would pass for a success."""
+    kind, written = named(root), node.selection_set.selections if node.selection_set else ()
+    asked = {each.name.value for each in written if isinstance(each, FieldNode) and not each.alias}
+    if graphql.is_abstract_type(kind):
+        may_be_error = any(names_error_type(each.name) for each in schema.get_possible_types(kind))
+        return "__typename" if may_be_error and "__typename" not in asked else ""
+    if "id" in fields_of(kind) or any(map(names_errors, asked)):
+        return ""
+    usual = Selector(schema, node.name.value, True).select(kind)
+    verdict = {name: each for name, each in usual.items() if (names_errors(name) or names_success(name))}
+    return printed({name: each for name, each in verdict.items() if name not in asked})[1:-1].strip()

@@ -1,0 +1,1 @@
+"""From a gRPC server or a descriptor set to a draft catalog."""
