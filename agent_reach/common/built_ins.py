@@ -3,6 +3,7 @@
 BUILT_IN_PREFIX = "reach."
 
 FETCH = "reach.fetch"
+RUN = "reach.run"
 DRY_RUN = "reach.dry_run"
 WAIT = "reach.wait"
 WAIT_FOR_APPROVAL = "reach.approval"
@@ -14,6 +15,7 @@ GET_STATE = "reach.state.get"
 PUT_STATE = "reach.state.put"
 
 VERSION_CONFLICT = "VERSION_CONFLICT"  # the error code of a PUT_STATE that another writer came before
+SCRIPT_ERROR = "SCRIPT_ERROR"  # the error code of a RUN whose own code is at fault
 
 
 def mailbox_of(agent: str) -> str:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from agent_reach.common import exact_json
-from agent_reach.common.built_ins import CANCEL, FETCH, WAIT, WAIT_FOR_APPROVAL
+from agent_reach.common.built_ins import CANCEL, FETCH, RUN, WAIT, WAIT_FOR_APPROVAL
 from agent_reach.common.discovery import MAX_WAIT
 from agent_reach.common.failure import Failure, no_catalog
 from agent_reach.common.wire import error_of
@@ -84,9 +84,15 @@ class Listings:
             pinned=[self._listed(plan) for plan in offered if too_many and plan.capability.pinned],
             follow_ups=map(self._listed, follow_ups),
             count=len(offered),
-            has_actions=any(plan.capability.is_action for plan in offered),
+            has_actions=any(self._may_act(plan) for plan in offered),
             groups=sorted(group for group, _ in groups.most_common(MAX_GROUPS)),
         )
+
+    def _may_act(self, plan: Plan) -> bool:
+        """A script can change something only if its agent can."""
+        if plan.name != RUN:
+            return plan.capability.is_action
+        return any(each.capability.is_action and each.direct for each in self._table.plans.values() if each is not plan)
 
     def _listed(self, plan: Plan) -> pb.Listed:
         capability, described = plan.capability, self._resolver.describe(plan)
@@ -95,7 +101,7 @@ class Listings:
             description=f"Deprecated. {described.description}" if capability.deprecated else described.description,
             input_schema_json=exact_json.dumps(described.input_schema),
             output_schema_json=exact_json.dumps(shape) if (shape := result_shape(capability)) else "",
-            kind=capability.kind,
+            kind=capability.kind if plan.name != RUN or self._may_act(plan) else "query",
             idempotent=capability.idempotent or not capability.is_action,
         )
 

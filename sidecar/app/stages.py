@@ -33,6 +33,8 @@ from sidecar.features.results.fetch import Fetch
 from sidecar.features.results.gating import Gating
 from sidecar.features.results.output_filter import OutputFiltering, filter_failures, translate_result
 from sidecar.features.results.refs import Refs
+from sidecar.features.scripts.journal import Journals
+from sidecar.features.scripts.serving import Scripts
 from sidecar.features.workflows.engine import Engine
 from sidecar.features.workflows.journal import Journal
 from sidecar.features.workflows.serving import Workflows
@@ -61,12 +63,16 @@ class Pipeline:
         engine = Engine(services, core.recorder, core.background)
         workflows = self._workflows = Workflows(engine, core.ledger, handles, end_users, core.work)
         providers = self._providers = Providers(core.link, core.table, core.upstreams, handles)
+        journals, settings = Journals(core.link, end_users, core.work), core.settings
+        scripts = Scripts(core.runner, core.table, journals, settings.script_workers, settings.script_memory_mb)
+        core.cleanup.push_async_callback(scripts.close)
         follow_health(core.link, core.table, core.upstreams)
         self.built_ins: list[BuiltIn] = [
             Fetch(refs, core.table, end_users).built_in,
             approvals.built_in,
             handles.built_in,
             workflows.rollback,
+            scripts.built_in,
             DryRun(core.table, core.ledger).built_in,
             Feedback(core.resolver, core.table).built_in,
             *providers.built_ins,
@@ -77,6 +83,7 @@ class Pipeline:
             gating.stage,  # outermost, so that every answer fits, and none is lost to the deadline here
             mark_replays,  # outside whatever goes on to wait for a replayed job or task
             admit,  # before the rest, so that nothing is spent on a call that policy refuses
+            journals.stage,  # after policy, which a resumed script must still pass, and before a job is begun again
             jobs.stage,  # outside the deadline and the claim, which are the submission's; it keeps its own time
             providers.stage,  # outside the claim, so that a task that is handed off again is waited for again
             Deadline(core.work).stage,  # around everything that can wait

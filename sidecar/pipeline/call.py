@@ -40,6 +40,17 @@ class AttemptNote(NamedTuple):
     started: float
 
 
+class Recorded(msgspec.Struct, array_like=True):
+    """How a script's call was answered in an earlier attempt."""
+
+    access_label: str
+    data: bytes
+    text: str  # the summary, or the failure's message
+    degraded: bool = False
+    code: str = ""
+    suggestion: str = ""
+
+
 class Request(msgspec.Struct, frozen=True):
     """What the caller asked for. See `Call` in sidecar.proto."""
 
@@ -84,7 +95,7 @@ class Call(msgspec.Struct, eq=False):
     request: Request
     traceparent: str = ""
     caller: Caller | None = None  # None for work that goes on whether or not anybody waits
-    parent: "Call | None" = None  # for a fallback, precondition, step or undo
+    parent: "Call | None" = None  # for a fallback, precondition, step or undo, or a script's call
     action: Action = field(default_factory=Action)
     notes: Notes = field(default_factory=dict[str, Json])
 
@@ -107,6 +118,9 @@ class Call(msgspec.Struct, eq=False):
     past_duplicate: str = ""  # an unheard identical action that this run or key has been refused for, and now passes
     chosen_key: str = ""  # that the caller's code gave the action which this call is, or is a step or fallback of
     hand_off: HandOff | None = None
+    in_script: bool = False
+    heard_with: "Call | None" = None  # the script whose answer tells the caller of this action
+    recorded: Recorded | None = None  # the answer that a resumed script is to get again
 
     # Gathered on the way
     catalog_version: int = 0
@@ -148,8 +162,19 @@ class Call(msgspec.Struct, eq=False):
     def remaining(self) -> float:
         return self.deadline - time.monotonic()
 
+    @property
+    def is_direct(self) -> bool:
+        """Whether the agent chose to make it, and not the catalog."""
+        return self.parent is None or self.in_script
+
+    @property
+    def is_delivered(self) -> bool:
+        return self.answered and (self.heard_with is None or self.heard_with.answered)
+
     def was_heard(self, now: float) -> bool:
         """Asked a moment after the answer. A sidecar that stalled meanwhile may have let it out only just now."""
+        if self.heard_with:
+            return not self.is_unwanted and self.heard_with.was_heard(now)
         if self.parent:
             return True
         timeout = self.request.timeout

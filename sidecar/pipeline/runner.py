@@ -88,7 +88,7 @@ class Runner:
 
     async def _hold_back(self, call: Call) -> Failure | None:
         """Until the call can be recorded, for up to half of its time."""
-        timeout = _timeout_of(call.request, self._table.plans.get(call.request.capability))
+        timeout = timeout_of(call.request, self._table.plans.get(call.request.capability))
         try:
             await self._recorder.wait_for_room(call.started + timeout / 2 - time.monotonic())
         except Failure as failure:
@@ -134,7 +134,7 @@ class Runner:
             if self._link.trouble:
                 raise self._link.trouble()
             call.catalog_version, call.secret_names, call.admitted = self._table.version, self._table.secrets, False
-            plan = call.plan = self._table.look_up(request.capability, direct=call.parent is None)
+            plan = call.plan = self._table.look_up(request.capability, direct=call.is_direct)
             capability = plan.capability
             if plan.handler is None:
                 raise invalid_params(f"{plan.name} is a subscription: use Subscribe.")
@@ -142,7 +142,7 @@ class Runner:
                 raise outcome_unknown("The connection to the sidecar broke after the call was sent.")
             if request.all_pages and capability.is_action:
                 raise invalid_params(f"{plan.name} is an action, and only a query has pages. Make a plain call.")
-            call.deadline = call.started + _timeout_of(request, plan)
+            call.deadline = call.started + timeout_of(request, plan)
             try:
                 return await plan.handler(call)
             except Superseded:
@@ -151,7 +151,7 @@ class Runner:
                 await self._table.settled(call.remaining)
 
 
-def _timeout_of(request: Request, plan: Plan | None) -> float:
+def timeout_of(request: Request, plan: Plan | None) -> float:
     usual = plan.capability.timeout if plan else None
     timeout = request.timeout or (usual.seconds if usual else DEFAULT_TIMEOUT)
     if request.lineage:

@@ -34,3 +34,4 @@ agents:
       - capability: notes.*                     # a pattern grants queries only, so not notes.delete
       - capability: notes.add
         params: {topic: {enum: [ideas, todo]}}
+      - capability: reach.run                   # scripts, which can make only the calls granted here

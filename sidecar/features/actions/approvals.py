@@ -127,7 +127,7 @@ class Approvals:
         request = pb.ApprovalId(id=call.params["id"].strip(), scope=_scope(call))
         while True:
             approval = await self._link.call(self._stub.Check, request)
-            if approval.call_json and call.parent is None:  # a workflow waits for its own steps, with no token needed
+            if approval.call_json and call.is_direct:  # a workflow waits for its own steps, with no token needed
                 access_label = access_label_for("", approval.end_user)
                 await self._end_users.check(call, loads(approval.call_json)["capability"], access_label=access_label)
                 if belongs_to_another(access_label, call.end_user):

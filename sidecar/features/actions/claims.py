@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from agent_reach.common.background import Background
+from agent_reach.common.built_ins import RUN
 from agent_reach.common.clock import Clock
 from agent_reach.common.failure import Code, Effect, Failure, outcome_unknown
 from agent_reach.common.params.reading import fingerprint
@@ -232,7 +233,7 @@ def _step(hold: Hold, held: pb.HeldAction, relation: Relation) -> Step:
 
 
 def _is_claimed(plan: Plan) -> bool:
-    return plan.capability.is_action and not plan.is_journaled
+    return plan.capability.is_action and not plan.is_journaled and plan.name != RUN
 
 
 def _delivered(answer: Result | Failure) -> Result:

@@ -33,7 +33,7 @@ class Receipts:
     def hurry(self, fingerprint: str) -> None:
         """Sends this action's receipts ahead of a new claim on it."""
         if fingerprint in self._waiting:
-            self._send(fingerprint, {call for call, _ in self._waiting[fingerprint] if call.answered})
+            self._send(fingerprint, {call for call, _ in self._waiting[fingerprint] if call.is_delivered})
 
     def close(self) -> None:
         for fingerprint in list(self._waiting):
@@ -43,7 +43,7 @@ class Receipts:
         if not self._waiting:
             self._any.clear()
             await self._any.wait()
-        answered = {call for owed in self._waiting.values() for call, _ in owed if call.answered}
+        answered = {call for owed in self._waiting.values() for call, _ in owed if call.is_delivered}
         began = self._clock.now()
         await self._clock.sleep(DELAY)
         if self._clock.now() - began > DELAY + STALL:

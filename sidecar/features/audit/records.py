@@ -39,7 +39,7 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
     context = _bounded(call.secret_names.context.masked(dict(request.context))) if request.context else ""
     has_secrets = call.secrets or MASK in params or CUT in params or MASK in context or CUT in context
     echoes = echoes_of(call) if has_secrets or call.parent or changed else None
-    if echoes and (call.parent or MASK in context):
+    if echoes and (call.parent or call.secrets or MASK in context):
         params = _bounded(echoes.hide_in(masked))
     record = Record(
         int((time.time() - seconds) * 1e6),

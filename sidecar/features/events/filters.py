@@ -47,7 +47,7 @@ class EventFilter:
         check_sizes(call.request)
         if link.trouble:
             raise link.trouble()
-        self.plan = call.plan = table.look_up(call.request.capability, direct=call.parent is None)
+        self.plan = call.plan = table.look_up(call.request.capability, direct=call.is_direct)
         if self.plan.capability.kind != "subscription":
             raise invalid_params(f"{self.plan.name} is not a subscription: call it.")
         if pause := self.plan.standing.pause:

@@ -1,0 +1,251 @@
+"""`reach.run`: what a script can do, what stops it, and what sending it again does."""
+
+import itertools
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+from aiohttp import web
+
+from agent_reach.adapters.toolbox import Toolbox
+from agent_reach.v1 import approvals_pb2
+from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
+from tests.support.processes import eventually
+
+CATALOG = """
+connectors:
+  api: {http: {base_url: "%(url)s"}}
+capabilities:
+  get: &get
+    kind: query
+    connector: api
+    description: Read something.
+    input: {type: object, properties: {what: {type: string}, page: {type: integer}}}
+    request: {path: "/{what}", query: {page: "{page}"}}
+    result: {redact: {fields: [email]}}
+  hidden: *get
+  report: {<<: *get, approval: true}
+  post: &post
+    kind: action
+    connector: api
+    description: Change something.
+    input: {type: object, properties: {what: {type: string}, n: {}, password: {type: string}}}
+    request: {method: POST, path: "/{what}", json: {n: "{n}", password: "{password}"}}
+  merge: {<<: *post, approval: true}
+agents:
+  writer:
+    allow:
+      - capability: reach.run
+      - capability: get
+      - capability: report
+      - capability: post
+      - capability: merge
+      - {capability: hidden, direct: false}
+"""
+
+
+@pytest.fixture(scope="module")
+def sidecar(stack, upstream):
+    def issues(request):
+        page = int(request.query.get("page", 1))
+        items = [{"id": n, "label": "ab"[n % 2], "email": "a@example.com"} for n in range(page * 3 - 3, page * 3)]
+        link = {"link": f'<{upstream.url}/issues?page={page + 1}>; rel="next"'} if page < 3 else {}
+        return web.json_response(items, headers=link)
+
+    counter = itertools.count(1)
+    upstream.on("/issues", issues)
+    upstream.on("/counter", lambda request: {"n": next(counter)})
+    upstream.on("/prices", lambda request: web.json_response(text="[0.1, 0.2, 12345678901234567890123]"))
+    upstream.on("/lost", lambda request: request.transport.abort())
+    stack.apply(CATALOG % {"url": upstream.url})
+    return stack.start_sidecar("writer", "--script-memory-mb", "32")
+
+
+@pytest.fixture(scope="module")
+def client(stack, sidecar):
+    return stack.client(sidecar)
+
+
+@pytest.fixture
+def place():
+    return f"p{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def run(client, place):
+    """Runs a script in which HERE is a path of this test's own."""
+    return lambda code, **options: client.call("reach.run", {"code": code.replace("HERE", place)}, **options)
+
+
+@pytest.fixture
+def sent(upstream, place):
+    return lambda prefix="": [seen.json.get("n") for seen in upstream.requests(f"/{prefix}{place}")]
+
+
+def approve(stack, outcome):
+    assert outcome.error.code == "APPROVAL_REQUIRED", outcome.text
+    stack.rpc(ApprovalsStub, "Decide", approvals_pb2.Decision(id=outcome.data["approval_id"], approve=True))
+
+
+READS_THEN_ACTS = """
+import random, time
+n = (await call("get", {"what": "counter"}))["n"]
+await call("post", {"what": "HERE", "n": [n, random.random(), time.time()]})
+"""
+
+
+def test_a_script_reads_every_page_and_shows_only_its_last_expression(run):
+    outcome = run('items = await pages("get", {"what": "issues"})\nCounter(i["label"] for i in items), items[8]')
+    assert outcome.data == [{"a": 5, "b": 4}, {"id": 8, "label": "a", "email": "[redacted]"}]
+    assert not outcome.summary
+
+
+def test_a_script_that_counts_one_page_is_told_that_there_are_more(run):
+    outcome = run('len(await call("get", {"what": "issues"}))')
+    assert (outcome.data, outcome.summary) == (3, "get: One page of several: use pages().")
+
+
+def test_a_large_result_is_kept_for_the_next_script(run):
+    ref = run("list(range(5000))").ref
+    assert run(f'sum(await fetch("{ref}"))').data == sum(range(5000))
+
+
+@pytest.mark.parametrize(
+    ("code", "result"),
+    [
+        ('p = await call("get", what="prices")\n[p[0] + p[1], p[2]]', [Decimal("0.3"), 12345678901234567890123]),
+        ('import json\njson.dumps((await call("get", what="prices"))[:2])', "[0.1, 0.2]"),
+        ('"json.dumps(x)", json.dumps(1)', ["json.dumps(x)", "1"]),
+        ("next((n for n in [1, 2] if n > 1), None), next(iter([]), 0)", [2, 0]),
+        ('sorted(re.findall(r"\\d+", "3 12"), key=lambda s: -int(s))', ["12", "3"]),
+        ('import datetime\n{datetime.date(2024, 1, 2): {2, 1}, (1, "a"): 0.5}', {"2024-01-02": [1, 2], '[1,"a"]': 0.5}),
+        ('  print(f"{1234.5:,.2f}")\n  print("b")', "1,234.50\nb"),
+        ("async def main():\n    await asyncio.sleep(0.01)\n    return 1\nasyncio.run(main())", 1),
+        ('f = call\nlen(await f("get", {"what": "prices"}))', 3),
+        ('[str(r)[:11] for r in await asyncio.gather(call("x"), return_exceptions=True)]', ["NOT_ALLOWED"]),
+    ],
+)
+def test_what_models_commonly_write_works(run, code, result):
+    outcome = run(code)
+    assert outcome.data == result, outcome.text
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ('Counter()\nx = {"a": 1}\nx.a', ["Line 3: AttributeError", 'item["name"]']),
+        ("x = (1,\ny = ", ["Line 2: SyntaxError"]),
+        ('call("get")["a"]', ["Line 1", "Put await"]),
+        ('[call("get")]', ["not awaited"]),
+        ('call("post", {"what": "HERE"})\n1', ["Line 1: The script ended before its call of post"]),
+        ('await call(["get"])', ["Line 1", "Write await call("]),
+        ('1\nawait call("postt")', ["NOT_ALLOWED: Line 2", "post"]),
+        ('await call("hidden")', ['NOT_ALLOWED: Line 1: This agent has no capability named "hidden"']),
+        ('await call("reach.run", {"code": "1"})', ["cannot run a script"]),
+        ('await pages("post", {"what": "HERE"})', ["only a query has pages"]),
+        ('open("notes.txt").read()', ["PermissionError", "no files, network or environment"]),
+        ("import socket", ["no files, network or environment"]),
+        ("import os\nos.environ", ["Line 2", "no files, network or environment"]),
+        ('x = []\nwhile True: x.append("a" * 10**6)', ["Line 2: MemoryError", "less at a time"]),
+        ("x = ['a' * 10**5]\nfor _ in range(50): x = [x, x]\nx", ["TOO_LARGE"]),
+        ('[call("get") for _ in range(1001)]', ["at most 1,000 calls"]),
+    ],
+)
+def test_an_error_gives_the_line_and_a_fix(run, sent, code, said):
+    outcome = run(code)
+    assert not outcome.ok and all(part in outcome.text for part in said), outcome.text
+    assert not sent()
+
+
+def test_an_endless_loop_is_stopped_while_other_calls_go_on(run, client, sent):
+    with ThreadPoolExecutor() as pool:
+        looping = pool.submit(run, 'await call("post", {"what": "HERE"})\nwhile True: pass', timeout=1.5)
+        eventually(sent, "the action")
+        assert client.call("get", {"what": "prices"}).ok and run("1 + 1").data == 2
+    assert looping.result().error.code == "DEADLINE_EXCEEDED"
+    assert [action["effect"] for action in looping.result().data["actions"]] == ["applied"]
+
+
+def test_a_failed_script_lists_its_actions_and_repeats_none_though_its_reads_have_changed(run, sent):
+    first, again = (run(f"{READS_THEN_ACTS}1 / 0") for _ in range(2))
+    assert first.error.code == "SCRIPT_ERROR" and "Line 5" in first.summary and "1 action took effect" in first.summary
+    assert [(each["capability"], each["effect"], each["line"]) for each in first.data["actions"]] == [
+        ("post", "applied", 4)
+    ]
+    assert "1 earlier, and not sent again" in again.summary
+    assert len(sent()) == 1
+
+
+def test_a_corrected_script_gets_the_outcome_of_what_the_failed_one_did(run, sent):
+    assert not run('done = await call("post", {"what": "HERE"})\ndone["pth"]', run_id="r").ok
+    corrected = run('done = await call("post", {"what": "HERE"})\ndone["path"]', run_id="r")
+    assert corrected.ok and corrected.replayed and len(sent()) == 1
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        'for n in [1, 1, 2]: await call("post", {"what": "HERE", "n": n})',
+        'await asyncio.gather(*[call("post", {"what": "HERE", "n": n}) for n in [1, 1, 2]])',
+    ],
+)
+def test_identical_actions_of_one_script_each_run_once(run, sent, code):
+    assert [run(code, idempotency_key=code[:3]).replayed for _ in range(2)] == [False, True]
+    assert sorted(sent()) == [1, 1, 2]
+
+
+def test_a_script_whose_success_was_heard_runs_again_unless_it_has_the_same_key(run, sent, place):
+    assert [run(READS_THEN_ACTS).summary for _ in range(2)] == ["1 action took effect."] * 2
+    first, again = (run(f"{READS_THEN_ACTS}n", idempotency_key=place) for _ in range(2))
+    assert again.replayed and again.data == first.data and len(sent()) == 3
+    assert run(f"{READS_THEN_ACTS}0", idempotency_key=place).error.code == "KEY_REUSED"
+
+
+def test_a_models_tool_call_that_is_sent_twice_runs_once(client, sent, place):
+    tools, arguments = Toolbox(client), {"code": READS_THEN_ACTS.replace("HERE", place)}
+    for call_id in ("a", "b", "a"):
+        assert not tools.call("reach_run", arguments, call_id, {"run_id": place}).failed
+    assert len(sent()) == 2
+
+
+def test_an_unknown_action_is_reported_and_never_tried_again_though_the_script_catches_it(run, sent):
+    code = (
+        'for _ in range(3):\n  try:\n    await call("post", {"what": "lostHERE"})\n  except Exception as e: said = e\n'
+    )
+    caught = run(f"{code}said")
+    assert caught.status.name == "DEGRADED" and "Unknown: post (line 3)" in caught.summary
+    failed = run(f"{code}1 / 0")
+    assert failed.error.code == "OUTCOME_UNKNOWN" and [each["effect"] for each in failed.data["actions"]] == ["unknown"]
+    assert len(sent("lost")) == 1
+
+
+def test_a_script_that_meets_approvals_is_resumed(stack, run, sent):
+    code = f"""{READS_THEN_ACTS}
+await call("report", {{"what": "prices"}})
+try:
+    await call("merge", {{"what": "HERE", "n": n}})
+except Exception:
+    pass
+n"""
+    approve(stack, run(code))
+    approve(stack, held := run(code))
+    assert "send exactly the same script again" in held.text and len(held.data["actions"]) == 1
+    done = run(code)
+    assert done.ok and "Resumed" in done.summary
+    assert [sent()[0][0], *sent()[1:]] == [done.data] * 2
+
+
+def test_a_script_whose_readings_are_lost_is_stopped_before_a_different_action(stack, run, sent):
+    code = f"{READS_THEN_ACTS}1 / 0"
+    run(code)
+    stack.redis.client().delete("reach:{results:writer}:expiries")
+    stopped = run(code)
+    assert stopped.error.code == "DUPLICATE_ACTION" and stopped.data["actions"][0]["capability"] == "post"
+    assert len(sent()) == 1
+
+
+def test_the_trace_shows_the_code_with_its_calls_beneath_it_and_no_secret(stack, run):
+    outcome = run('await call("get", what="prices")\nawait call("post", {"what": "HERE", "password": "hunter2222"})\n1')
+    records = stack.audit(3, trace_id=outcome.trace_id)
+    assert "hunter2222" not in str(records)
