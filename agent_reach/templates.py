@@ -6,7 +6,7 @@ A template is parsed once, from the catalog, and a value is never parsed again, 
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, Final, TypeAlias
 
 from agent_reach.common.exact_json import Json, as_text
@@ -24,6 +24,11 @@ _PLACEHOLDER = re.compile(rf"\{{(\{{{_NAME}\}})\}}|\{{({_NAME})\}}")
 def scope_of(params: Mapping[str, Json], context: Mapping[str, str], **others: Json) -> Scope:
     """What placeholders can read. A parameter hides one of `others` that has the same name."""
     return {**others, **params, _CONTEXT: context}
+
+
+def params_in(scope: Scope, declared: Container[str]) -> dict[str, Json]:
+    """The parameters of an attempt's scope, whether or not they are declared."""
+    return {name: scope[name] for name in scope if name in declared or name not in (_CONTEXT, "idempotency_key")}
 
 
 def context_of(scope: Scope) -> Mapping[str, str]:

@@ -94,6 +94,28 @@ class OAuth2(Spec):
             raise ValueError("The client_credentials grant needs a 'client_secret'. Add it.")
 
 
+class FurtherSecret(Spec):
+    header: NamedSecret | None = None
+    """A secret that is sent in a header."""
+    query: NamedSecret | None = None
+    """A secret that is sent in a query parameter."""
+
+    def __post_init__(self) -> None:
+        self.exactly_one_of(*self.__struct_fields__)
+
+    @property
+    def named(self) -> NamedSecret:
+        named = self.header or self.query
+        assert named is not None
+        return named
+
+    @property
+    def field(self) -> str:
+        """The secret's name among its credential's, such as `header:X-App-Key` or `header:Cookie:session`."""
+        cookie = f":{self.named.prefix.rstrip('=')}" if self.named.name.lower() == "cookie" else ""
+        return f"{'header' if self.header else 'query'}:{self.named.name}{cookie}"
+
+
 class CredentialSpec(Spec):
     bearer: SecretSource | None = None
     """The source of a token that is sent as `Authorization: Bearer`."""
@@ -105,9 +127,15 @@ class CredentialSpec(Spec):
     """HTTP Basic, or the login of a database or a broker."""
     oauth2: OAuth2 | None = None
     """An OAuth2 client, whose access token is sent as `Authorization: Bearer`."""
+    also: tuple[FurtherSecret, ...] = ()
+    """Further secrets that go with every request, for an API that needs several at once."""
 
     def __post_init__(self) -> None:
-        self.exactly_one_of(*self.__struct_fields__)
+        self.exactly_one_of("bearer", "header", "query", "basic", "oauth2")
+        if self.also:
+            own = FurtherSecret(self.header, self.query).field if self.header or self.query else "header:authorization"
+            if len({own.lower(), *(each.field.lower() for each in self.also)}) <= len(self.also):
+                raise ValueError("Two of these secrets would be sent under one name. Remove one.")
 
     @property
     def per_user(self) -> bool:
@@ -121,6 +149,11 @@ class CredentialSpec(Spec):
     @property
     def sources(self) -> dict[str, SecretSource | None]:
         """The secrets by name, the main one first. A secret with no source is set only by `reach credentials set`."""
+        return self.own_sources | {each.field: each.named.value for each in self.also}
+
+    @property
+    def own_sources(self) -> dict[str, SecretSource | None]:
+        """Without those of `also`, which an authorization server is never shown."""
         if oauth2 := self.oauth2:
             first = {"refresh_token": oauth2.refresh_token} if oauth2.grant == "refresh_token" else {}
             return first | ({"client_secret": oauth2.client_secret} if oauth2.client_secret else {})

@@ -35,6 +35,7 @@ class Credential(msgspec.Struct, frozen=True):
     secret: str
     name: str = ""  # of the header, the query parameter or the user
     prefix: str = ""  # sent before the secret
+    also: tuple["Credential", ...] = ()  # headers and query parameters that are sent with it
 
     def __repr__(self) -> str:
         return f"Credential({self.kind})"

@@ -162,7 +162,7 @@ class CredentialEchoes(Echoes):
     """Finds `credential` and the `recent` ones that it replaced, in each form in which they are sent."""
 
     def __init__(self, credential: Credential, recent: tuple[Credential, ...] = ()) -> None:
-        known = {credential, *recent}
+        known = {part for each in (credential, *recent) for part in (each, *each.also)}
         super().__init__(
             *(each.secret for each in known),
             wholes=[basic_token(each) for each in known if each.kind == "basic"],

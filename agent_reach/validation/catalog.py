@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import filterfalse
 from typing import Any
 
-from agent_reach.catalog.model import Capability, Catalog
+from agent_reach.catalog.model import Capability, Catalog, ConnectorSpec
 from agent_reach.common.built_ins import BUILT_IN_PREFIX
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.params.validation import Parameters
@@ -54,6 +54,14 @@ def _check_credentials(catalog: Catalog) -> Iterator[Problem]:
             yield Problem(
                 ("connectors", name, "credential"), f"{message} {suggest(connector.credential, catalog.credentials)}"
             )
+        elif connector.credential and catalog.credentials[connector.credential].also and _has_one_login(connector):
+            message = f"This connector sends one secret, and {connector.credential!r} has several. Remove its 'also'."
+            yield Problem(("connectors", name, "credential"), message)
+
+
+def _has_one_login(connector: ConnectorSpec) -> bool:
+    is_process = connector.kind == "command" or (connector.kind == "mcp" and connector.settings.command)
+    return bool(is_process) or connector.kind in ("sql", "nats")
 
 
 def _check_capabilities(catalog: Catalog) -> Iterator[Problem]:

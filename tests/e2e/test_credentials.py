@@ -23,6 +23,7 @@ STATIC = 'planted/static+secret "in" the=environment?'
 VAULT_TOKEN = "planted-vault-token"
 NEW_MASTER_KEY = "the next master key, also for tests alone"
 EXPIRED_AS_400 = {"when": {"status": 400}, "treat_as": "recoverable"}
+SECOND_KEY = [{"query": {"name": "app", "value": {"env": "SECOND"}}}]
 
 planted = [STATIC, VAULT_TOKEN, CLIENT_SECRET, MASTER_KEY, NEW_MASTER_KEY]
 
@@ -69,6 +70,7 @@ def stack(folder, server, vault, upstream):
     (folder / "secret").write_text(plant("planted-in-a-file"))
     env = {"CLIENT_SECRET": CLIENT_SECRET, "STATIC": STATIC, "SEED": plant(server.sign_in("ada")["refresh_token"])}
     env["TWO_LINES"] = f"{plant('planted-on-line-one')}\n{plant('planted-on-line-two')}"
+    env["SECOND"] = plant("planted-second-key")
     options = ["--vault-url", f"http://{vault.address}", "--vault-token-file", folder / "vault-token"]
     credentials = {
         "machine": server.credential("client_credentials", client_auth="body"),
@@ -84,6 +86,8 @@ def stack(folder, server, vault, upstream):
         "header": {"header": {"name": "X-Key", "value": {"env": "STATIC"}}},
         "query": {"query": {"name": "key", "value": {"env": "STATIC"}}},
         "basic": {"basic": {"username": "reach", "password": {"env": "STATIC"}}},
+        "pair": {"header": {"name": "X-Key", "value": {"env": "STATIC"}}, "also": SECOND_KEY},
+        "paired": server.credential("client_credentials") | {"also": SECOND_KEY},
     }
     catalog = catalog_of(upstream.url, credentials)
     catalog["capabilities"]["personal.get"] |= {"cache": {"ttl": "1h"}}
@@ -109,6 +113,14 @@ def set_secret(stack, name, secret):
     env = {"REACH_TOKEN": stack.token(), "REACH_CONTROL_PLANE": stack.control_plane.address}
     command = [sys.executable, "-m", "agent_reach.cli", "credentials", "set", name]
     return subprocess.run(command, input=secret, env=os.environ | env, capture_output=True, text=True, timeout=PATIENCE)
+
+
+@pytest.mark.parametrize(("name", "header"), [("pair", "x-key"), ("paired", "authorization")])
+def test_secrets_that_are_needed_together_are_all_sent_and_all_masked(client, upstream, name, header):
+    echo = client.call(f"{name}.get").unwrap()
+    sent = upstream.requests(f"/{name}")[-1]
+    assert sent.headers[header] and sent.path.endswith("?app=planted-second-key")
+    assert echo["path"].endswith("?app=[credential]")
 
 
 def test_a_revoked_token_is_renewed_once_for_all_the_calls_that_meet_it(client, server, last_token):

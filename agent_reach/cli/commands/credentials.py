@@ -27,7 +27,7 @@ def list_credentials(control_plane: ControlPlane = None, as_json: AsJson = False
 @credentials.command("set")
 def set_secret(
     name: Annotated[str, typer.Argument(help="The credential's name in the catalog.")],
-    field: Annotated[str, typer.Option(help="client_secret, for a credential that has a refresh token too.")] = "",
+    field: Annotated[str, typer.Option(help="Which of several secrets: client_secret, or header:NAME.")] = "",
     control_plane: ControlPlane = None,
     as_json: AsJson = False,
 ) -> None:

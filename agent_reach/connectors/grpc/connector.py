@@ -114,8 +114,8 @@ def signed(headers: Mapping[str, str], credential: Credential | None) -> grpc.ai
             raise invalid_params(f"{name}: this is sent as gRPC metadata, which holds only printable ASCII.")
     metadata = dict(headers)
     if credential:
-        signer_for(credential).sign("", metadata)
-        if credential.kind == "query" or not all(_is_metadata_name(k) and _fits(v) for k, v in metadata.items()):
+        query = signer_for(credential).sign("", metadata)
+        if query or not all(_is_metadata_name(k) and _fits(v) for k, v in metadata.items()):
             message = "The connector's credential cannot be sent over gRPC, which takes a header of printable ASCII."
             raise Failure(Code.UNAVAILABLE, message, "Tell the operator. Nothing was sent.", never_left=True)
     return grpc.aio.Metadata(*metadata.items())

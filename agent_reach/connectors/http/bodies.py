@@ -1,8 +1,10 @@
 """A request's body, in each encoding."""
 
 import codecs
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import TypeAlias
+
+from msgspec.structs import replace
 
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
@@ -10,15 +12,16 @@ from agent_reach.common.failure import Failure, invalid_params
 from agent_reach.common.problems import mistake
 from agent_reach.connectors.http import soap, styles, xml_values
 from agent_reach.connectors.http.decoding import media_type
-from agent_reach.connectors.http.fields import Fields, check_header
+from agent_reach.connectors.http.fields import Fields, check_header, fields_of
 from agent_reach.connectors.http.multipart import Multipart, from_base64
 from agent_reach.connectors.http.spec import HttpRequest
-from agent_reach.templates import ABSENT, Scope, Text, compile_value, placeholders_in
+from agent_reach.templates import ABSENT, Scope, Text, compile_value, params_in, placeholders_in
 
 Body: TypeAlias = tuple[str, bytes]  # its content type, and its bytes
 RenderBody: TypeAlias = Callable[[Scope], Body | None]
 _Encode: TypeAlias = Callable[[Scope], bytes]
 
+_SECRET = "$secret"  # no placeholder can spell this
 _FORM = "application/x-www-form-urlencoded"
 _USUAL_TYPES = {
     "json": "application/json",
@@ -30,18 +33,51 @@ _USUAL_TYPES = {
 }
 
 
-def compile_body(request: HttpRequest, connector_headers: Mapping[str, str]) -> RenderBody | None:
+def compile_body(
+    request: HttpRequest, connector_headers: Mapping[str, str], declared: Container[str]
+) -> RenderBody | None:
+    """`declared` are the capability's parameters. With `secret_in.body`, the scope must come from `with_secret`."""
     if not (kind := request.body_kind):
         return None
     if kind == "graphql":
         variables, content_type = compile_value({"variables": request.variables}), _content_type(kind, request, {})
         return lambda scope: (content_type, exact_json.encode({"query": request.graphql, **variables(scope)}))
+    if request.other_params_in_json or (request.secret_in and request.secret_in.body):
+        return _with_more_fields(kind, request, connector_headers, declared)
     render = Multipart(request).render if kind == "multipart" else _compile(kind, request, connector_headers)
     template = getattr(request, kind)
     if not (request.optional_body or (isinstance(template, str) and Text(template).whole)):
         return render
     values = list(placeholders_in(template))
     return lambda scope: render(scope) if any(value.look_up(scope) is not ABSENT for value in values) else None
+
+
+def with_secret(scope: Scope, secret: str) -> Scope:
+    return {**scope, _SECRET: secret}
+
+
+def _with_more_fields(
+    kind: str, request: HttpRequest, connector_headers: Mapping[str, str], declared: Container[str]
+) -> RenderBody:
+    """A body with fields that its template does not name: undeclared parameters, or the credential's secret."""
+    template, secret_field = getattr(request, kind), request.secret_in and request.secret_in.body
+    render_named = compile_value(template)
+    whole = replace(request, secret_in=None, other_params_in_json=False, **{kind: "{_fields}"})
+    render = compile_body(whole, connector_headers, ())
+    assert render is not None
+
+    def render_all(scope: Scope) -> Body | None:
+        fields = fields_of(render_named(scope))
+        if request.other_params_in_json:
+            others = {k: v for k, v in params_in(scope, declared).items() if k not in declared and k != _SECRET}
+            if taken := others.keys() & template.keys():  # it would get past the schema and the grants
+                raise invalid_params(f"{min(taken)}: not a parameter. Give it under its name in the schema.")
+            fields = fields | others
+        if secret_field and _SECRET in scope:
+            fields = fields | {secret_field: scope[_SECRET]}
+        return render({**scope, "_fields": fields}) if fields or not request.optional_body else None
+
+    return render_all
 
 
 def _compile(kind: str, request: HttpRequest, connector_headers: Mapping[str, str]) -> RenderBody:

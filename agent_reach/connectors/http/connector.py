@@ -13,12 +13,12 @@ from agent_reach.catalog.model import Capability
 from agent_reach.common.failure import Failure
 from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.connectors.http import soap
-from agent_reach.connectors.http.bodies import compile_body
+from agent_reach.connectors.http.bodies import compile_body, with_secret
 from agent_reach.connectors.http.client import HttpClient, NeverSentError, NoReplyError, Received
-from agent_reach.connectors.http.fields import Headers, check_headers, header_value
+from agent_reach.connectors.http.fields import Headers, check_header, check_headers, header_value
 from agent_reach.connectors.http.graphql import GraphqlReplies, check_operation
 from agent_reach.connectors.http.replies import ReplyHeaders, ReplyReader
-from agent_reach.connectors.http.signing import Signer, signer_for
+from agent_reach.connectors.http.signing import Signer, repeated, signer_for
 from agent_reach.connectors.http.spec import HttpRequest, HttpSettings
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url, within_origin
 from agent_reach.replies.reply import Reply
@@ -75,7 +75,10 @@ class _Operation:
         self._method = (request.method or ("POST" if request.soap or request.graphql else "GET")).upper()
         self._url = UrlTemplate(connector.base, request)
         self._headers = Headers(connector.headers | (soap.headers(request.soap) if request.soap else {}), request)
-        self._body = compile_body(request, connector.headers)
+        self._body = compile_body(request, connector.headers, capability.parameters)
+        self._secret_in = request.secret_in
+        if request.secret_in and request.secret_in.header:
+            check_header(request.secret_in.header, "", "secret_in", "header")
         status_decides = capability.response.success_when is None and request.graphql is None
         self._reader = ReplyReader(connector.name, connector.settings.max_reply_bytes, request, status_decides)
         self._is_action = capability.is_action
@@ -83,6 +86,9 @@ class _Operation:
         self._repeatable = not self._is_action or bool(self._key_header) or capability.idempotent
 
     async def send(self, attempt: Attempt) -> Reply:
+        if self._secret_in and (credential := attempt.credential):
+            scope = with_secret(attempt.scope, credential.secret)
+            attempt = msgspec.structs.replace(attempt, scope=scope, credential=repeated(credential, self._secret_in))
         outgoing = self._render(attempt)
         signer = signer_for(attempt.credential, attempt.recent_credentials) if attempt.credential else None
         deadline = time.monotonic() + attempt.timeout

@@ -83,6 +83,15 @@ class Soap(Spec):
     """`"1.1"` or `"1.2"`."""
 
 
+class SecretPlaces(Spec):
+    query: str | None = None
+    """The name of a query parameter."""
+    header: str | None = None
+    """The name of a header."""
+    body: str | None = None
+    """The name of a field of the JSON body or the form."""
+
+
 class HttpRequest(Spec):
     method: str | None = None
     """The HTTP method. The default is GET, or POST for SOAP and GraphQL."""
@@ -126,6 +135,10 @@ class HttpRequest(Spec):
     """A content type to send in place of the body's usual one."""
     optional_body: bool = False
     """Sends no body when none of the body's placeholders has a value."""
+    other_params_in_json: bool = False
+    """Adds each parameter that `input` allows but does not declare to the map under `json`."""
+    secret_in: SecretPlaces | None = None
+    """Where the secret of the connector's credential is sent as well, for an API that takes it as a parameter."""
 
     reply: ReplyFormat | None = None
     """Reads the reply as `json`, `xml`, `text` or `binary`, for an upstream that labels it wrongly."""
@@ -140,6 +153,10 @@ class HttpRequest(Spec):
             raise ValueError(f"A request has one body, but this has {' and '.join(bodies)}. Keep one.")
         if self.variables and self.graphql is None:
             raise ValueError("'variables' go with 'graphql'. Add the operation, or remove them.")
+        if self.other_params_in_json and not isinstance(self.json, dict):
+            raise ValueError("'other_params_in_json' adds to a map under 'json'. Write one, even if it is empty.")
+        if self.secret_in and self.secret_in.body and self.body_kind not in ("json", "form", "multipart"):
+            raise ValueError("'secret_in.body' names a field of 'json', 'form' or 'multipart'. Add one of them.")
 
     @property
     def body_kind(self) -> str | None:

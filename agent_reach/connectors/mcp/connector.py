@@ -18,12 +18,11 @@ from agent_reach.connectors.mcp.spec import McpRequest, McpSettings
 from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 from agent_reach.runtime.memory import decoded
-from agent_reach.templates import Scope, compile_value, scope_of
+from agent_reach.templates import Scope, compile_value, params_in
 
 if TYPE_CHECKING:
     from agent_reach.connectors.mcp.server import Server
 
-_NOT_PARAMETERS = set(scope_of({}, {}, idempotency_key=""))
 _RESTARTED = "The server began a new session for this call, and may have forgotten what earlier calls did."
 
 # As the official SDKs for TypeScript and Python, and FastMCP, put it before they call the tool.
@@ -69,9 +68,7 @@ class McpConnector(Connector[McpSettings, McpRequest]):
         is_open, is_action = capability.takes_any_name, capability.is_action
 
         def every_parameter(scope: Scope) -> JsonObject:
-            return {
-                name: scope[name] for name in scope if name in declared or (is_open and name not in _NOT_PARAMETERS)
-            }
+            return params_in(scope, declared) if is_open else {name: scope[name] for name in scope if name in declared}
 
         render = every_parameter if request.arguments is None else compile_value(request.arguments)
 

@@ -57,7 +57,8 @@ class _Backoff(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def hash_of(spec: CredentialSpec) -> str:
-    return digest(msgspec.to_builtins(spec))
+    """An empty `also` is left out, so that it has no part in the hash of a stored token."""
+    return digest({key: value for key, value in msgspec.to_builtins(spec).items() if key != "also" or value})
 
 
 class Renewals:
@@ -177,7 +178,7 @@ class Renewals:
     async def _request(self, name: str, spec: CredentialSpec, given: Mapping[str, str]) -> None:
         assert spec.oauth2 is not None
         keyring = self._keyring
-        slots = {field: Slot(name, spec, field) for field in spec.sources}
+        slots = {field: Slot(name, spec, field) for field in spec.own_sources}
         chosen = {field: keyring.choose(slot) for field, slot in slots.items() if field not in given}
         rotating = slots.get("refresh_token")
         before = keyring.replacements.get(rotating.key) if rotating and not given else None

@@ -3,7 +3,7 @@
 import msgspec
 from redis.asyncio import Redis
 
-from agent_reach.catalog.credentials import CredentialSpec, SecretSource
+from agent_reach.catalog.credentials import CredentialSpec, NamedSecret, SecretSource
 from agent_reach.common.background import Background
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.credentials import Delivery, fingerprint
@@ -75,7 +75,9 @@ class Vault:
         if spec.per_user:
             raise SecretError(f"the credential {name} exists only for a call that has an end user's token")
         if spec.oauth2:
-            return Credential("bearer", (await self.renewals.obtain(name, spec, rejected)).secret)
+            if spec.also:
+                await self.keyring.catch_up(spec)
+            return self._bearer(name, spec, (await self.renewals.obtain(name, spec, rejected)).secret)
         await self.keyring.catch_up(spec)
         if rejected and rejected == fingerprint(self._static(name, spec).secret):
             await self.keyring.catch_up(spec, doubted=True)
@@ -89,16 +91,17 @@ class Vault:
         issued = await request_token(
             self._http, spec.oauth2, {**self._secrets(name, spec), "subject_token": user_token}
         )
-        return Delivery(Credential("bearer", issued.access_token), min(issued.lifetime / 2, LONGEST_EXCHANGE))
+        return Delivery(self._bearer(name, spec, issued.access_token), min(issued.lifetime / 2, LONGEST_EXCHANGE))
 
     def peek(self, name: str, spec: CredentialSpec) -> Delivery:
         """What a sidecar can be told without waiting for any server."""
         try:
             if spec.per_user:
                 self._secrets(name, spec)
+                self._further(name, spec)
                 delivery = Delivery()
             elif spec.oauth2:
-                delivery = Delivery(Credential("bearer", self.renewals.peek(name, spec).secret))
+                delivery = Delivery(self._bearer(name, spec, self.renewals.peek(name, spec).secret))
             else:
                 delivery = Delivery(self._static(name, spec))
         except SecretError as error:
@@ -129,14 +132,25 @@ class Vault:
         await self._http.close()
 
     def _secrets(self, name: str, spec: CredentialSpec) -> dict[str, str]:
-        return {field: self.keyring.choose(Slot(name, spec, field)).secret for field in spec.sources}
+        return {field: self.keyring.choose(Slot(name, spec, field)).secret for field in spec.own_sources}
 
     def _static(self, name: str, spec: CredentialSpec) -> Credential:
         secret = self._secrets(name, spec)["secret"]
         if spec.basic:
-            return Credential("basic", secret, spec.basic.username)
+            return Credential("basic", secret, spec.basic.username, also=self._further(name, spec))
         if named := spec.header or spec.query:
-            if " " in named.prefix and secret.lower().startswith(named.prefix.lower()):
-                secret = secret[len(named.prefix) :]  # people copy a token with the word before it
-            return Credential("header" if spec.header else "query", secret, named.name, named.prefix)
-        return Credential("bearer", secret)
+            return _named(named, bool(spec.header), secret, self._further(name, spec))
+        return self._bearer(name, spec, secret)
+
+    def _bearer(self, name: str, spec: CredentialSpec, token: str) -> Credential:
+        return Credential("bearer", token, also=self._further(name, spec))
+
+    def _further(self, name: str, spec: CredentialSpec) -> tuple[Credential, ...]:
+        choose = self.keyring.choose
+        return tuple(_named(e.named, bool(e.header), choose(Slot(name, spec, e.field)).secret) for e in spec.also)
+
+
+def _named(named: NamedSecret, is_header: bool, secret: str, also: tuple[Credential, ...] = ()) -> Credential:
+    if " " in named.prefix and secret.lower().startswith(named.prefix.lower()):
+        secret = secret[len(named.prefix) :]  # people copy a token with the word before it
+    return Credential("header" if is_header else "query", secret, named.name, named.prefix, also)
