@@ -99,7 +99,7 @@ def test_the_example_project_works_at_once_with_the_commands_that_init_suggests(
     assert [note["text"] for note in added.data] == ["It works"]
     assert explain.stdout.startswith("Denied with NOT_ALLOWED")
     assert doctor.returncode == 0, doctor.stdout
-    assert re.search(r"ok +sidecar +It answers at .* Capabilities: 2\.", doctor.stdout)
+    assert re.search(r"ok +sidecar +It answers at .* Capabilities: 3\.", doctor.stdout)
 
 
 def shows(printed, expected):

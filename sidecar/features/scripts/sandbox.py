@@ -27,7 +27,7 @@ from sidecar.features.scripts.steps import FUNCTIONS, MAX_SCRIPT_CALLS, SLEEP, R
 
 COMPUTE_SECONDS = 5.0  # not counting the time that a script waits for its calls
 MAX_PRINTED = 100_000  # characters
-MAX_VALUE_BYTES = 32 * 2**20  # of a result, or of one call's parameters
+MAX_JSON_BYTES = 32 * 2**20  # of a result, or of one call's parameters
 
 _SMALL_BYTES = 2**16
 _BYTES_A_MEMBER = 32
@@ -168,9 +168,9 @@ async def _as_json(value: object, what: str, line: int) -> tuple[Json, int]:
         try:
             return _Converter(_SMALL_BYTES).sized(value)
         except OverflowError:
-            return await offload(lambda: _Converter(MAX_VALUE_BYTES).sized(value))
+            return await offload(lambda: _Converter(MAX_JSON_BYTES).sized(value))
     except OverflowError:
-        message = f"{what} is larger than {MAX_VALUE_BYTES >> 20} MiB."
+        message = f"{what} is larger than {MAX_JSON_BYTES >> 20} MiB."
         raise Stop(Failure(Code.TOO_LARGE, message, "Keep only what you need."), line) from None
     except ValueError as error:
         problem, fix = error.args
