@@ -8,7 +8,7 @@ from agent_reach.common.discovery import FIND_ROOM, MAX_TOP_K, Listed, Listing, 
 from agent_reach.common.failure import invalid_params
 
 SHOWN = 15  # candidates, which several intents share
-MAX_INTENTS, MAX_NAMES = 4, 10  # in one request
+MAX_INTENTS, MAX_SCHEMAS = 4, 10  # in one request
 SCHEMA_ROOM = 6_000  # bytes, which the capabilities that are asked for by name share
 _LEAST_ROOM = 600  # bytes, which hold the names and types of a usual capability's parameters
 
@@ -29,8 +29,8 @@ async def answer(
 ) -> str:
     """The two functions are a client's, for the caller's run. Raises `Failure` and `ReachError`."""
     if names := (find.capability or "").replace(",", " ").replace(";", " ").split():
-        if len(names) > MAX_NAMES:
-            raise invalid_params(f"capability: expected at most {MAX_NAMES} names.")
+        if len(names) > MAX_SCHEMAS:
+            raise invalid_params(f"capability: expected at most {MAX_SCHEMAS} names.")
         listed = [(await capabilities(capability=name)).capabilities[0] for name in names]
         return "\n".join(_schema(each, find.parameter or "", SCHEMA_ROOM // len(names)) for each in listed)
     if intents := [each.strip() for each in (find.intent or "").split(";", MAX_INTENTS - 1) if each.strip()]:
