@@ -10,7 +10,7 @@ from agent_reach.catalog.events import EventsSpec
 from agent_reach.catalog.multistep import BatchSpec, JobSpec, PagingSpec, Step, UndoSpec
 from agent_reach.catalog.parameters import CleanSpec, ExampleCall, MappingSpec, Variant
 from agent_reach.catalog.recovery import BreakerSpec, Fallback, HealthSpec, RetrySpec, Share
-from agent_reach.catalog.results import AuditSpec, CacheSpec, ResponseSpec, ResultSpec, Tags
+from agent_reach.catalog.results import AuditSpec, CacheSpec, RedactSpec, ResponseSpec, ResultSpec, Tags
 from agent_reach.catalog.scalars import Budgets, Duration, Money, Rates
 from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.common.exact_json import JsonObject
@@ -235,6 +235,8 @@ class Agent(Spec):
     """The names or patterns under which the agent may register functions and tasks."""
     writes_to: tuple[str, ...] = ()
     """The agents, by name or pattern, to which this agent may send messages."""
+    redact: RedactSpec | None = None
+    """What to hide in everything that the agent receives, beside what each capability hides."""
 
     budget: Budgets | None = None
     """The most that the agent may spend in each period, over all its sidecars."""

@@ -34,7 +34,7 @@ async def serving(settings: Settings) -> AsyncIterator[Core]:
         core.table.start(pipeline.compile, pipeline.built_ins, core.background)
         server, service = Server(), _service(core, pipeline)
         sidecar_pb2_grpc.add_SidecarServicer_to_server(service, server.grpc)
-        proxy = StreamProxy(core.link, core.background, server)
+        proxy = StreamProxy(core.link, core.table, core.background, server)
         _listen(settings, server)
         await server.start([sidecar_pb2.DESCRIPTOR.services_by_name["Sidecar"].full_name, proxy.name])
         endpoints = await cleanup.enter_async_context(AsyncExitStack())

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from agent_reach.catalog.model import Agent
 from agent_reach.common import exact_json
 from agent_reach.common.background import Background
 from agent_reach.common.failure import Code, Failure, no_capability, no_catalog, unavailable
@@ -50,6 +51,7 @@ class Table:
     def __init__(self, link: Link, upstreams: Upstreams) -> None:
         self.version = 0  # zero until the first snapshot
         self.agent = ""
+        self.agent_entry = Agent()
         self.secrets = NO_SECRETS
         self.plans: dict[str, Plan] = {}  # replaced whole, never changed in place
         self.listeners: list[Callable[[], None]] = []  # called after a snapshot or a pause has taken effect
@@ -115,7 +117,7 @@ class Table:
                 disabled[name] = str(error)
                 log.warning("%s is disabled: %s", name, error, exc_info=not isinstance(error, ValueError))
         self.version, self.agent, self.plans, self._disabled = drafts.version, drafts.agent_name, plans, disabled
-        self.secrets = drafts.secrets
+        self.secrets, self.agent_entry = drafts.secrets, drafts.catalog.agents.get(drafts.agent_name, Agent())
         self._swapped.set()
         self._upstreams.keep_only({plan.upstream for plan in plans.values()})
         self._apply_pauses()

@@ -11,6 +11,7 @@ from agent_reach.common.params.validation import Parameters
 from agent_reach.core.limits.rules import Limit, Need, Quota, limits_of, max_cost_of, quotas_of
 from agent_reach.core.params.intake import Intake
 from agent_reach.core.policy import approvals
+from agent_reach.core.policy.agent_redaction import as_used_by
 from agent_reach.core.policy.grants import GrantIndex, is_direct, why_forbidden
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.core.policy.values import ValuePolicy
@@ -34,7 +35,8 @@ class Entitlement:
     @classmethod
     def of(cls, catalog: Catalog, agent_name: str, name: str, grants: tuple[Grant, ...], **more: Any) -> Self:
         """`more` has a subclass's fields. Raises `ValueError` if the capability cannot be served."""
-        capability, agent = catalog.capabilities[name], catalog.agents.get(agent_name, Agent())
+        agent = catalog.agents.get(agent_name, Agent())
+        capability = as_used_by(agent, name, catalog.capabilities[name])
         policy = ValuePolicy(capability, grants)
         return cls(
             name=name,

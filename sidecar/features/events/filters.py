@@ -7,6 +7,7 @@ import time
 
 from agent_reach.common import exact_json
 from agent_reach.common.built_ins import MESSAGES
+from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.core.events import wanted_by
 from agent_reach.core.results.output_filter import OutputFilter
@@ -67,12 +68,16 @@ class EventFilter:
         if self._filter.passes_everything:
             return data
         try:
-            return await offload_if_large(
-                len(data), lambda: exact_json.encode(self._filter.result(exact_json.loads(data)))
-            )
+            return await offload_if_large(len(data), lambda: exact_json.encode(self._filtered(exact_json.loads(data))))
         except Failure as drift:
             self._notices.post("drift", self.plan.name, drift.message)
             raise
+
+    def _filtered(self, event: Json) -> Json:
+        if self.plan.name != MESSAGES:
+            return self._filter.result(event)
+        # The rest routes the reply. Redacted, a context would make one end user of all.
+        return event | {key: self._filter.result(event[key]) for key in ("task", "payload", "source") if key in event}
 
 
 class Callbacks:

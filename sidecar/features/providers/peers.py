@@ -9,6 +9,7 @@ from agent_reach.common.built_ins import GET_STATE, MESSAGES, PUT_STATE, SEND
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Effect, Failure, invalid_params
 from agent_reach.common.providers import result_of
+from agent_reach.core.results.redaction import REDACTED
 from agent_reach.v1 import peers_pb2 as pb
 from agent_reach.v1.peers_pb2_grpc import PeersStub
 from agent_reach.v1.provide_pb2 import Answer
@@ -111,6 +112,8 @@ class Peers:
     async def _put(self, call: Call) -> Result:
         entry = _entry_of(call)
         entry.value_json, entry.version = exact_json.dumps(call.params["value"]), int(call.params["version"])
+        if call.plan and call.plan.agent.redact and REDACTED in entry.value_json:
+            raise invalid_params(f"value: {REDACTED} would replace what is hidden from this agent. Use another key.")
         entry.write_id = secrets.token_hex(16)
         return Result(await self._write(call, self._stub.PutState, entry))
 

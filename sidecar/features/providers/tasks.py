@@ -20,6 +20,7 @@ from agent_reach.common.params.schemas import Schema
 from agent_reach.common.params.secrets import SecretParams
 from agent_reach.common.providers import DEFAULT_DEADLINE, TERMS, Terms, data_of, result_of
 from agent_reach.connectors.base import Attempt
+from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.replies.reply import Reply
 from agent_reach.v1 import relay_pb2 as pb
 from agent_reach.v1.provide_pb2 import Answer
@@ -55,12 +56,23 @@ class Tasks:
     def stage(self, plan: Plan, inner: Handler) -> Handler:
         if task_of(plan) is None:
             return inner
+        output_filter = OutputFilter(plan.capability)
+
+        async def wait_again(call: Call, handle: str, at_once: bool) -> Result:
+            """This stage is outside the output filter."""
+            try:
+                result = await self._wait(call, handle, at_once)
+            except Failure as failure:
+                output_filter.redact_failure(failure)
+                raise
+            allowed = output_filter.result(result.data)
+            return replace(result, data=allowed | {"job": handle} if isinstance(result, Unfinished) else allowed)
 
         async def handle(call: Call) -> Result:
             hand_off = call.hand_off = _set_aside(call)
             result = await inner(call)
             if isinstance(result, Unfinished):
-                return await self._wait(call, result.handle, hand_off.background) if call.action.is_replayed else result
+                return await wait_again(call, result.handle, hand_off.background) if call.action.is_replayed else result
             return _noting_lost_state(plan, result) if hand_off.replaced else result
 
         return handle
