@@ -39,9 +39,27 @@ class Changes(Poll):
             raise ValueError("Say what tells the items apart, such as key: id")
 
 
+class Schedule(Spec):
+    """The times at which there is an event."""
+
+    cron: str | None = None
+    """Five fields, as in a crontab: minute, hour, day, month and weekday."""
+    every: Duration | None = None
+    """An interval of whole seconds, in place of `cron`. It is counted from midnight UTC on 1 January 1970."""
+    timezone: str = "UTC"
+    """The zone of `cron` and of the event's time, such as `Europe/Berlin`."""
+
+    def __post_init__(self) -> None:
+        self.exactly_one_of("cron", "every")
+        if self.every and (self.every.seconds < 1 or self.every.seconds % 1):
+            raise ValueError("'every' is a whole number of seconds, or a longer time such as 15m.")
+
+
 class EventsSpec(Spec):
     poll: Changes | None = None
     """A query to watch for changes, in place of a connector."""
+    schedule: Schedule | None = None
+    """The times at which there is an event, in place of a connector."""
 
     when: Condition | None = None
     """A condition that selects messages. By default all are taken. With it, several subscriptions can share one

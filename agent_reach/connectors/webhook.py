@@ -12,7 +12,7 @@ from agent_reach.connectors.base import Connector, Send
 
 TOLERANCE = 300  # seconds by which a signed time may be off
 
-_USUAL_HEADERS = {"standard": "webhook-signature", "stripe": "stripe-signature"}
+_USUAL_HEADERS = {"standard": "webhook-signature", "stripe": "stripe-signature", "slack": "x-slack-signature"}
 
 
 class Signature(Spec):
@@ -20,8 +20,8 @@ class Signature(Spec):
 
     secret: SecretSource
     """The source of the signing secret."""
-    scheme: Literal["body", "standard", "stripe"] = "body"
-    """What is signed: `body`, `standard` or `stripe`."""
+    scheme: Literal["body", "standard", "stripe", "slack"] = "body"
+    """What is signed: `body`, `standard`, `stripe` or `slack`."""
     header: str | None = None
     """For the scheme `body`, the header that holds the signature."""
 
@@ -66,6 +66,9 @@ def verify(spec: Signature, secret: str, headers: Mapping[str, str], body: bytes
         sent = _recent(next((value for field, _, value in fields if field == "t"), ""), now)
         body = f"{sent}.".encode() + body
         given = [value for field, _, value in fields if field == "v1"]
+    elif spec.scheme == "slack":
+        body = f"v0:{_recent(headers.get('x-slack-request-timestamp', ''), now)}:".encode() + body
+        given = [header.removeprefix("v0=")]
     else:
         given = [header.removeprefix("sha256=")]
     expected = hmac.digest(key, body, "sha256")

@@ -15,6 +15,7 @@ from agent_reach.connectors.nats.spec import NatsSubscription
 from agent_reach.connectors.webhook import WebhookRequest
 from agent_reach.connectors.websocket.spec import WebSocketSubscription
 from agent_reach.core.params.intake import Intake
+from agent_reach.core.schedules import Timetable
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.recovery import is_in_the_pod
 from agent_reach.validation.references import check_call, no_connector
@@ -44,9 +45,14 @@ def check_subscriptions(catalog: Catalog) -> Iterator[Problem]:
 
 
 def _check_source(catalog: Catalog, capability: Capability, place: Place) -> Iterator[Problem]:
-    name, poll = capability.connector, capability.events.poll
-    if (name is None) == (poll is None) or (poll and capability.request):
-        yield Problem(place, "Say where its events come from: give either a 'connector' or 'events: {poll: ...}'.")
+    name, poll, schedule = capability.connector, capability.events.poll, capability.events.schedule
+    if [name, poll, schedule].count(None) != 2 or (name is None and capability.request):
+        yield Problem(place, "Say where its events come from: a 'connector', or 'poll' or 'schedule' under 'events'.")
+    elif schedule:
+        try:
+            Timetable(schedule)
+        except ValueError as error:
+            yield from problems_of(error, *place, "events", "schedule")
     elif poll:
         yield from _check_poll(catalog, poll, (*place, "events", "poll"))
     elif name not in catalog.connectors:

@@ -107,3 +107,14 @@ def test_the_values_in_the_guide_render_what_it_describes():
     assert {("Secret", "agent-reach-master-key"), ("StatefulSet", "agent-reach-redis")} <= set(single)
     assert several["Deployment", "agent-reach"]["spec"]["replicas"] == 2
     assert ("StatefulSet", "agent-reach-redis") not in several
+
+
+def test_a_lone_replica_that_receives_webhooks_is_replaced_only_once_its_successor_is_ready():
+    values = PLAIN | {"webhooks": {"enabled": True}, "networkPolicy": {"webhooksFrom": [{"podSelector": {}}]}}
+    deployment = rendered(CHART, values)["Deployment", "agent-reach"]["spec"]
+    pod = deployment["template"]["spec"]
+
+    assert deployment["strategy"]["rollingUpdate"] == {"maxSurge": 1, "maxUnavailable": 0}
+    (beside,) = pod["affinity"]["podAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert beside == {"topologyKey": "kubernetes.io/hostname", "labelSelector": deployment["selector"]}
+    assert pod["containers"][0]["lifecycle"]["preStop"]

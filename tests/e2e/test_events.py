@@ -2,9 +2,12 @@
 
 import asyncio
 import copy
+import hmac
 import json
 import queue
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from decimal import Decimal
 
 import pytest
@@ -13,8 +16,9 @@ from agent_reach import AsyncClient, ReachError
 from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import sidecar_pb2 as pb
 from agent_reach.v1.sidecar_pb2_grpc import SidecarStub
-from tests.support.events import HOOKS, consume, receiving_stack
-from tests.support.processes import eventually
+from control_plane.state import leader
+from tests.support.events import HOOKS, SECRET, consume, receiving_stack
+from tests.support.processes import eventually, frozen
 
 
 def taking(**properties):
@@ -28,6 +32,8 @@ SUBSCRIPTIONS = {name: {} for name in PLAIN} | {
         "events": {"when": {"body.kind": "ticket"}, "extract": "body.ticket", "filter": {"owner": "body.by.name"}},
         "result": {"fields": ["n"]},
     },
+    "slack": {},
+    "ticks": {"connector": None, "events": {"schedule": {"every": "1s"}}},
     "short": {"events": {"keep": {"events": 2}}},
     "slow": {"events": {"ack_within": "200ms"}},
     "shaped": {"output": taking(n="integer")},
@@ -48,6 +54,7 @@ EXPORT = {
         "extract": "result.url",
     },
 }
+SLACK = {"webhook": {"signature": {"scheme": "slack", "secret": {"env": "HOOK_SECRET"}}}}
 CONFINEMENT = {"capability": "confined", "params": {"project": {"enum": ["a", "b"]}}, "bind": {"owner": "context.user"}}
 
 
@@ -59,7 +66,8 @@ def catalog(upstream):
     }
     order = ORDER | {"request": {"path": "/orders/{id}"}, "cache": {"ttl": "1h", "tags": ["order:{id}"]}}
     return {
-        "connectors": dict.fromkeys(SUBSCRIPTIONS, HOOKS) | {"api": {"http": {"base_url": upstream.url}}},
+        "connectors": dict.fromkeys(SUBSCRIPTIONS, HOOKS)
+        | {"api": {"http": {"base_url": upstream.url}}, "slack": SLACK},
         "capabilities": subscriptions | {"order": order, "export": EXPORT},
         "agents": {
             "agent": {"allow": [*({"capability": n} for n in [*SUBSCRIPTIONS, "order", "export"]), CONFINEMENT]}
@@ -303,3 +311,33 @@ def test_a_callback_completes_its_own_job_whenever_it_comes(stack, client, upstr
         assert waiting.result().unwrap() == "late"
     assert "and then failed" in client.call("export", {"id": 3}).error.message
     assert len(upstream.requests("/exports/2")) == 1
+
+
+def test_slacks_challenge_is_answered_and_its_retries_are_stored_once(stack, client):
+    def post(value, secret=SECRET):
+        body, now = json.dumps(value).encode(), int(time.time())
+        signature = hmac.digest(secret.encode(), b"v0:%d:%s" % (now, body), "sha256").hex()
+        headers = {"X-Slack-Signature": f"v0={signature}", "X-Slack-Request-Timestamp": str(now)}
+        return stack.hooks.deliver("slack", body, headers=headers)
+
+    challenge = {"type": "url_verification", "challenge": "3eZbrw1aB"}
+    assert post(challenge).json() == {"challenge": "3eZbrw1aB"}
+    assert post(challenge, "another secret").status_code == 401
+    for event_id in ("Ev1", "Ev1", "Ev2"):
+        post({"event_id": event_id, "token": "an older secret"}).raise_for_status()
+    assert data(consume(client, "slack", 2)) == [{"event_id": "Ev1"}, {"event_id": "Ev2"}]
+
+
+def test_a_schedule_fires_each_time_once_across_replicas(stack, client):
+    second = stack.start_control_plane()
+    with frozen(stack.control_plane):
+        took_over = time.time() + leader.HOLD + 1
+        eventually(lambda: time.time() > took_over)
+    second.stop()
+    times = []
+    for event in client.subscribe("ticks"):
+        at = datetime.fromisoformat(event.data["time"]).timestamp()
+        assert not times or at == times[-1] + 1 or (at > times[-1] and event.gap)
+        times.append(at)
+        if at > took_over + 1:
+            break

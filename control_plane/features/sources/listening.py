@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from redis.exceptions import RedisError
 
+from agent_reach.catalog.model import ConnectorSpec
 from agent_reach.common.clock import backoff
 from agent_reach.common.exact_json import digest
 from agent_reach.common.failure import Failure
@@ -49,26 +50,36 @@ def webhook_problems(version: Version, vault: Vault, *, is_served: bool) -> list
 
 
 def _sources(version: Version) -> dict[str, str]:
-    """The name of each subscription that has something to connect to, by a digest of all that it is made from."""
+    """The name of each subscription that has something to listen to, by a digest of all that it is made from."""
     catalog, entries = version.catalog, version.document["capabilities"]
-    return {
-        digest([name, entries[name], entries[asking], version.document["connectors"][connector]]): name
-        for name, capability in catalog.capabilities.items()
-        if capability.kind == "subscription"
-        and (asking := poll.capability if (poll := capability.events.poll) else name) in catalog.capabilities
-        and (connector := catalog.capabilities[asking].connector) in catalog.connectors
-        and catalog.connectors[connector].kind != "webhook"
-    }
+    sources = {}
+    for name, capability in catalog.capabilities.items():
+        if capability.kind != "subscription":
+            continue
+        if capability.events.schedule:
+            sources[digest([name, entries[name]])] = name
+        elif (
+            (asking := poll.capability if (poll := capability.events.poll) else name) in catalog.capabilities
+            and (connector := catalog.capabilities[asking].connector) in catalog.connectors
+            and catalog.connectors[connector].kind != "webhook"
+        ):
+            sources[digest([name, entries[name], entries[asking], version.document["connectors"][connector]])] = name
+    return sources
 
 
 class _Listener:
     def __init__(self, context: SourceContext, version: Version, name: str) -> None:
         self._context, self._name, self._ingester = context, name, Ingester(context, version, name)
-        poll = self._ingester.capability.events.poll
-        asking = version.catalog.capabilities[poll.capability if poll else name]
-        self._connector = version.catalog.connectors[str(asking.connector)]
-        self._kind = "poll" if poll else self._connector.kind
-        self._origin = digest([self._kind, asking.connector, asking.request, poll and [poll.params, str(poll.key)]])
+        poll, schedule = self._ingester.capability.events.poll, self._ingester.capability.events.schedule
+        if schedule:
+            self._connector = ConnectorSpec("schedule", schedule)
+            self._kind, self._origin = "schedule", digest(version.document["capabilities"][name]["events"]["schedule"])
+        else:
+            asking = version.catalog.capabilities[poll.capability if poll else name]
+            self._connector = version.catalog.connectors[str(asking.connector)]
+            self._kind = "poll" if poll else self._connector.kind
+            asked = poll and [poll.params, str(poll.key)]
+            self._origin = digest([self._kind, asking.connector, asking.request, asked])
         self._source: Source | None = None
         self._delivery = Delivery()
 

@@ -26,6 +26,7 @@ _ID_HEADERS = (
     "idempotency-key",
     "x-delivery-id",
 )
+_ID_FIELDS = {"stripe": "id", "slack": "event_id"}
 
 
 class _Refused(Exception):
@@ -45,13 +46,13 @@ class Webhooks:
 
     async def _handle(self, request: Request) -> Response:
         try:
-            return JSONResponse({"stored": await self._receive(request.path_params["name"], request)})
+            return await self._receive(request.path_params["name"], request)
         except _Refused as refused:
             return JSONResponse({"error": str(refused)}, refused.status)
         except (RedisError, SecretError, ClientDisconnect):
             return JSONResponse({"error": "It could not be stored. Send it again."}, 503, {"retry-after": "5"})
 
-    async def _receive(self, name: str, request: Request) -> int:
+    async def _receive(self, name: str, request: Request) -> Response:
         body = await bounded_body(request, MAX_EVENT_BYTES)
         if body is None:
             raise _Refused(413, f"A webhook is at most {MAX_EVENT_BYTES:,} bytes.")
@@ -64,12 +65,18 @@ class Webhooks:
             raise _Refused(401, str(error)) from None
         value = _value(headers.get("content-type", "").lower(), body)
         own_id = next(filter(None, map(headers.get, _ID_HEADERS)), "")
-        if signature.scheme == "stripe" and isinstance(value, dict):
-            own_id = as_text(value.get("id", ""))
+        if signature.scheme in _ID_FIELDS and isinstance(value, dict):
+            own_id = as_text(value.get(_ID_FIELDS[signature.scheme], ""))
+        if signature.scheme == "slack" and isinstance(value, dict):
+            if value.get("type") == "url_verification":
+                return JSONResponse({"challenge": as_text(value.get("challenge", ""))})
+            value.pop("token", None)  # Slack's older secret for verifying requests, which no agent should read
         results = [await ingester.store([Received(headers, value, own_id)]) for ingester in ingesters]
         if dropped := next((each.dropped for each in results if each.dropped), ""):
             raise _Refused(422, dropped)
-        return sum(each.new for each in results)
+        if signature.scheme == "slack":  # which shows a person whatever answers their slash command
+            return Response()
+        return JSONResponse({"stored": sum(each.new for each in results)})
 
     def _ingesters_of(self, name: str) -> list[Ingester]:
         version = self._registry.current

@@ -54,3 +54,11 @@ def test_a_stripe_webhook_signs_its_time():
     for header in (f"t=1001,v1={digest}", f"t=1000,v0={digest}", f"v1={digest}"):
         with pytest.raises(ValueError):
             verify(spec, "whsec_key", {"stripe-signature": header}, b"{}", 1000)
+
+
+def test_slack_signs_its_time():
+    spec, digest = signature(scheme="slack"), hmac.digest(b"key", b"v0:1000:{}", "sha256").hex()
+    verify(spec, "key", {"x-slack-signature": f"v0={digest}", "x-slack-request-timestamp": "1000"}, b"{}", 1000)
+    for sent, now in [("1001", 1000), ("1000", 2000), ("", 1000)]:
+        with pytest.raises(ValueError):
+            verify(spec, "key", {"x-slack-signature": f"v0={digest}", "x-slack-request-timestamp": sent}, b"{}", now)

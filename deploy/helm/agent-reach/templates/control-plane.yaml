@@ -6,6 +6,8 @@
 {{- if and (gt (int .Values.replicas) 1) (not $postgresql) }}
 {{- fail "Several replicas cannot share an audit volume. Set audit.postgresql.existingSecret, or replicas: 1." }}
 {{- end }}
+{{- $shareVolume := and .Values.webhooks.enabled (not $postgresql) }}
+{{- $overlap := or $shareVolume (not (empty $postgresql)) }}
 {{- $parts := deepCopy .Values.catalog.configMaps }}
 {{- range keys .Values.catalog.parts }}{{ $_ := set $parts . (print $name "-part-" .) }}{{ end -}}
 apiVersion: apps/v1
@@ -14,10 +16,11 @@ metadata:
   {{- include "reach.metadata" (list . "") | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
-  # With an audit volume no pod is added first: on another node it would wait for the volume for ever.
+  # A pod that is added first must be on the audit volume's node, which may have no room. Only webhooks are worth that,
+  # since some senders never retry.
   strategy:
     type: RollingUpdate
-    rollingUpdate: {{ ternary "{maxSurge: 0, maxUnavailable: 1}" "{maxSurge: 1, maxUnavailable: 0}" (empty $postgresql) }}
+    rollingUpdate: {{ ternary "{maxSurge: 1, maxUnavailable: 0}" "{maxSurge: 0, maxUnavailable: 1}" $overlap }}
   selector:
     matchLabels:
       {{- $selector | nindent 6 }}
@@ -30,6 +33,15 @@ spec:
       serviceAccountName: {{ $name }}
       {{- include "reach.podSecurity" 10001 | nindent 6 }}
       {{- include "reach.placement" . | indent 6 }}
+      {{- if $shareVolume }}
+      affinity:
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels:
+                  {{- $selector | nindent 18 }}
+      {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -109,8 +121,8 @@ spec:
           startupProbe: {tcpSocket: {port: grpc}, periodSeconds: 1, failureThreshold: 300}
           readinessProbe: {tcpSocket: {port: grpc}, periodSeconds: 5}
           livenessProbe: {tcpSocket: {port: grpc}, periodSeconds: 20}
-          {{- if $postgresql }}
-          # So that the Service has dropped this replica by the time that its sidecars look for another.
+          {{- if $overlap }}
+          # So that the Service has dropped this replica by the time that it stops listening.
           lifecycle: {preStop: {sleep: {seconds: 5}}}
           {{- end }}
           resources: {{ toJson .Values.resources }}
