@@ -1,6 +1,5 @@
 """An upstream's bytes as the JSON values that a reply carries, the same for every connector."""
 
-import base64
 import codecs
 import contextlib
 import re
@@ -9,9 +8,11 @@ from decimal import Decimal
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.replies.charsets import BYTE_ORDER_MARKS, text_of
+from agent_reach.replies.files import to_base64, type_of
 
 MAX_DEPTH = 100
 
+_PADDING = "\0" * 4  # text may have single NULs, as `find -print0` writes them
 _TOKEN = re.compile(
     r"""
     "(?:[^"\\]++|\\.)*+"?  # the last quote is optional, so that a string which never ends is passed over once
@@ -55,7 +56,7 @@ def _mended(token: re.Match[str]) -> str:
 
 
 def bytes_value(data: bytes) -> JsonObject:
-    return {"size": len(data), "base64": base64.b64encode(data).decode()}
+    return {"size": len(data), "base64": to_base64(data)}
 
 
 def check_encoding(encoding: str) -> None:
@@ -66,10 +67,11 @@ def check_encoding(encoding: str) -> None:
 
 
 def text_or_bytes(data: bytes, encoding: str = "utf-8") -> Json:
-    try:
-        return data.decode(encoding).removeprefix("\ufeff")
-    except UnicodeError:
-        return bytes_value(data)
+    """An image is valid Latin-1, and an archive of text files valid UTF-8, so that bytes decode is not enough."""
+    with contextlib.suppress(UnicodeError):
+        if not type_of(data) and _PADDING not in (text := data.decode(encoding)):
+            return text.removeprefix("\ufeff")
+    return bytes_value(data)
 
 
 def unlabelled_value(data: bytes) -> Json:

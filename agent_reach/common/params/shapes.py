@@ -17,7 +17,9 @@ from agent_reach.common.exact_json import Json, JsonObject
 _KINDS = frozenset({"null", "boolean", "integer", "fraction", "identifier", "text", "array", "object"})
 _OF_TYPE = {"number": {"integer", "fraction"}, "string": {"identifier", "text"}}
 _OF_CLASS = {type(None): "null", bool: "boolean", int: "integer", str: "identifier", list: "array", dict: "object"}
-_SPACES_MATTER = frozenset({"password", "binary", "regex", "text", "textarea", "multi-line", "markdown", "html"})
+_SPACES_MATTER = frozenset(
+    {"password", "binary", "byte", "regex", "text", "textarea", "multi-line", "markdown", "html"}
+)
 
 
 def branches(root: JsonObject, schemas: Iterable[Json], seen: set[int] | None = None) -> Iterator[JsonObject]:

@@ -43,7 +43,7 @@ class Parameters:
         if not (all_declared := params.keys() <= self._properties.keys()):
             params = self._under_declared_names(params)
             all_declared = self._takes_any_name or params.keys() <= self._properties.keys()
-        params = self._cleaning.apply(params)
+        params = self._cleaned(params)
         if self._defaults:
             params = _with_defaults(self._defaults, params)
         if all_declared and self._schema.accepts(params):
@@ -73,6 +73,9 @@ class Parameters:
         declared = all_properties(self._input) if self._takes_any_name else self._properties
         names = legal_names((name for name in declared if name not in self._hidden), self._hidden)
         return {legal: name for name, legal in names.items()}
+
+    def _cleaned(self, params: JsonObject) -> JsonObject:
+        return self._cleaning.apply(params)
 
     def _refusal(self, complaints: list[str]) -> Failure:
         """Each complaint starts with the field that it is about."""

@@ -1,6 +1,5 @@
 """`multipart/form-data` bodies."""
 
-import base64
 import secrets
 from collections.abc import Iterator
 from urllib.parse import unquote
@@ -12,6 +11,7 @@ from agent_reach.common.problems import mistake, suggest
 from agent_reach.connectors.http import styles
 from agent_reach.connectors.http.fields import check_styles, fields_of, header_value
 from agent_reach.connectors.http.spec import HttpRequest, Part
+from agent_reach.replies import files
 from agent_reach.templates import ABSENT, Scope, compile_value
 
 _PLAIN = Part()
@@ -19,10 +19,13 @@ _QUOTED = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})
 
 
 def from_base64(name: str, value: Json) -> bytes:
-    try:
-        return base64.b64decode("".join(exact_json.as_text(value).split()), validate=True)
-    except ValueError:
-        raise invalid_params(f"{name}: expected bytes in base64, got {exact_json.preview(value)}.") from None
+    text = exact_json.as_text(value)
+    if found := files.from_data_uri(text):
+        return found[0]
+    data = files.from_base64(text)
+    if data is None or (text and not files.line_width(text)):
+        raise invalid_params(f"{name}: expected bytes in base64, got {exact_json.preview(value)}.")
+    return data
 
 
 class Multipart:

@@ -12,6 +12,7 @@ from agent_reach.common.params.secrets import SecretParams, is_named_like_a_secr
 from agent_reach.common.params.shapes import Shape
 from agent_reach.common.params.validation import Parameters
 from agent_reach.common.problems import CatalogError, mistake, problems_of, suggest
+from agent_reach.core.params.files import FileParams
 from agent_reach.core.params.mapping import Outbound
 from agent_reach.core.params.rules import Rules, UnreadableError
 from agent_reach.core.params.variants import applies, forms_of, is_given
@@ -29,6 +30,7 @@ class Intake(Parameters):
         if names := params_in_credentials(form.request for _, form in forms_of(capability)):
             self.secrets = SecretParams(capability.input, names=names)
         self._outbound = Outbound(capability) if capability.mapping else None
+        self.files = FileParams(capability) or None
         rules = dict(map(self._rule, capability.clean))
         self._cleaning = Cleaning(capability.input, rules, tuple(_path_values(capability)), hidden)
         for name in capability.hints:
@@ -45,6 +47,10 @@ class Intake(Parameters):
         if self._outbound:
             self._outbound.apply(params)
         return params
+
+    def _cleaned(self, params: JsonObject) -> JsonObject:
+        params = self._cleaning.apply(params)
+        return self.files.encoded(params) if self.files else params
 
     def _refusal(self, complaints: list[str]) -> Failure:
         return self._hinted(" ".join(complaints), [re.split(r"[.\[:]", text, maxsplit=1)[0] for text in complaints])

@@ -3,12 +3,15 @@
 import contextlib
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from agent_reach.catalog.model import Capability, Grant
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Code, Failure
 from agent_reach.common.params.schemas import Schema, describe
 from agent_reach.common.params.secrets import SecretParams
+from agent_reach.core.params.files import marked_input, offering_files
 from agent_reach.core.params.intake import hinted_parameters
 from agent_reach.core.params.offered import offered_schema
 
@@ -73,14 +76,14 @@ class ValuePolicy:
 
     def visible_schema(self) -> JsonObject:
         """The capability's parameters as a model should see them: with the constraints, and without the bound ones."""
-        schema = self._capability.input
-        properties = hinted_parameters(self._capability)
+        schema = marked_input(self._capability)
+        properties = hinted_parameters(replace(self._capability, input=schema))
         for name, rule, _ in self._constraints:
             properties[name] = _both(properties.get(name, {}), rule)
         constrained = [name for name, _, _ in self._constraints if "default" not in properties[name]]
         required = [*schema.get("required", ()), *constrained]
         whole = {"additionalProperties": False, **schema, "properties": properties, "required": required}
-        return offered_schema(whole, self.bound)[0]
+        return offered_schema(whole if schema is self._capability.input else offering_files(whole), self.bound)[0]
 
 
 def missing_context(key: str) -> Failure:

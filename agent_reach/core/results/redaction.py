@@ -7,6 +7,8 @@ from itertools import product
 
 from agent_reach.catalog.paths import ANY_KEY, Path
 from agent_reach.common.exact_json import Json, JsonObject, as_text, dumps
+from agent_reach.core.results.files import file_in
+from agent_reach.replies.files import text_in, to_base64, type_of
 
 REDACTED = "[redacted]"
 _SHORTEST_SECRET = 3  # a shorter value would match all over a message
@@ -35,13 +37,20 @@ class Redaction:
         self._last_names = {path[-1] for path in self._paths}
         self._patterns = [re.compile(pattern) for pattern in patterns]
 
-    def apply(self, value: Json, place: Path = ()) -> Json:
+    def apply(self, value: Json, place: Path = (), key: str = "", holder: JsonObject | None = None) -> Json:
         if isinstance(value, dict):
             return self._apply_to_members(value, place)
         if isinstance(value, list):
-            return [self.apply(item, place) for item in value]
+            return [self.apply(item, place, key) for item in value]
         if not self._patterns or value is None or isinstance(value, bool):
             return value
+        if isinstance(value, str) and (file := file_in(value, key, holder)):
+            # Patterns are meant for the text that base64 stands for. A chance match in its spelling would ruin it.
+            if (inside := text_in(file.data)) and (hidden := self._hide_patterns(inside)) != inside:
+                head, comma, _ = value.rpartition(",")  # of a data URI
+                value = head + comma + to_base64(hidden.encode())
+            if file.is_labelled or type_of(file.data):
+                return value
         text = as_text(value)
         hidden = self._hide_patterns(text)
         return value if hidden == text else hidden
@@ -61,7 +70,8 @@ class Redaction:
             name = self._hide_patterns(key)
             if name != key:
                 name = f"{name} {len(members) + 1}"  # keys that are hidden must stay distinct
-            members[name] = REDACTED if member is not None and self._names(below) else self.apply(member, below)
+            is_hidden = member is not None and self._names(below)
+            members[name] = REDACTED if is_hidden else self.apply(member, below, key, value)
         return members
 
     def _names(self, place: Path) -> bool:
