@@ -194,7 +194,7 @@ def offering_files(schema: JsonObject) -> JsonObject:
         string = {key: value for key, value in node.items() if key not in ("description", "contentEncoding", "format")}
         return {"anyOf": [_OBJECT, string], "description": f"{about}. {_ANY_FORM}" if about else _ANY_FORM}
 
-    return _rewritten(schema, offered)
+    return dict(_rewritten(schema, offered))
 
 
 def _is_marked(schema: JsonObject) -> bool:
@@ -252,7 +252,7 @@ def _uploads(capability: Capability) -> Iterator[list[str]]:
     """The paths of the parameters that a request sends as bytes, whatever their schemas say."""
     for _, form in forms_of(capability):
         fields, parts = form.request.get("multipart"), form.request.get("parts")
-        templates = [(form.request.get("binary"), [])]
+        templates: list[tuple[Json, list[str]]] = [(form.request.get("binary"), [])]
         for name, part in parts.items() if isinstance(parts, dict) else ():
             if isinstance(part, dict) and part.get("base64"):
                 templates.append((fields.get(name), []) if isinstance(fields, dict) else (fields, [name]))
