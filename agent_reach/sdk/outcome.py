@@ -1,7 +1,7 @@
 """How a call ended."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import IntEnum
 from functools import cached_property
@@ -28,10 +28,11 @@ class Error:
     suggestion: str = ""
     retryable: bool = False
     retry_after: float = 0.0  # seconds
+    data: Json = field(default=None, compare=False)  # the outcome's, such as an approval's id
 
     @classmethod
-    def from_message(cls, error: pb.Error) -> "Error":
-        return cls(error.code, error.message, error.suggestion, error.retryable, error.retry_after_ms / 1000)
+    def from_message(cls, error: pb.Error, data: Json = None) -> "Error":
+        return cls(error.code, error.message, error.suggestion, error.retryable, error.retry_after_ms / 1000, data)
 
 
 class ReachError(Exception):
@@ -83,7 +84,7 @@ class Outcome:
 
     @property
     def error(self) -> Error | None:
-        return Error.from_message(self.message.error) if self.message.HasField("error") else None
+        return Error.from_message(self.message.error, self.data) if self.message.HasField("error") else None
 
     @property
     def summary(self) -> str:

@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 from agent_reach.common import exact_json
-from agent_reach.common.built_ins import DRY_RUN
+from agent_reach.common.built_ins import CANCEL, DRY_RUN, FETCH, RUN, WAIT, WAIT_FOR_APPROVAL
 from agent_reach.common.discovery import Candidate, Listed, Listing, Resolution
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure, no_capability
@@ -15,6 +15,7 @@ from agent_reach.sdk.outcome import Error, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb
 
 _ANY_PARAMS = {"type": "object", "properties": {}, "additionalProperties": True}
+_FOLLOW_UPS = (FETCH, WAIT_FOR_APPROVAL, WAIT, CANCEL)
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,19 @@ class FakeCall:
     run_id: str = ""
     context: dict[str, str] = field(default_factory=dict)
     idempotency_key: str = ""
+    user_token: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class FakeResult:
+    """A result with more to say than its data. With a `ref`, it is truncated."""
+
+    data: Json
+    _: KW_ONLY
+    summary: str = ""
+    degraded: bool = False
+    replayed: bool = False
+    ref: str = ""
 
 
 class FakeSidecar:
@@ -46,7 +60,10 @@ class FakeSidecar:
         description: str = "",
         input_schema: JsonObject | None = None,
     ) -> None:
-        """Answers are given in turn, the last for ever: a result, an `Error`, or a function of the `FakeCall`."""
+        """Answers are given in turn, the last for ever: a result, a `FakeResult`, an `Error`, or a function.
+
+        The function takes the `FakeCall`, and returns any of the others.
+        """
         self._listed[capability] = Listed(capability, description or capability, input_schema or _ANY_PARAMS, kind)
         self._answers[capability] = deque([answer, *later])
 
@@ -56,17 +73,20 @@ class FakeSidecar:
     def answer(self, message: pb.Call) -> pb.Outcome:
         try:
             params = parse_params(message.params_json)
-            call = FakeCall(message.capability, params, message.run_id, dict(message.context), message.idempotency_key)
+            context = dict(message.context)
+            call = FakeCall(
+                message.capability, params, message.run_id, context, message.idempotency_key, message.user_token
+            )
             self.calls.append(call)
             if call.capability == DRY_RUN and DRY_RUN not in self._listed:
-                return _succeeded(self._dry_run(params["calls"]), "query")
+                return _outcome_of(self._dry_run(params["calls"]), "query")
             listed = self._admit(call.capability, params)
         except Failure as failure:
             return failed(failure)
         answers = self._answers[call.capability]
         answer = answers.popleft() if len(answers) > 1 else answers[0]
         answer = answer(call) if callable(answer) else answer
-        return failed(Failure(**vars(answer))) if isinstance(answer, Error) else _succeeded(answer, listed.kind)
+        return _outcome_of(answer, listed.kind)
 
     def listing(self, at_most: int, capability: str = "", group: str | None = None) -> Listing:
         """A group is what names begin with, and has one page. Raises `ReachError`."""
@@ -74,12 +94,16 @@ class FakeSidecar:
             raise ReachError(Error.from_message(error_of(no_capability(capability, self._listed))))
         prefix = (group or "").strip("/").replace("/", ".")
         names = [capability] if capability else sorted(name for name in self._listed if name.startswith(prefix))
-        listed = tuple(self._listed[name] for name in names)
+        follow_ups = () if capability else tuple(self._listed[name] for name in names if name in _FOLLOW_UPS)
+        listed = tuple(self._listed[name] for name in names if self._listed[name] not in follow_ups)
+        too_many = 0 < at_most < len(listed)
         return Listing(
-            () if 0 < at_most < len(listed) else listed,
+            () if too_many else listed,
+            follow_ups,
+            pinned=tuple(each for each in listed if too_many and each.capability == RUN),
             count=len(listed),
             has_actions=any(each.kind == "action" for each in listed),
-            revision=exact_json.digest(listed),
+            revision=exact_json.digest([listed, follow_ups]),
         )
 
     def resolve(self, intent: str, top_k: int, min_confidence: float) -> Resolution:
@@ -120,8 +144,21 @@ def _check(schema: JsonObject, params: JsonObject) -> None:
     Parameters(schema).checked(params)
 
 
-def _succeeded(data: Json, kind: str) -> pb.Outcome:
-    return pb.Outcome(status=pb.STATUS_OK, data_json=exact_json.dumps(data), kind=kind)
+def _outcome_of(answer: Json, kind: str) -> pb.Outcome:
+    if isinstance(answer, Error):
+        outcome = failed(Failure(**vars(answer)))
+        outcome.kind, outcome.data_json = kind, "" if answer.data is None else exact_json.dumps(answer.data)
+        return outcome
+    result = answer if isinstance(answer, FakeResult) else FakeResult(answer)
+    return pb.Outcome(
+        status=pb.STATUS_DEGRADED if result.degraded else pb.STATUS_OK,
+        summary=result.summary,
+        data_json=exact_json.dumps(result.data),
+        truncated=bool(result.ref),
+        ref=result.ref,
+        kind=kind,
+        replayed=result.replayed,
+    )
 
 
 def _words(text: str) -> set[str]:

@@ -4,7 +4,7 @@ import pytest
 
 from agent_reach import AsyncClient, CallFailed, Client, Error, ReachError, Status
 from agent_reach.adapters.toolbox import Toolbox
-from agent_reach.testing import FakeAsyncClient, FakeCall, FakeClient
+from agent_reach.testing import FakeAsyncClient, FakeCall, FakeClient, FakeResult
 
 # Each method of the real clients, with arguments for it. A new one must be added here, and so be tried on the fakes.
 USES = {
@@ -61,6 +61,37 @@ def test_answers_come_in_turn_and_the_last_stays(client):
     assert [outcome.data for outcome in later] == [{"id": 9}, {"id": 9}]
     with pytest.raises(CallFailed, match="Slow down"):
         first.unwrap()
+
+
+def test_an_approval_is_played_with_its_id_and_the_users_token(client):
+    client.sidecar.on("refund", Error("APPROVAL_REQUIRED", "Wait.", data={"approval_id": "a1"}), 1, kind="action")
+    client.sidecar.on("reach.approval", lambda call: {"state": "approved" if call.params["id"] == "a1" else "expired"})
+
+    held = client.call("refund", user_token="token")
+    assert held.status is Status.DENIED and held.error.data == held.data
+    assert client.call("reach.approval", {"id": held.data["approval_id"]}).data == {"state": "approved"}
+    assert client.call("refund").ok
+    assert [call.user_token for call in client.sidecar.calls] == ["token", "", ""]
+
+
+def test_a_result_can_be_degraded_replayed_or_truncated(client):
+    client.sidecar.on("export", FakeResult({"job": "j"}, degraded=True, replayed=True), FakeResult([1], ref="r"))
+    client.sidecar.on("reach.fetch", [2])
+
+    job, part = client.call("export"), client.call("export")
+    assert (job.status, job.replayed, job.data) == (Status.DEGRADED, True, {"job": "j"})
+    assert part.truncated and client.fetch(part.ref).data == [2]
+
+
+def test_a_model_is_offered_scripts_beside_find_and_call(client):
+    for number in range(40):
+        client.sidecar.on(f"other.{number}", None)
+    client.sidecar.on("reach.run", Error("SCRIPT_ERROR", "Line 2.", data={"actions": []}), kind="action")
+    client.sidecar.on("reach.fetch", None)
+    toolbox = Toolbox(client)
+
+    assert [tool.name for tool in toolbox.tools()] == ["reach_find", "reach_call", "reach_run", "reach_fetch"]
+    assert toolbox.call("reach_run", {"code": "1"}).text == 'SCRIPT_ERROR: Line 2.\n{"actions":[]}'
 
 
 def test_unknown_names_and_bad_parameters_are_refused(client):
