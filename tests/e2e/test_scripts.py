@@ -1,17 +1,20 @@
 """`reach.run`: what a script can do, what stops it, and what sending it again does."""
 
 import itertools
+import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
+import httpx
 import pytest
 from aiohttp import web
 
 from agent_reach.adapters.toolbox import Toolbox
 from agent_reach.v1 import approvals_pb2
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
-from tests.support.processes import eventually
+from tests.support.console import ConsoleStack
+from tests.support.processes import PATIENCE, eventually
 
 CATALOG = """
 connectors:
@@ -43,6 +46,12 @@ agents:
       - capability: merge
       - {capability: hidden, direct: false}
 """
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    with ConsoleStack(tmp_path_factory.mktemp("stack")) as stack:
+        yield stack
 
 
 @pytest.fixture(scope="module")
@@ -249,3 +258,10 @@ def test_the_trace_shows_the_code_with_its_calls_beneath_it_and_no_secret(stack,
     outcome = run('await call("get", what="prices")\nawait call("post", {"what": "HERE", "password": "hunter2222"})\n1')
     records = stack.audit(3, trace_id=outcome.trace_id)
     assert "hunter2222" not in str(records)
+
+    drawn = stack.reach("trace", outcome.trace_id).stdout
+    with httpx.Client(base_url=stack.console, headers={"origin": stack.console}, timeout=PATIENCE) as web:
+        web.post("/sign-in", data={"token": stack.token()})
+        page = web.get("/run", params={"id": outcome.trace_id}).text
+    assert re.search(r"reach\.run .*\n.*1  await call.*\n.*2  await.*\n.*\n.*─ line 1: get .*\n.*─ line 2: post", drawn)
+    assert re.search(r"<pre>1  await call.*</pre>.*From line 1 of.*From line 2 of", page, re.DOTALL)

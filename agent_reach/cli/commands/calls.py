@@ -57,6 +57,8 @@ def call(
         show([record_of(outcome.message)], (), as_json)
     elif error := outcome.error:
         typer.echo(plain(f"{error.code}: {error.message} {error.suggestion}"), err=True)
+        if outcome.data is not None:
+            typer.echo(plain(outcome.data_json), err=True)
         if hint := _HINTS.get(error.code):
             typer.echo(hint, err=True)
     else:

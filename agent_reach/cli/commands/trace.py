@@ -10,7 +10,7 @@ from agent_reach.cli.commands.control import ControlPlane, control
 from agent_reach.cli.commands.output import AsJson, duration, show
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject, as_text, preview
-from agent_reach.core.audit.display import branches, plain
+from agent_reach.core.audit.display import branches, plain, script_in
 from agent_reach.core.audit.record import SEQUEL
 from agent_reach.v1.audit_pb2 import TraceRequest
 from agent_reach.v1.audit_pb2_grpc import AuditStub
@@ -38,7 +38,7 @@ def trace(
         typer.echo(plain(f"{run_or_trace_id}: {totals}, from {records[0]['time']}"))
         for record, (branch, stem) in zip(records, _margins([node.depth for node in tree.nodes]), strict=True):
             typer.echo(plain(branch + _headline(record)))
-            for line in _story(record) if verbose else _gist(record):
+            for line in (*script_in(record), *(_story(record) if verbose else _gist(record))):
                 typer.echo(plain(stem + line))
     if tree.truncated:
         typer.echo("There are more calls than are shown. `reach audit --run-id` has them all.", err=True)
@@ -59,8 +59,9 @@ def _headline(record: JsonObject) -> str:
         return f"later: {details.get('decision') or details.get('workflow_state', outcome)}" + (
             f", by {by}" if by else ""
         )
-    role = next((f"{key} {details[key]}: " for key in ("step", "undo") if key in details), "")
-    parts = [f"{role}{record['capability']} {preview(record['params'])}", outcome, f"[{record['agent']}]"]
+    role = next((f"{key} {details[key]}: " for key in ("step", "undo", "line") if key in details), "")
+    params = "" if script_in(record) else f" {preview(record['params'])}"
+    parts = [f"{role}{record['capability']}{params}", outcome, f"[{record['agent']}]"]
     parts += [f"{duration(float(record['latency_ms']) * 1000)} at +{duration(record['offset_us'])}"]
     parts += [f"cost {record['cost']}"] if record["cost"] else []
     parts += [f"{len(record['attempts'])} attempts"] if len(record["attempts"]) > 1 else []

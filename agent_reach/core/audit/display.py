@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
 from agent_reach.catalog.scalars import Duration
+from agent_reach.common.built_ins import RUN
 from agent_reach.common.exact_json import Json, JsonObject, as_text
 from agent_reach.common.problems import suggest
 from agent_reach.v1.sidecar_pb2 import Status
@@ -54,6 +55,13 @@ def branches(depths: Sequence[int]) -> list[list[str]]:
         rows.append(["through" if each else "none" for each in above] + ["fork" if own else "last"])
         goes_on = [*above, True]
     return rows[::-1]
+
+
+def script_in(record: JsonObject) -> list[str]:
+    """A script's code, with the numbers of its lines. Empty for any other call."""
+    code = record["params"].get("code") if record["capability"] == RUN else None
+    lines = code.rstrip().replace("\r\n", "\n").expandtabs(4).split("\n") if isinstance(code, str) else []
+    return [f"{number:>{len(str(len(lines)))}}  {line}" for number, line in enumerate(lines, 1)]
 
 
 def csv_lines(records: Iterable[JsonObject]) -> Iterator[bytes]:

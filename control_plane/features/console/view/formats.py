@@ -11,7 +11,7 @@ import msgspec
 from agent_reach.catalog.scalars import money
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
-from agent_reach.core.audit.display import plain
+from agent_reach.core.audit.display import plain, script_in
 
 _SPANS = ((86400, "day"), (3600, "hour"), (60, "minute"))
 
@@ -91,5 +91,6 @@ def parsed(encoded: str) -> Json:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     "number": "{:,}".format,
+    "script": lambda record: "\n".join(script_in(record)),
     **{each.__name__: each for each in (counted, share, amount, duration, span, clock, relative, text, brief, parsed)},
 }

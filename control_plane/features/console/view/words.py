@@ -3,6 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
+from agent_reach.common.built_ins import SCRIPT_ERROR
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code
 from agent_reach.core.audit.record import CHANGE, SEQUEL, UNRECORDED
@@ -38,6 +39,7 @@ CAUSES: dict[str, Verdict] = {
     Code.UNAVAILABLE: Verdict("Unavailable", "bad", "Something that it needs was down."),
     Code.OVERLOADED: Verdict("Too busy", "bad", "Too many calls were running at once."),
     Code.TOO_LARGE: Verdict("Too large", "bad", "The request or its answer was over the size limit."),
+    SCRIPT_ERROR: Verdict("Script failed", "bad", "The script that the model wrote has a mistake."),
     NOT_APPLIED: Verdict(
         "Did not happen", "quiet", "Its outcome was unknown, and it turned out to have had no effect."
     ),
@@ -100,6 +102,7 @@ CHANGES = {
 
 # What a member of a record's details says about its call. Any other is shown among the technical details.
 _CIRCUMSTANCES = {
+    "line": "From line {} of the script.",
     "step": "The step “{}” of a workflow.",
     "undo": "Undoes {}.",
     "approval": "Subject to a person's approval.",
