@@ -2,7 +2,9 @@
 
 - Only a template's last placeholder may hold several segments, and no value may hold `..`.
 - The folder that the template names before that placeholder is a fence. Links are followed only if they end inside it,
-  so `{context.user}/{path}` keeps one user out of another's folder. The fence itself lies inside the root.
+  so `{context.user}/{path}` keeps one user out of another's folder.
+- The fence itself lies inside the root, and inside the folder that the context names. So in `{context.user}/notes`, a
+  user cannot make `notes` a link to another's.
 - The resolved path is opened one segment at a time, following no link, so one swapped in after the check fails.
 """
 
@@ -20,13 +22,14 @@ from agent_reach.templates import ABSENT, Placeholder, Scope, Text
 
 @dataclass(frozen=True)
 class Location:
-    """A path, and the fence that it must stay inside. Both are relative to the root."""
+    """A path, and the fence that it must stay inside. All are relative to the root."""
 
     fence: Path
     path: Path
+    home: Path = Path()  # which the fence must stay inside
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(self.fence, self.path / name)
+        return Location(self.fence, self.path / name, self.home)
 
     def __str__(self) -> str:
         """The path as a caller gives it. A name that is not UTF-8 is shown with escapes."""
@@ -43,16 +46,18 @@ class PathTemplate:
         self._free = last if last and not last.reads_context else None
 
     def render(self, scope: Scope) -> Location:
-        path, fence = "", None
+        path, fence, home_depth = "", None, 0
         for part in self._text.parts:
             if part is self._free:
                 fence = path.rpartition("/")[0]
             path += part if isinstance(part, str) else self._value(part, scope)
+            if not isinstance(part, str) and part.reads_context:
+                home_depth = len(Path(path).parts)
         if path.startswith("/") or ".." in path.split("/") or "\0" in path:
             raise invalid_params(f"{preview(path)} is not allowed: a path is relative, and has no '..'.")
         if fence is None:
             fence = path if self._names_folder else path.rpartition("/")[0]
-        return Location(Path(fence), Path(path))
+        return Location(Path(fence), Path(path), Path(*Path(fence).parts[:home_depth]))
 
     def _value(self, placeholder: Placeholder, scope: Scope) -> str:
         value = placeholder.look_up(scope)
@@ -70,10 +75,10 @@ class Root:
     @contextmanager
     def open(self, location: Location) -> Iterator[int]:
         """A descriptor for a file or folder. What may not be read raises the same `OSError` as what does not exist."""
-        fence, target = (Path(os.path.realpath(self._folder / path)) for path in (location.fence, location.path))
-        if not (fence.is_relative_to(self._folder) and target.is_relative_to(fence)) or self._is_hidden(
-            location, target
-        ):
+        nested = (location.home, location.fence, location.path)
+        home, fence, target = (Path(os.path.realpath(self._folder / path)) for path in nested)
+        is_inside = home.is_relative_to(self._folder) and fence.is_relative_to(home) and target.is_relative_to(fence)
+        if not is_inside or self._is_hidden(location, target):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
         descriptor = os.open(self._folder, os.O_RDONLY)
         try:

@@ -128,3 +128,15 @@ async def test_a_large_file_is_kept_only_when_there_is_memory(tmp_path):
     (tmp_path / "large.txt").write_text("x" * 100_000)
     async with Driven({"files": {"root": str(tmp_path)}}) as files:
         assert "x" * 100_000 in str(await needs_memory(lambda: files.call({"read": "large.txt"})))
+
+
+@pytest.mark.parametrize("template", ["{context.user}/notes/{path}", "{context.user}/{folder}/{path}"])
+async def test_a_user_cannot_make_their_fence_a_link_to_another_users_folder(tmp_path, template):
+    (tmp_path / "bob/notes").mkdir(parents=True)
+    (tmp_path / "bob/notes/diary.txt").write_text("private")
+    (tmp_path / "ann").mkdir()
+    (tmp_path / "ann/notes").symlink_to("../bob/notes")
+    async with Driven({"files": {"root": str(tmp_path)}}) as files:
+        call = {"read": template}, {"folder": "notes", "path": "diary.txt"}
+        assert await files.call(*call, context={"user": "bob"}) == "private"
+        assert "No such file" in (await files.failure(*call, context={"user": "ann"})).message
