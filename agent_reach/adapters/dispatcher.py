@@ -116,7 +116,15 @@ class Dispatcher:
 
     async def _call(self, capability: str, params: str, key: str, caller: Caller) -> Outcome:
         return await self._sidecar.call(
-            capability, params, **caller, idempotency_key=key, derived_key=True, repeat=False, full=False, intent=""
+            capability,
+            params,
+            **caller,
+            idempotency_key=key,
+            derived_key=True,
+            brief=True,
+            repeat=False,
+            full=False,
+            intent="",
         )
 
     async def _call_once(self, capability: str, params: str, call_id: str, caller: Caller) -> Outcome:
@@ -145,7 +153,7 @@ class Dispatcher:
             shown.summary = self._in_tool_names(shown.summary)
             if shown.HasField("error"):
                 shown.error.suggestion = self._in_tool_names(shown.error.suggestion)
-        return Answer(render(shown, fetch_tool=self._names.get(FETCH, FETCH)), outcome)
+        return Answer(render(shown, fetch_tool=self._names.get(FETCH, FETCH), brief=True), outcome)
 
     def _in_tool_names(self, advice: str) -> str:
         return _BUILT_IN.sub(lambda built_in: self._names.get(built_in[0], built_in[0]), advice)

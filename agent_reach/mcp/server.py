@@ -177,6 +177,8 @@ def _facts(outcome: Outcome) -> JsonObject:
     facts: JsonObject = {"status": outcome.status.name, "trace_id": outcome.trace_id}
     if outcome.replayed:
         facts["replayed"] = True
+    if outcome.source:
+        facts["source"] = outcome.source
     if outcome.truncated:
         facts |= {"truncated": True, "ref": outcome.ref}
     if error := outcome.error:

@@ -59,6 +59,7 @@ class CallOptions(TypedDict, total=False):
     timeout: float  # seconds
     idempotency_key: str
     derived_key: bool
+    brief: bool
     repeat: bool
     run_id: str
     context: Mapping[str, str]

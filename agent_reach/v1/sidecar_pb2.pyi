@@ -141,6 +141,7 @@ class Call(_message.Message):
     USER_TOKEN_FIELD_NUMBER: _builtins.int
     ONLY_IF_QUERY_FIELD_NUMBER: _builtins.int
     DERIVED_KEY_FIELD_NUMBER: _builtins.int
+    BRIEF_FIELD_NUMBER: _builtins.int
     LINEAGE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Chosen by the client, and returned in the outcome."""
@@ -173,6 +174,8 @@ class Call(_message.Message):
     """The key was derived from the id of a model's tool call, so a retry by the model has another. An identical action
     in the same run is then taken for a retry. Unset, two keys mean two actions.
     """
+    brief: _builtins.bool
+    """Only a model reads the outcome, so an action's reply is shortened even if it fits."""
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """On whose behalf the agent acts, such as `user` or `tenant`. The agent's code sets it, never the model."""
@@ -199,11 +202,12 @@ class Call(_message.Message):
         user_token: _builtins.str = ...,
         only_if_query: _builtins.bool = ...,
         derived_key: _builtins.bool = ...,
+        brief: _builtins.bool = ...,
         lineage: Global___Lineage | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lineage", b"lineage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "context", b"context", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_token", b"user_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "capability", b"capability", "context", b"context", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_token", b"user_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -32,6 +32,7 @@ def call_from(message: pb.Call, params: JsonObject, caller: Caller, started: flo
         message.only_if_query,
         message.lineage if message.HasField("lineage") else None,
         message.derived_key,
+        brief=message.brief,
     )
     return Call(request, message.traceparent, caller, started=started)
 

@@ -68,6 +68,7 @@ class Request(msgspec.Struct, frozen=True):
     lineage: Lineage | None = None
     derived_key: bool = False
     fresh: bool = False  # only the upstream's own answer will do: no cached result and no fallback
+    brief: bool = False
     all_pages: bool = False  # for `Result.all_items`
 
     def __repr__(self) -> str:  # the fields hold secrets

@@ -114,7 +114,7 @@ async def test_a_declared_output_gives_structured_content_of_the_allowed_fields(
     stack.apply({}, part="extra")
     assert list(schemas["orders_bill"]["properties"]["result"]["properties"]) == ["total"]
     assert schemas["orders_get"] is None
-    assert content["result"] == {"total": 1.5} and content["note"].startswith("Source: orders.bill")
+    assert content == {"result": {"total": 1.5}, "note": ""}
 
 
 async def test_a_truncated_result_is_accepted_by_a_validating_client_and_can_be_fetched(sidecar):

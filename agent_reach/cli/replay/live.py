@@ -61,6 +61,7 @@ def _call(client: Client, verdict: Verdict, capture: Capture) -> None:
         record["capability"],
         verdict.params,
         context=record["context"],
+        brief="brief" in record["details"],
         max_tokens=record["details"].get("max_tokens", 0),
         full=not is_gated(record),
     )

@@ -124,7 +124,7 @@ class _Comparison:
         if not is_gated(record):
             return exact_json.encode(data)
         gate, tokens = Gate(capability.result), record["details"].get("max_tokens") or capability.result.max_tokens
-        return gate.fit(gate.arrange(data), tokens).data_json
+        return gate.fit(gate.arrange(data), tokens, brief="brief" in record["details"]).data_json
 
 
 def is_gated(record: JsonObject) -> bool:

@@ -193,7 +193,7 @@ def _tell_apart(classified: list[_Classified], rows: list[Json]) -> None:
     columns = {
         id(each): list(map(encode, column(rows, each.field.path)))
         for each in classified
-        if each.field.samples and not each.field.in_list and each.kind is not Kind.PROSE
+        if each.field.path and each.field.samples and not each.field.in_list and each.kind is not Kind.PROSE
     }
     varied = [each for each in classified if len(set(columns.get(id(each), ()))) > 1]
     others = sorted((each for each in varied if each.kind > Kind.STATE), key=_legibility)
@@ -204,8 +204,7 @@ def _tell_apart(classified: list[_Classified], rows: list[Json]) -> None:
 
     scopes = [each for each in others if _is_a_scope(each.field.path)]
     chosen = [max(scopes, key=lambda each: variety([each]))] if scopes else []
-    labels = [each for each in others if _meaning(each.field.path[-1])[0] is Kind.NAME or each.kind < Kind.PROSE]
-    labels = [each for each in labels if each.kind not in (Kind.DATE, Kind.BOILERPLATE)]
+    labels = [each for each in others if _is_a_label(each)]
     while names and labels and len(chosen) < _MOST_SEPARATORS and (before := variety(names + chosen)) < 0.8 * len(rows):
         best = max(labels, key=lambda each: variety([*names, *chosen, each]))
         if variety([*names, *chosen, best]) == before:
@@ -216,8 +215,15 @@ def _tell_apart(classified: list[_Classified], rows: list[Json]) -> None:
 
 
 def _is_a_scope(path: Path) -> bool:
-    *parents, key = (_words(part) for part in path if not _WRAPPER.fullmatch(_words(part)) or part is path[-1])
-    return bool(_SCOPE.fullmatch(" ".join([*parents, key])))
+    return bool(_SCOPE.fullmatch(" ".join(words for words in map(_words, path) if not _WRAPPER.fullmatch(words))))
+
+
+def _is_a_label(each: _Classified) -> bool:
+    """A nested name, or a short text of the record's own. Dates and counters differ, but label nothing."""
+    sample = each.field.samples[0]
+    if each.kind is Kind.BOILERPLATE or not isinstance(sample, str) or _DATE.match(sample):
+        return False
+    return each.kind < Kind.PROSE or _meaning(each.field.path[-1])[0] is Kind.NAME
 
 
 def _legibility(each: _Classified) -> tuple[bool, bool, int]:
@@ -229,10 +235,14 @@ def _legibility(each: _Classified) -> tuple[bool, bool, int]:
 class Ranking:
     """Gives each field of an outline its rank, counted from 0."""
 
-    def __init__(self, outline: Outline, records: Records | None, offset: int = 0) -> None:
+    def __init__(self, outline: Outline, records: Records | None, offset: int = 0, *, brief: bool = False) -> None:
         self._of_record = _classify_all(outline.record, is_envelope=False) if records else []
         if records and outline.record.children:
             _tell_apart(self._of_record, records.rows[offset : offset + _ROWS_COMPARED])
+        if brief:  # a date costs as much as the rest of a record's leading fields
+            dates = sorted((each for each in self._of_record if each.kind is Kind.DATE), key=lambda d: d.qualified)
+            for each in dates[1:]:
+                each.kind = Kind.PLAIN
         of_envelope = _classify_all(outline.envelope, is_envelope=bool(records))
         self._classified = sorted(self._of_record + of_envelope, key=lambda each: (each.kind, each.depth))
         for rank, each in enumerate(self._classified):
@@ -240,9 +250,9 @@ class Ranking:
             while field and field.rank > rank:
                 field.rank, field = rank, field.parent
 
-    def through(self, kind: Kind) -> int:
-        """How many fields are of this kind or a better one."""
-        return sum(each.kind <= kind for each in self._classified)
+    def through(self, kind: Kind, depth: int = 1 << 30) -> int:
+        """How many fields are of a better kind, or of this one and no deeper than `depth`."""
+        return sum((each.kind, each.depth) <= (kind, depth) for each in self._classified)
 
     def categories(self) -> list[tuple[Path, bool]]:
         """The records' fields that may be worth counting by value, each with whether it is a state."""

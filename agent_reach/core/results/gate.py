@@ -4,7 +4,7 @@ from agent_reach.catalog.paths import spell
 from agent_reach.catalog.results import ResultSpec
 from agent_reach.common.exact_json import Json, encode
 from agent_reach.core.results.allowlist import without
-from agent_reach.core.results.records import find_records, newest_first
+from agent_reach.core.results.records import MOST_FIELDS, find_records, newest_first
 from agent_reach.core.results.tokens import fits, shorten
 from agent_reach.core.results.trimming import Gated, Trimming, page_of_text
 
@@ -25,7 +25,7 @@ class Gate:
         """The whole result in the order in which it is shown. Offsets count in this order."""
         return newest_first(value, self._spec.newest_by.keys) if self._spec.newest_by else value
 
-    def fit(self, value: Json, tokens: int, encoded: bytes | None = None) -> Gated:
+    def fit(self, value: Json, tokens: int, encoded: bytes | None = None, *, brief: bool = False) -> Gated:
         """Fits an arranged value to `tokens`. `encoded` is the value's JSON, if the caller has that already."""
         value, withheld = self._less_on_demand(value)
         if not withheld and not self._has_too_many(value) and fits(whole := encoded or encode(value), tokens):
@@ -33,7 +33,7 @@ class Gate:
         if isinstance(value, str):
             return page_of_text(value, 0, tokens)
         note = shorten(f"On demand: {', '.join(withheld)}.", tokens // 4) if withheld else ""
-        return Trimming(value, tokens, max_items=self._spec.max_items, note=note).overview()
+        return Trimming(value, tokens, max_items=self._spec.max_items, note=note, brief=brief).overview()
 
     def _less_on_demand(self, value: Json) -> tuple[Json, list[str]]:
         withheld = []
@@ -50,10 +50,17 @@ class Gate:
         return records is not None and len(records.container) > self._spec.max_items
 
 
-def page(value: Json, offset: int, tokens: int) -> Gated:
+def is_mostly_text(value: Json, size: int) -> bool:
+    """Whether one text takes most of a value's `size` in bytes, as a file does in the JSON that wraps it."""
+    if isinstance(value, dict) and len(value) <= MOST_FIELDS:
+        return any(is_mostly_text(member, size) for member in value.values())
+    return isinstance(value, str) and len(value.encode()) > 0.6 * size
+
+
+def page(value: Json, offset: int, tokens: int, *, brief: bool = False) -> Gated:
     """What a fetch shows of a value. Raises `ValueError` if there is an offset and nothing for it to count."""
     if not offset and fits(encoded := encode(value), tokens):
         return Gated(encoded)
     if isinstance(value, str):
         return page_of_text(value, offset, tokens)
-    return Trimming(value, tokens, offset=offset).page()
+    return Trimming(value, tokens, offset=offset, brief=brief).page()

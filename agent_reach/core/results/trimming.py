@@ -52,9 +52,22 @@ def _nothing(value: Json, tokens: int) -> Gated:
 
 
 class Trimming:
-    """`note` is a sentence for the summary, about something that was already left out."""
+    """`note` is a sentence for the summary, about something that was already left out.
 
-    def __init__(self, value: Json, tokens: int, *, offset: int = 0, max_items: int | None = None, note: str = ""):
+    With `brief`, a list's spare tokens are left unspent, rather than filled with nested detail, URLs and nulls.
+    """
+
+    def __init__(
+        self,
+        value: Json,
+        tokens: int,
+        *,
+        offset: int = 0,
+        max_items: int | None = None,
+        note: str = "",
+        brief: bool = False,
+    ):
+        self._brief = brief
         self._value, self._tokens, self._offset, self._note = value, tokens, offset, note
         self._limits_items = max_items is not None
         self._records = find_records(value, largest=self._limits_items)
@@ -64,7 +77,7 @@ class Trimming:
         self._total = len(rows)
         self._most_records = min(max(0, len(rows) - offset), max_items or _ALL)
         self._outline = Outline(value, self._records, offset)
-        self._ranking = Ranking(self._outline, self._records, offset)
+        self._ranking = Ranking(self._outline, self._records, offset, brief=brief)
         self._keep_way_to_records()
         self._distributions = ""
         if len(rows) > 1 and not offset:
@@ -87,18 +100,19 @@ class Trimming:
         if plan.records == self._most_records:
             plan = self._widen(plan, fields=through(Kind.PROSE))
             plan = self._widen(plan, text=4 * LONG_TEXT)
-            plan = self._widen(plan, fields=through(Kind.DETAIL))
+            is_spare = self._brief and self._total > 1
+            plan = self._widen(plan, fields=through(Kind.DETAIL, 0) if is_spare else through(Kind.DETAIL))
             plan = self._widen(plan, items=10)
             plan = self._widen(plan, text=self._whole.text)
             plan = self._widen(plan, items=self._whole.items)
-            plan = self._widen(plan, fields=through(Kind.BLANK))
+            plan = plan if is_spare else self._widen(plan, fields=through(Kind.BLANK))
         return self._attempt(plan) or _nothing(self._value, self._tokens)
 
     def page(self) -> Gated:
-        """Whole records, or the overview if not even one fits."""
+        """Whole records, or the overview if not even one fits. With `brief`, the overview unless several fit."""
         if rest := self._attempt(self._whole):
             return rest
-        first = replace(self._whole, records=min(1, self._most_records))
+        first = replace(self._whole, records=min(_FIRST_RECORDS if self._brief else 1, self._most_records))
         if not self._attempt(first):
             return self.overview()
         return self._attempt(self._widen(first, records=self._most_records)) or self.overview()

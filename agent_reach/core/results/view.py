@@ -26,7 +26,7 @@ class TooMuch(Exception):
 
 def size_of_text(text: str) -> str:
     lines = text.count("\n") + (not text.endswith("\n"))
-    return f"{len(text)} characters" + (f", {lines} lines" if lines > 1 else "")
+    return f"{len(text)} characters" + (f", {lines} lines" if lines >= 10 else "")
 
 
 class View:

@@ -63,8 +63,14 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
         _note_result(record, call, plan, answer, echoes)
     said = _said(answer) if isinstance(answer, Failure) or answer.summary or answer.ref or answer.next_steps else {}
     _note_attempts(record, call, said)
-    if request.full or request.max_tokens or call.approvals:
-        asked = {"full": request.full, "max_tokens": request.max_tokens, "approved": bool(call.approvals)}
+    brief = request.brief and isinstance(answer, Result) and answer.truncated  # for a replay to trim it alike
+    if request.full or request.max_tokens or call.approvals or brief:
+        asked = {
+            "full": request.full,
+            "max_tokens": request.max_tokens,
+            "approved": bool(call.approvals),
+            "brief": brief,
+        }
         said |= {key: value for key, value in asked.items() if value}
     if changed:
         said["given"] = _secrets(call).masked(request.params)

@@ -106,7 +106,7 @@ def _read(data_json: bytes, call: Call, tokens: int) -> tuple[Gated, exact_json.
         if find:
             gated = matches_in(value, find, lines, offset, tokens)
         else:
-            gated = lines_of(value, lines, tokens) if lines else page(value, offset, tokens)
+            gated = lines_of(value, lines, tokens) if lines else page(value, offset, tokens, brief=call.request.brief)
     except ValueError as error:
         raise invalid_params(f"{str(error).rstrip('.')}.") from None
     return gated, exact_json.loads(gated.data_json)

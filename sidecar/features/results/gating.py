@@ -13,7 +13,8 @@ from agent_reach.catalog.results import MIN_TOKENS, FieldPath, ResultSpec
 from agent_reach.common.exact_json import encode, loads
 from agent_reach.common.failure import Failure
 from agent_reach.common.render import AFTER_SUCCESS, render
-from agent_reach.core.results.gate import Gate
+from agent_reach.core.results.gate import Gate, is_mostly_text
+from agent_reach.core.results.receipts import receipt_of, reports_trouble, targets_of
 from agent_reach.core.results.tokens import estimate, estimate_by_sample, fits, shorten
 from agent_reach.core.results.trimming import Gated
 from agent_reach.runtime.memory import UNCOUNTED_BYTES, reserve_for_result
@@ -27,6 +28,10 @@ from sidecar.pipeline.plan import Plan
 SMALLEST_BUDGET = 40  # enough for a count and a first record
 _COSTLIEST_REF = "0f" * REF_BYTES
 _JOINS = 4  # the line breaks around the summary and the data
+
+# The start of a text many times too long to show is seldom the part that is wanted. A model searches it instead.
+_USUAL_TOKENS, _PREVIEW_TOKENS, _LONG_BYTES = ResultSpec().max_tokens, 400, 16_000
+_SEARCH_IT = "Too long to page through: fetch it with find or lines."
 
 _SIZE_ONLY = Gate(ResultSpec())
 
@@ -80,26 +85,56 @@ class Gating:
             )
             if call.request.full:
                 return replace(result, next_steps=steps) if steps else result
+            if call.request.brief and shown is plan and not result.degraded:
+                result, tokens = await self._for_a_model(plan, call, result, tokens)
             gate = own_gate if shown is plan else _gate_of(shown.capability)
             steps = steps and steps_that_fit(tokens, result.source, steps)
             if steps or result.next_steps:
                 result = replace(result, next_steps=steps)
             budget = token_budget(tokens, result.source, result.summary, steps, truncated=False)
-            if gate.limits_only_size and budget > SMALLEST_BUDGET and fits(encoded, budget):
+            if result.ref or (gate.limits_only_size and budget > SMALLEST_BUDGET and fits(encoded, budget)):
                 return result
             return await self._fit_result(shown, call, gate, result, tokens)
 
         return handle
 
+    async def _for_a_model(self, plan: Plan, call: Call, result: Result, tokens: int) -> tuple[Result, int]:
+        """The result as `brief` has it, and the tokens that it may take."""
+        capability, size = plan.capability, len(result.encoded())
+        if capability.is_action and capability.connector and not (capability.batch or capability.job):
+            return await self._receipt(plan, call, result, tokens), tokens
+        is_usual = tokens == _USUAL_TOKENS and not call.request.max_tokens
+        if is_usual and size > _LONG_BYTES and is_mostly_text(result.data, size):
+            call.notes["max_tokens"] = _PREVIEW_TOKENS
+            return replace(result, summary=f"{result.summary} {_SEARCH_IT}".lstrip()), _PREVIEW_TOKENS
+        return result, tokens
+
+    async def _receipt(self, plan: Plan, call: Call, result: Result, tokens: int) -> Result:
+        """Says that the action is done. Its reply is shortened, unless the catalog has chosen what to show of it."""
+        capability, params = plan.capability, call.request.params
+        if not (result.summary or reports_trouble(result.data)):
+            targets = "" if result.data else targets_of(capability, plan.parameters.secrets, params)
+            result = replace(result, summary=f"Done: {plan.name}{targets}.")
+        if capability.result.fields or capability.output or capability.result.on_demand:
+            return result
+        encoded = result.encoded()
+        receipt = await offload_if_large(len(encoded), lambda: receipt_of(result.data, params, tokens // 3))
+        if receipt is result.data or not (ref := await self._refs.keep(plan, call, result.source, encoded)):
+            return result
+        data_json = encode(receipt)
+        call.tokens_saved = max(0, estimate_by_sample(encoded) - estimate(data_json))
+        return replace(result, data_json=data_json, truncated=True, ref=ref)
+
     async def _fit_result(self, plan: Plan, call: Call, gate: Gate, result: Result, tokens: int) -> Result:
-        said = shorten(result.summary, tokens // 4)
+        # A cursor is of no use once it is cut.
+        said = shorten(result.summary, min(tokens // 4 + estimate(result.more.encode()), tokens * 3 // 4))
         budget = token_budget(tokens, result.source, said, tuple(result.next_steps), truncated=True)
         encoded = result.encoded()
 
         def fit() -> tuple[Gated, bytes]:
             arranged = gate.arrange(result.data)
             whole = encoded if arranged is result.data else encode(arranged)
-            return gate.fit(arranged, budget, whole), whole
+            return gate.fit(arranged, budget, whole, brief=call.request.brief), whole
 
         gated, whole = await offload_if_large(len(encoded), fit)
         ref = await self._refs.keep(plan, call, result.source, whole) if gated.truncated else ""
