@@ -9,6 +9,7 @@ This is protobuf's own JSON mapping, but for what would mislead a model or cost 
 """
 
 import base64
+import math
 import re
 from array import array
 from collections.abc import Iterator
@@ -152,14 +153,22 @@ def _scalar_from(field: FieldDescriptor, value: Json) -> Any:
         encoded = _of_type(value, dict, 'text, or {"base64": ...}').get("base64")
         return base64.b64decode(_of_type(encoded, str, "text in 'base64'"), validate=True)
     if field.type in _FRACTIONS:
-        is_number = type(value) in (int, Decimal, float) or value in ("NaN", "Infinity", "-Infinity")
-        return float(value if is_number else _of_type(value, float, "a number"))
+        return _float_from(field, value)
     if field.enum_type and isinstance(value, str):
         if value not in (names := field.enum_type.values_by_name):
             raise ValueError(f"expected one of {preview(list(names), 400)}")
         return names[value].number
     is_whole = (isinstance(value, str) and _is_numeral(value)) or (isinstance(value, Decimal) and value == int(value))
     return int(value) if is_whole else _of_type(value, int, "a whole number")
+
+
+def _float_from(field: FieldDescriptor, value: Json) -> float:
+    if value in ("NaN", "Infinity", "-Infinity"):
+        return float(value)
+    number = float(value if type(value) in (int, Decimal) else _of_type(value, float, "a number"))
+    if math.isinf(array("f", [number])[0] if field.type == field.TYPE_FLOAT else number):
+        raise ValueError("the number is too large")
+    return number
 
 
 def _of_type(value: Json, wanted: type, in_words: str) -> Any:

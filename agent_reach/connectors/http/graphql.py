@@ -24,7 +24,7 @@ from agent_reach.replies.reply import Reply
 MAX_ERRORS_QUOTED = 5
 
 # How a mutation's payload says no, in the conventions of Shopify, GitLab, Saleor, Linear and Relay.
-names_errors = re.compile(r"errors?|\w+Errors?|\w+_errors?").fullmatch
+names_errors = re.compile(r"errors?|\w+Errors|\w+_errors").fullmatch
 names_success = re.compile(r"success|ok").fullmatch
 names_error_type = re.compile(r"\w*(Error|Errors|Exception|Failure|Problem)").fullmatch
 
@@ -126,7 +126,9 @@ class GraphqlReplies:
             reply=reply,
         )
         # Mutations in one operation run in turn, and one that is refused does not stop the others.
-        if data.keys() - {"__typename"} <= {name for name, _ in refusals} and not _holds_a_result(data):
+        if data.keys() - {"__typename"} <= {name for name, _ in refusals} and all(
+            map(_is_bare_refusal, _payloads(data))
+        ):
             failure.effect = effect_of_unmet(Reply({"errors": errors}, reply.status), "body.errors", errors, None)
         else:
             failure.data = self._result_in(reply)
@@ -151,6 +153,8 @@ def _has_run(body: JsonObject, errors: list[Json]) -> bool:
 def _is_field_error(error: JsonObject) -> bool:
     # graphql-ruby gives a path to mistakes in the operation too, and that path starts with the operation's kind.
     path = error.get("path")
+    if _code_of(error) == "unexpected":  # Hasura's word for a failure in a handler that it called
+        return True
     return bool(path) and isinstance(path, list) and as_text(path[0]).split(" ")[0] not in ("query", "mutation")
 
 
@@ -161,8 +165,8 @@ def _is_request_error(error: JsonObject) -> bool:
 def _refusals(data: JsonObject) -> Iterator[tuple[str, list[Json]]]:
     """Each field whose payload says no, with its errors. A field may be a namespace that holds the mutations."""
     for name, payload in data.items():
-        if not isinstance(payload, dict) or ("id" in payload and not _is_error_object(payload)):
-            continue  # a record's `errors` or `success` are about the record
+        if not isinstance(payload, dict):
+            continue
         if errors := _errors_in(payload):
             yield name, errors
         elif len(payload) == 1:
@@ -172,6 +176,8 @@ def _refusals(data: JsonObject) -> Iterator[tuple[str, list[Json]]]:
 def _errors_in(payload: JsonObject) -> list[Json]:
     if _is_error_object(payload):
         return [payload]
+    if payload.get("id") is not None:  # a record's `errors` or `success` are about the record
+        return _listed(payload.get("userErrors"))
     if any(payload[key] is True for key in filter(names_success, payload)):
         return []
     errors = [each for key in filter(names_errors, payload) for each in _listed(payload[key])]
@@ -183,14 +189,22 @@ def _is_error_object(payload: JsonObject) -> bool:
     return bool(names_error_type(as_text(payload.get("__typename", ""))))
 
 
-def _holds_a_result(payload: Json) -> bool:
-    if not isinstance(payload, dict):
-        return _holds_a_value(payload)
-    return not _is_error_object(payload) and any(
-        _holds_a_result(member)
-        for key, member in payload.items()
-        if not (names_errors(key) or names_success(key) or key in ("__typename", "clientMutationId", "message", "code"))
-    )
+def _payloads(data: JsonObject) -> Iterator[Json]:
+    for name, member in data.items():
+        if isinstance(member, dict) and not _errors_in(member):
+            yield from _payloads(member)
+        elif name != "__typename":
+            yield member
+
+
+def _is_bare_refusal(payload: JsonObject) -> bool:
+    """Errors alone prove nothing if the operation did not ask what was made, as some items of a batch may have been."""
+    verdicts = {key for key in payload if names_errors(key) or names_success(key)}
+    results = [
+        payload[key] for key in payload.keys() - verdicts - {"__typename", "clientMutationId", "message", "code"}
+    ]
+    is_stated = bool(results) or any(map(names_success, verdicts))
+    return _is_error_object(payload) or (is_stated and not _holds_a_value(results))
 
 
 def _holds_a_value(value: Json) -> bool:

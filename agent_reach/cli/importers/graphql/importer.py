@@ -1,12 +1,15 @@
 """From a GraphQL schema to a draft catalog, with one capability for each operation or root field."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+from graphql import GraphQLSchema
 
 from agent_reach.cli.importers.bundle import Note
 from agent_reach.cli.importers.draft import Draft, entry_name, in_words, prose
 from agent_reach.cli.importers.graphql.inputs import InputSchemas, needs_upload
-from agent_reach.cli.importers.graphql.operations import Operation, for_root_field, of_root_fields, read_operations
+from agent_reach.cli.importers.graphql.operations import Operation, read_operations
 from agent_reach.cli.importers.graphql.paging import paging_of
+from agent_reach.cli.importers.graphql.root_fields import Route, for_route, root_routes, routes_beyond
 from agent_reach.cli.importers.graphql.source import introspect, read_schema
 from agent_reach.cli.importers.server import Access, Remarks, is_url, matching
 from agent_reach.common.exact_json import JsonObject
@@ -35,18 +38,8 @@ def import_graphql(
     create_connector(name, parse_connector(connector))
     access.add_connector(draft, name, connector)
 
-    if operation_files:
-        operations = read_operations(schema, operation_files)
-    else:
-        operations = [for_root_field(schema, *each) for each in of_root_fields(schema)]
-    chosen = matching("--only", only or ["*"], [each.name for each in operations])
     inputs = {kind: InputSchemas(schema, clears=kind == "mutation") for kind in ("query", "mutation")}
-    taken = {name}
-    for operation in operations:
-        is_namesake = f"{name}.{operation.name}" in taken
-        taken.add(capability := entry_name(name, operation.name + is_namesake * f"_{operation.kind}", taken))
-        if operation.name not in chosen:
-            continue
+    for capability, operation in _chosen(schema, name, only, operation_files):
         note = remarks.about(capability)
         if obstacle := _obstacle(operation):
             note(f"left out, because {obstacle}")
@@ -58,16 +51,39 @@ def import_graphql(
     if draft.comments:
         draft.notes.append(
             f"{len(draft.comments)} capabilities select only some fields, and a comment above each names the rest. "
-            "To choose the fields yourself, import with --operations."
+            "For a field with pages or arguments, add --only ROOT.FIELD. To choose fields yourself, use --operations."
         )
     if not draft.capabilities:
         raise ValueError("\n".join(["No operation could be imported.", *draft.notes]))
     return draft
 
 
+def _chosen(
+    schema: GraphQLSchema, prefix: str, only: Sequence[str], files: Sequence[str]
+) -> Iterator[tuple[str, Operation]]:
+    """Everything is named before anything is filtered out, so that a name does not depend on the filters."""
+    candidates: Sequence[Operation | Route] = read_operations(schema, files) if files else list(root_routes(schema))
+    if not candidates:
+        raise ValueError("There is no query or mutation to import.")
+    plain, dotted = [each for each in only if "." not in each], [each for each in only if "." in each]
+    chosen = matching("--only", plain if only else ["*"], [each.name for each in candidates])
+    if dotted:
+        further = (beyond for each in candidates if isinstance(each, Route) for beyond in routes_beyond(each))
+        candidates = [*candidates, *further]
+        chosen |= matching("--only", dotted, [each.name for each in candidates])
+    taken = {prefix}
+    for each in candidates:
+        is_namesake = f"{prefix}.{each.name}" in taken
+        taken.add(name := entry_name(prefix, f"{each.name}_{each.kind}" if is_namesake else each.name, taken))
+        if each.name in chosen:
+            yield name, for_route(schema, each) if isinstance(each, Route) else each
+
+
 def _obstacle(operation: Operation) -> str:
     if operation.kind == "subscription":
         return "a GraphQL subscription cannot be called"
+    if operation.name in ("_entities", "_service"):
+        return "it serves only a federation's gateway"
     return "it needs an Upload, which cannot be sent" if any(map(needs_upload, operation.variables.values())) else ""
 
 

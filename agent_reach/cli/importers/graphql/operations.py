@@ -1,33 +1,22 @@
-"""The operations to import: those that someone wrote, or else one for each root field."""
+"""An operation to import, and those that someone has written in files."""
 
 import re
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import graphql
 from graphql import DocumentNode, FieldNode, GraphQLArgument, GraphQLField, GraphQLSchema, OperationDefinitionNode
 
-from agent_reach.cli.importers.graphql.inputs import is_required, takes_upload
 from agent_reach.cli.importers.graphql.selections import (
-    Selected,
     Selector,
     fields_of,
-    is_connection,
-    is_list,
     named,
-    needs_arguments,
     printed,
 )
 from agent_reach.cli.importers.graphql.source import located, parsed, read_text
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.connectors.http.graphql import names_error_type, names_errors, names_success
-
-PAGE_SIZE = 25
-
-_names_namespace = re.compile(r"\w*(Quer(y|ies)|Mutations?|Namespace|Operations|Ops)").fullmatch
-_WIDTH = 104
 
 
 @dataclass
@@ -42,80 +31,6 @@ class Operation:
     path: tuple[str, ...] = ()  # of the result within `data`
     comment: str = ""
     remarks: list[str] = field(default_factory=list)
-
-
-def of_root_fields(schema: GraphQLSchema) -> Iterator[tuple[str, tuple[str, ...], GraphQLField]]:
-    """Each root field's kind and path. A field that only groups others stands for them."""
-    roots = {"query": schema.query_type, "mutation": schema.mutation_type, "subscription": schema.subscription_type}
-    for kind, root in roots.items():
-        yield from ((kind, path, each) for path, each in _grouped(root, (), kind, (root,)))
-
-
-def _grouped(
-    owner: Any, path: tuple[str, ...], kind: str, within: tuple[Any, ...]
-) -> Iterator[tuple[tuple[str, ...], GraphQLField]]:
-    for name, member in fields_of(owner).items():
-        if named(member) in within:
-            continue  # Relay's way back to the root, whose fields are all imported
-        if _is_namespace(member, kind):
-            yield from _grouped(named(member), (*path, name), kind, (*within, named(member)))
-        else:
-            yield (*path, name), member
-
-
-def _is_namespace(member: GraphQLField, kind: str) -> bool:
-    """To select a field of a group of mutations is to run it, so there any doubt makes a group."""
-    inner = fields_of(group := named(member))
-    if member.args or is_list(member) or not graphql.is_object_type(group) or "id" in inner:
-        return False
-    by_arguments = any if kind == "mutation" else all
-    return bool(_names_namespace(group.name)) or by_arguments(map(needs_arguments, inner.values()))
-
-
-def for_root_field(schema: GraphQLSchema, kind: str, path: tuple[str, ...], root: GraphQLField) -> Operation:
-    operation = Operation(".".join(path), kind, "", root.description or "", root.deprecation_reason is not None)
-    operation.path, operation.variables = path, dict(root.args)
-    _choose_arguments(operation, root)
-    selector = Selector(schema, path[-1], kind == "mutation")
-    declared = ", ".join(f"${name}: {_variable_type(each)}" for name, each in operation.variables.items())
-    passed = ", ".join(f"{name}: ${name}" for name in operation.variables)
-    selection = {path[-1] + (passed and f"({passed})"): Selected("", selector.select(named(root)))}
-    for name in reversed(path[:-1]):
-        selection = {name: Selected("", selection)}
-    text = f"{kind} {'_'.join(path)}{declared and f'({declared})'} {printed(selection)}"
-    operation.text = "\n".join(textwrap.wrap(text, _WIDTH, break_long_words=False, break_on_hyphens=False)) + "\n"
-    if selector.passed_over:
-        operation.comment = f"Not selected: {_by_type(list(selector.passed_over))}."
-    return operation
-
-
-def _choose_arguments(operation: Operation, root: GraphQLField) -> None:
-    arguments = operation.variables
-    if is_connection(named(root)) and {"first", "after"} <= arguments.keys():
-        operation.defaults["first"] = PAGE_SIZE  # GitHub and Shopify refuse a page with no size
-        for name in ("last", "before"):
-            if name in arguments and not is_required(arguments[name]):
-                del arguments[name]
-                operation.remarks.append("its pages run forward, so `last` and `before` are left out")
-    elif is_list(root) and {"limit", "offset"} <= arguments.keys() and operation.kind == "query":
-        operation.defaults["limit"] = PAGE_SIZE  # Hasura would send the whole table
-    for name, argument in list(arguments.items()):
-        if takes_upload(argument.type) and not is_required(argument):
-            del arguments[name]
-            operation.remarks.append(f"its input {name} is left out, because an Upload cannot be sent")
-
-
-def _variable_type(argument: GraphQLArgument) -> str:
-    """An argument with a default takes an optional variable, even if it cannot be null."""
-    return str(argument.type) if is_required(argument) else str(argument.type).removesuffix("!")
-
-
-def _by_type(fields: list[str]) -> str:
-    groups: dict[str, list[str]] = {}
-    for each in fields:
-        owner, _, name = each.partition(".")
-        groups.setdefault(owner, []).append(name)
-    return "; ".join(f"{owner}'s {', '.join(names)}" if names[0] else owner for owner, names in groups.items())
 
 
 def read_operations(schema: GraphQLSchema, paths: Sequence[str]) -> list[Operation]:
@@ -194,7 +109,8 @@ def _unasked_verdict(schema: GraphQLSchema, root: GraphQLField, node: FieldNode)
     if graphql.is_abstract_type(kind):
         may_be_error = any(names_error_type(each.name) for each in schema.get_possible_types(kind))
         return "__typename" if may_be_error and "__typename" not in asked else ""
-    if "id" in fields_of(kind) or any(map(names_errors, asked)):
+    is_record = "id" in fields_of(kind) and graphql.is_non_null_type(kind.fields["id"].type)
+    if is_record or any(map(names_errors, asked)):
         return ""
     usual = Selector(schema, node.name.value, True).select(kind)
     verdict = {name: each for name, each in usual.items() if (names_errors(name) or names_success(name))}

@@ -18,9 +18,11 @@ from agent_reach.common.params.secrets import is_named_like_a_secret
 from agent_reach.connectors.http.graphql import names_error_type, names_errors
 
 MAX_DEPTH = 3  # objects within a record
+MAX_PART_FIELDS = 24  # a larger object within a record is a report of its own, and costly to compute
 MAX_MEMBERS = 10  # of a union or an interface, each of which gets its own fields
 
-_NAMING = ("id", "name", "title", "login", "username", "number", "identifier", "key", "handle", "slug", "sku", "oid")
+_IDS = frozenset({"id", "_id", "nodeId", "uuid"})
+_NAMING = _IDS | {"name", "title", "login", "username", "number", "identifier", "key", "handle", "slug", "sku", "oid"}
 _LIMITS = frozenset({"first", "last", "limit", "take", "offset", "page", "pagination", "pageSize", "perPage"})
 _is_about_secrets = re.compile("token|secret|key|password|credential|login|auth|session", re.I).search
 
@@ -60,8 +62,16 @@ def needs_arguments(field: GraphQLField) -> bool:
     return any(map(is_required, field.args.values()))
 
 
+def has_pages(field: GraphQLField) -> bool:
+    return is_connection(named(field)) or bool(_LIMITS & field.args.keys())
+
+
+def _is_edge(kind: Any) -> bool:
+    return {"cursor", "node"} <= fields_of(kind).keys()
+
+
 def _is_record(kind: Any) -> bool:
-    return bool({"id", "_id", "nodeId", "uuid"} & fields_of(kind).keys())
+    return bool(_IDS & fields_of(kind).keys())
 
 
 @dataclass
@@ -71,6 +81,7 @@ class Selector:
     schema: GraphQLSchema
     root_name: str
     is_mutation: bool
+    is_many: bool = False  # whether its records come in a list
     passed_over: dict[str, None] = field(default_factory=dict)
 
     def select(self, kind: Any, depth: int = 0, within: tuple[str, ...] = ()) -> Selection:
@@ -86,15 +97,16 @@ class Selector:
 
     def _object(self, kind: Any, depth: int, within: tuple[str, ...]) -> Selection:
         if depth and _is_record(kind):
-            return self._naming(kind)
-        wraps = not depth and not _is_record(kind) and len(within) <= 2
+            return _naming(kind)
+        wraps = not depth and not _is_record(kind) and (len(within) <= 2 or _is_edge(kind))
         selection: Selection = {}
         for name, member in kind.fields.items():
             if name == "clientMutationId" and self.is_mutation:
                 continue
-            if self._is_wanted(kind, name, member, depth, within) and (
-                (members := self.select(named(member), 0 if wraps else depth + 1, within)) is not _TYPENAME
-            ):
+            members = _TYPENAME
+            if self._is_wanted(kind, name, member, depth, within):
+                members = self.select(named(member), 0 if wraps else depth + 1, within)
+            if members is not _TYPENAME and (wraps or _count(members) <= MAX_PART_FIELDS):
                 selection[name] = Selected(_shape(member), members)
             elif not depth:
                 self.passed_over[f"{kind.name}.{name}"] = None
@@ -108,22 +120,24 @@ class Selector:
             return False
         if graphql.is_leaf_type(kind):
             is_secret = is_named_like_a_secret(name) and kind.name != "Boolean" and _is_record(owner)
-            return not is_secret or bool(_is_about_secrets(self.root_name))
-        is_unbounded = is_connection(kind) or bool(_LIMITS & member.args.keys()) or kind is self.schema.query_type
-        if is_unbounded or depth >= MAX_DEPTH or (kind.name in within and not _is_record(kind)):
+            is_copy = (original := re.sub("(HTML|Html)$", "", name)) != name and original in owner.fields
+            return not is_copy and (not is_secret or bool(_is_about_secrets(self.root_name)))
+        if has_pages(member) or kind is self.schema.query_type:
             return False
+        if depth >= MAX_DEPTH or (kind.name in within and not _is_record(kind)):
+            return False
+        if self.is_mutation and names_errors(name):
+            return True
+        if _is_edge(kind):  # a payload may give what it made only as an edge
+            made = named(kind.fields["node"])
+            return not is_list(member) and made not in map(named, owner.fields.values())
         if self.is_mutation and _is_record(owner):  # each further field is one more way for a mutation to end in doubt
             return not (_is_record(kind) or graphql.is_abstract_type(kind) or is_list(member))
-        is_edge = {"cursor", "node"} <= fields_of(kind).keys()
-        return not is_edge and not (is_list(member) and depth and _is_record(kind))
-
-    def _naming(self, kind: Any) -> Selection:
-        usable = {name: each for name, each in _leaves(kind).items() if each.deprecation_reason is None}
-        names = [name for name in (*_NAMING, "_id", "uuid") if name in usable] or [*usable.keys() & {"nodeId"}]
-        return {name: Selected(_shape(usable[name]), {}) for name in names}
+        return not (is_list(member) and _is_record(kind) and (depth or (self.is_many and _is_record(owner))))
 
     def _page(self, kind: Any, within: tuple[str, ...]) -> Selection:
         """`edges` are asked for only where they say more than `nodes` do."""
+        self.is_many = True
         fields, edges = kind.fields, kind.fields.get("edges")
         extras = {name: each for name, each in _leaves(edges and named(edges)).items() if name != "cursor"}
         selection = _of_leaves(_leaves(kind))
@@ -142,9 +156,9 @@ class Selector:
         has_many = len(members) > MAX_MEMBERS
         shared = {}
         if graphql.is_interface_type(kind):
-            shared = self._naming(kind) if depth else {}
+            shared = _naming(kind) if depth else {}
             shared = shared or self._object(kind, depth, within)
-            if has_many or depth:
+            if has_many or depth or (self.is_mutation and len(within) > 1):
                 self.passed_over |= {} if depth else {f"the fields that each kind of {kind.name} adds": None}
                 return _TYPENAME | shared
         elif has_many and not depth:
@@ -152,10 +166,23 @@ class Selector:
         selection, answering = _TYPENAME | shared, dict(shared)
         for member in () if has_many and depth else members:
             is_brief = has_many and not names_error_type(member.name)
-            own = self._naming(member) if is_brief else self.select(member, depth, within[:-1])
+            own = _naming(member) if is_brief else self.select(member, depth, within[:-1])
             if own := _without_conflicts(member.name, own, (*shared, "__typename"), answering):
                 selection[f"... on {member.name}"] = Selected("", own)
         return selection
+
+
+def _naming(kind: Any) -> Selection:
+    """What tells a reader which record this is. Where nothing but an id does, a few more fields may."""
+    leaves = {name: each for name, each in _of_leaves(_leaves(kind)).items() if not is_named_like_a_secret(name)}
+    names = {name: each for name, each in leaves.items() if name in _NAMING}
+    if names.keys() - _IDS:
+        return names
+    return leaves if len(leaves) <= 6 else {name: each for name, each in leaves.items() if name in (*_IDS, "url")}
+
+
+def _count(selection: Selection) -> int:
+    return sum(_count(each.members) or 1 for each in selection.values())
 
 
 def _without_conflicts(owner: str, own: Selection, shared: Iterable[str], answering: Selection) -> Selection:
