@@ -156,8 +156,8 @@ async def test_an_action_that_loses_its_connection_or_its_time_is_in_doubt_and_s
     assert [request.title for request, _ in library.seen].count("drop") == 1
 
 
-async def test_grpc_does_not_repeat_a_request_that_a_proxy_claims_to_have_refused():
-    """HTTP/2 by hand: the health check gets UNIMPLEMENTED, and each later stream a REFUSED_STREAM."""
+async def test_grpc_does_not_repeat_a_request_that_a_proxy_claims_never_to_have_seen():
+    """HTTP/2 by hand: the health check gets UNIMPLEMENTED, and each later stream a GOAWAY that disowns it."""
     streams = []
 
     def frame(kind, flags, stream, payload=b""):
@@ -171,7 +171,7 @@ async def test_grpc_does_not_repeat_a_request_that_a_proxy_claims_to_have_refuse
             if head[3] == 1:
                 streams.append(stream := int.from_bytes(head[5:]))
                 trailers = b"\x88\x00\x0ccontent-type\x10application/grpc\x00\x0bgrpc-status\x0212"
-                writer.write(frame(1, 5, stream, trailers) if len(streams) == 1 else frame(3, 0, stream, b"\0\0\0\7"))
+                writer.write(frame(1, 5, stream, trailers) if len(streams) == 1 else frame(7, 0, 0, bytes(8)))
         writer.close()
 
     async with await asyncio.start_server(serve, "127.0.0.1") as server:
