@@ -4,6 +4,7 @@ The library computes in floats and orders "900.00" before "95.00". Here every fr
 text are ordered as the numbers that they spell, and ordering a string against a number gives null.
 """
 
+import difflib
 import re
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
@@ -26,6 +27,16 @@ _SIDE_BY_SIDE = {
     "function_expression",
     "multi_select_list",
     "multi_select_dict",
+}
+# What other languages call the functions that JMESPath has.
+_OTHER_NAMES = {
+    "length": "len count size",
+    "to_string": "str string",
+    "to_number": "int float number",
+    "avg": "mean average",
+    "not_null": "coalesce default",
+    "contains": "includes has",
+    "sort": "sorted",
 }
 
 
@@ -92,6 +103,10 @@ class Interpreter(visitor.TreeInterpreter):
 _interpreter = Interpreter()
 
 
+class ExpressionError(ValueError):
+    """The expression is at fault, and not the data."""
+
+
 class Expression:
     """A compiled expression. Both compiling and searching raise `ValueError`."""
 
@@ -107,15 +122,44 @@ class Expression:
         except ValueError:
             raise ValueError(f"{exact_json.preview(text)} holds a number with too many digits") from None
 
+    def mistake(self) -> str | None:
+        """A function call that fails whatever the data. It compiles, so that a stored catalog still opens."""
+        waiting = [self.tree]
+        for node in waiting:
+            if node["type"] == "function_expression" and (found := _mistake_in_call(node["value"], node["children"])):
+                return found
+            waiting += [child for child in node["children"] if isinstance(child, dict)]
+        return None
+
     def search(self, data: Json, interpreter: Interpreter = _interpreter) -> Json:
         try:
             return interpreter.visit(self.tree, data)
         except (JMESPathError, TypeError, ArithmeticError) as error:
+            if mistake := self.mistake():
+                raise ExpressionError(f"{self.text!r} is not valid. {mistake}") from None
             # The library's own message quotes the data, which the reader may not be allowed to see.
             function = getattr(error, "function_name", "an operator")
             raise ValueError(f"{self.text!r} gives {function} a value that it cannot take") from None
         except RecursionError:
             raise ValueError(f"{exact_json.preview(self.text)} has too many steps") from None
+
+
+def _mistake_in_call(name: str, arguments: list[Any]) -> str | None:
+    known: dict[str, Any] = _ExactFunctions.FUNCTION_TABLE
+    if name not in known:
+        usual = [ours for ours, theirs in _OTHER_NAMES.items() if name.lower() in theirs.split()]
+        close = usual or difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.7)
+        fix = f"Did you mean {close[0]}()?" if close else f"It has: {', '.join(sorted(known))}."
+        return f"JMESPath has no function {name[:40]}(). {fix}"
+    signature = known[name]["signature"]
+    takes_more = signature[-1].get("variadic")
+    if len(arguments) < len(signature) or (len(arguments) > len(signature) and not takes_more):
+        count = f"{'at least ' * bool(takes_more)}{len(signature)} argument{'s' * (len(signature) > 1)}"
+        return f"{name}() takes {count}, and is given {len(arguments)}."
+    for position, (wanted, given) in enumerate(zip(signature, arguments, strict=False), 1):
+        if wanted["types"] == ["expref"] and given["type"] != "expref":
+            return f"Argument {position} of {name}() needs & before it, as in &name."
+    return None
 
 
 class Condition:

@@ -4,6 +4,7 @@ import re
 import time
 from email.utils import mktime_tz, parsedate_tz
 
+from agent_reach.catalog.expressions import ExpressionError
 from agent_reach.catalog.results import ResponseSpec
 from agent_reach.common.exact_json import Json, preview
 from agent_reach.common.failure import Cause, Code, Effect, Failure
@@ -41,6 +42,9 @@ class ResponseClassifier:
             return reply.body
         try:
             return self._extract.search(reply.facts())
+        except ExpressionError as error:
+            message = f"{self._upstream} succeeded, but the catalog's `extract` cannot read any reply: {error}"
+            raise Failure(Code.SCHEMA_UNSAFE, message, "Tell the operator.", effect=Effect.APPLIED) from None
         except ValueError as error:
             message = f"{self._upstream} succeeded, but its reply has an unexpected shape: {error}."
             raise Failure(Code.SCHEMA_UNSAFE, message, "Tell the operator.", effect=Effect.APPLIED) from None

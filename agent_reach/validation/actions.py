@@ -7,7 +7,7 @@ from agent_reach.catalog.model import Capability, Catalog
 from agent_reach.common.problems import Place, Problem, suggest
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.templates import placeholders_in
-from agent_reach.validation.references import check_call, check_condition, check_placeholders
+from agent_reach.validation.references import check_call, check_condition, check_placeholders, check_roots
 
 
 def check_actions(catalog: Catalog) -> Iterator[Problem]:
@@ -41,9 +41,11 @@ def _check_key(name: str, capability: Capability) -> Iterator[Problem]:
 def _check_verify(catalog: Catalog, capability: Capability, verify: VerifySpec, place: Place) -> Iterator[Problem]:
     yield from check_call(catalog, verify.capability, "query", verify.params, place)
     yield from check_placeholders(capability, verify.params, *place, "params")
+    roots = ["result", "params", "context", "idempotency_key"]
+    if verify.extract:
+        yield from check_roots(verify.extract, roots, (*place, "extract"))
     for option in ("applied_when", "absent_when"):
         if condition := getattr(verify, option):
-            roots = ["result", "params", "context", "idempotency_key"]
             yield from check_condition(capability, condition, roots, (*place, option))
 
 

@@ -19,7 +19,9 @@ from agent_reach.core.params.variants import forms_of
 from agent_reach.validation.actions import check_actions, check_guards
 from agent_reach.validation.entries import parse_entries
 from agent_reach.validation.events import check_subscriptions
+from agent_reach.validation.expressions import check_expressions
 from agent_reach.validation.grants import check_grants, check_service_accounts
+from agent_reach.validation.literals import check_literals
 from agent_reach.validation.params import check_parameter_options
 from agent_reach.validation.recovery import check_recovery
 from agent_reach.validation.references import check_placeholders, no_connector
@@ -123,4 +125,6 @@ _CHECKS = [
     check_subscriptions,
     check_guards,
     check_workflows,
+    check_expressions,
+    check_literals,
 ]

@@ -18,7 +18,7 @@ from agent_reach.core.params.intake import Intake
 from agent_reach.core.schedules import Timetable
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.recovery import is_in_the_pod
-from agent_reach.validation.references import check_call, no_connector
+from agent_reach.validation.references import check_call, no_connector, reads_context
 
 _UNSET = Capability("subscription", "")
 _FOR_CALLS = ("response", "timeout", "retry", "fallback", "invalidates", "rate_limit", "max_concurrent", "cost")
@@ -70,6 +70,9 @@ def _check_request(catalog: Catalog, spec: ConnectorSpec, capability: Capability
     for placeholder in placeholders_in(capability.request):
         message = f"One source serves all subscribers, so {{{placeholder.name}}} has no value. Parameters filter."
         yield Problem((*place, "request"), message)
+    if reads_context(spec, capability.request) and not any(placeholders_in(capability.request)):
+        message = "One source serves all subscribers, and this connector's headers read the context. Give it another."
+        yield Problem((*place, "connector"), message)
     try:
         request = parse(REQUESTS[spec.kind], capability.request)
         if isinstance(request, ServerSentEvents):
@@ -93,7 +96,7 @@ def _check_poll(catalog: Catalog, poll: Changes, place: Place) -> Iterator[Probl
         yield Problem(place, "The control plane polls, and cannot reach a sidecar's own files or programs.")
     else:
         yield from _check_credential(catalog, connector, place)
-    if any(placeholder.reads_context for placeholder in placeholders_in(query.request)):
+    if reads_context(connector, query.request):
         yield Problem((*place, "capability"), f"{poll.capability} reads the context, and a poll has none.")
     try:
         Intake(query).checked(poll.params)

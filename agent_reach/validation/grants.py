@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from agent_reach.catalog.actions import ApprovalSpec
+from agent_reach.catalog.expressions import paths_in
 from agent_reach.catalog.model import Catalog, Grant
 from agent_reach.common.built_ins import BUILT_IN_PREFIX
 from agent_reach.common.params.schemas import Schema
@@ -11,7 +13,7 @@ from agent_reach.common.problems import Place, Problem, problems_of, suggest
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.core.policy.values import KEYWORDS
 from agent_reach.core.providers import may_be_provided
-from agent_reach.validation.references import no_connector
+from agent_reach.validation.references import check_roots, no_connector
 
 
 def check_grants(catalog: Catalog) -> Iterator[Problem]:
@@ -25,6 +27,7 @@ def check_grants(catalog: Catalog) -> Iterator[Problem]:
             place = ("agents", agent_name, "allow", position)
             yield from _check_target(catalog, grant, bool(matches[id(grant)]), place)
             yield from _check_parameters(catalog, grant, matches[id(grant)], place)
+            yield from _check_approval(catalog, grant, matches[id(grant)], (*place, "approval", "when"))
 
 
 def check_service_accounts(catalog: Catalog) -> Iterator[Problem]:
@@ -47,6 +50,20 @@ def _check_target(catalog: Catalog, grant: Grant, matches: bool, place: Place) -
             return
         message = f"No capability here is named {grant.capability!r}. {suggest(grant.capability, catalog.capabilities)}"
         yield Problem((*place, "capability"), message)
+
+
+def _check_approval(catalog: Catalog, grant: Grant, matches: list[str], place: Place) -> Iterator[Problem]:
+    """A condition that cannot be judged would hold every call for a person."""
+    if not (isinstance(grant.approval, ApprovalSpec) and grant.approval.when):
+        return
+    granted = [catalog.capabilities[name] for name in matches]
+    declared = {key for capability in granted for key in capability.parameters}
+    is_closed = bool(granted) and not any(capability.takes_any_name for capability in granted)
+    for expression, _ in grant.approval.when.clauses:
+        yield from check_roots(expression, ["params", "context"], here := (*place, expression.text))
+        for root, *rest in paths_in(expression.tree):
+            if root == "params" and rest and is_closed and rest[0] not in declared:
+                yield Problem(here, f"What this grants has no parameter {rest[0]!r}. {suggest(rest[0], declared)}")
 
 
 def _check_parameters(catalog: Catalog, grant: Grant, matches: list[str], place: Place) -> Iterator[Problem]:

@@ -9,8 +9,7 @@ from agent_reach.common.failure import Failure
 from agent_reach.common.params.validation import Parameters
 from agent_reach.common.problems import Place, Problem
 from agent_reach.core.policy.grants import GrantIndex
-from agent_reach.templates import placeholders_in
-from agent_reach.validation.references import check_call, check_placeholders, mentions, reachable
+from agent_reach.validation.references import check_call, check_placeholders, mentions, reachable, reads_context
 
 
 def check_recovery(catalog: Catalog) -> Iterator[Problem]:
@@ -74,9 +73,9 @@ def _check_health(catalog: Catalog, connector: str, place: Place) -> Iterator[Pr
         yield Problem(place, "The control plane makes probes, and cannot reach a sidecar's own files or programs.")
     elif problems := list(check_call(catalog, health.capability, "query", health.params, place)):
         yield from problems
-    elif (query := catalog.capabilities[health.capability]).connector != connector:
+    elif (query := catalog.capabilities.get(health.capability)) is None or query.connector != connector:
         yield Problem((*place, "capability"), f"{health.capability} does not use {connector}. Name a query that does.")
-    elif any(placeholder.reads_context for placeholder in placeholders_in(query.request)):
+    elif reads_context(catalog.connectors[connector], query.request):
         yield Problem((*place, "capability"), "A probe has no context. Name a query that does not read it.")
     else:
         try:

@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Iterator
 
 from agent_reach.catalog.expressions import Condition, Expression, paths_in
-from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.common.exact_json import Json, dumps
+from agent_reach.catalog.model import Capability, Catalog, ConnectorSpec
+from agent_reach.common.exact_json import Json, JsonObject, dumps
 from agent_reach.common.problems import Place, Problem, suggest
+from agent_reach.connectors.http.fields import is_fixed
 from agent_reach.core.providers import may_be_provided
 from agent_reach.templates import placeholders_in
 
@@ -57,6 +58,15 @@ def reachable(catalog: Catalog, start: str) -> set[str]:
             waiting += [link.capability for link in catalog.capabilities[name].fallback if link.capability]
             waiting += [each.capability for each in catalog.capabilities[name].variants if each.capability]
     return found
+
+
+def reads_context(connector: ConnectorSpec | None, request: JsonObject) -> bool:
+    """Whether a request needs a context, for itself or for one of its connector's headers that it does not set."""
+    own = request.get("headers")
+    replaced = {name.lower() for name, value in own.items() if is_fixed(value)} if isinstance(own, dict) else set()
+    shared = getattr(connector and connector.settings, "headers", None)
+    inherited = [shared[name] for name in shared if name.lower() not in replaced] if isinstance(shared, dict) else []
+    return any(placeholder.reads_context for placeholder in placeholders_in([request, inherited]))
 
 
 def mentions(template: Json, *names: str) -> bool:

@@ -12,7 +12,7 @@ class GrpcSettings(Spec):
     descriptors: str
     """The services and their messages, as `reach import grpc` prints them: a descriptor set, gzipped, in base64."""
     headers: dict[str, str | int] = {}
-    """Metadata to send with every request."""
+    """Metadata to send with every request. A value may read the context, such as `{context.user}`."""
     tls: Tls = Tls()
     """PEM files on the sidecar's machine, as for HTTP. Certificates and host names are always verified."""
     proxy: str | None = None

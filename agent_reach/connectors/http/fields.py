@@ -8,7 +8,7 @@ from agent_reach.common.failure import invalid_params
 from agent_reach.common.problems import mistake, suggest
 from agent_reach.connectors.http import styles
 from agent_reach.connectors.http.spec import HttpRequest, Style
-from agent_reach.templates import ABSENT, Scope, compile_value
+from agent_reach.templates import ABSENT, Scope, Text, compile_value, placeholders_in
 
 PLAIN = Style()
 
@@ -83,21 +83,61 @@ def header_value(name: str, text: str) -> str:
     return text
 
 
-class Headers:
-    """A request's headers and cookies, over the connector's. Names are in lower case, so each is sent once."""
+def is_fixed(template: Json) -> bool:
+    """Whether a header has a value that no parameter, and so no model, can change."""
+    return template is not None and all(each.reads_context for each in placeholders_in(template))
 
-    def __init__(self, fixed: Mapping[str, str], request: HttpRequest) -> None:
+
+class ConnectorHeaders:
+    """A connector's own headers, by lower-case name. They can read the context, to say for whom a request is made."""
+
+    def __init__(self, headers: Mapping[str, str]) -> None:
+        self.fixed: dict[str, str] = {}
+        self.by_context: dict[str, Text] = {}
+        for name, value in headers.items():
+            text = Text(value)
+            if not is_fixed(value):
+                self.fixed[name.lower()] = value  # validation refuses it, but a stored catalog may have it
+            elif text.placeholders:
+                self.by_context[name.lower()] = text
+            else:
+                self.fixed[name.lower()] = text.render({})
+
+    def render(self, scope: Scope) -> dict[str, str]:
+        """Raises `Failure` if the context lacks a value, so that no request is made as nobody."""
+        headers = self.fixed.copy()
+        for name, text in self.by_context.items():
+            for placeholder in text.placeholders:
+                # Servers take an empty header for none, and strip spaces, so either would stand for another user.
+                if not (value := placeholder.look_up(scope)) or value != value.strip() or _has_control(value):
+                    rule = "must be one line of text, not empty, and with no space around it"
+                    raise invalid_params(f"{placeholder.name}, which the agent's code sets, {rule}.")
+            headers[name] = text.render(scope)
+        return headers
+
+
+class Headers:
+    """A request's headers and cookies, over the connector's. Names are in lower case, so each is sent once.
+
+    A header that the connector fills from the context is never replaced by a parameter.
+    """
+
+    def __init__(self, shared: Mapping[str, str], request: HttpRequest) -> None:
         check_styles("headers", request.styles.headers, list(request.headers), styles.HEADER_STYLES)
         check_headers(request.headers)
-        self._fixed = dict(fixed)
+        self._shared = ConnectorHeaders(shared)
+        for name, value in request.headers.items():
+            if is_fixed(value):
+                self._shared.by_context.pop(name.lower(), None)
         self._templates = [
             (name, compile_value(value), request.styles.headers.get(name, PLAIN))
             for name, value in request.headers.items()
+            if name.lower() not in self._shared.by_context
         ]
         self._cookies = Fields("cookies", request.cookies, request.styles.cookies) if request.cookies else None
 
     def render(self, scope: Scope) -> dict[str, str]:
-        headers = self._fixed.copy()
+        headers = self._shared.render(scope)
         for name, render, style in self._templates:
             if (value := render(scope)) is not ABSENT and value is not None:
                 headers[name.lower()] = header_value(name, styles.joined(name, value, style, str))

@@ -28,7 +28,7 @@ class HttpSettings(Spec):
     base_url: str
     """The API's address. Every request, redirect and link stays within its origin."""
     headers: dict[str, str | int] = {}
-    """Headers to send with every request."""
+    """Headers to send with every request. A value may read the context, such as `{context.user}`."""
     tls: Tls = Tls()
     """PEM files on the sidecar's machine. Certificates and host names are always verified."""
     proxy: str | None = None

@@ -58,7 +58,7 @@ class McpConnector(Connector[McpSettings, McpRequest]):
         super().__init__(name, settings)
         self._pins = Pins(name, lambda subject, message: self.notify(subject, message))
         self._sessions = Sessions(
-            settings, lambda credential: open_server(name, settings, credential, self._pins.compare)
+            settings, lambda for_session, credential: open_server(name, for_session, credential, self._pins.compare)
         )
 
     def prepare(self, capability: Capability, request: McpRequest) -> Send:

@@ -13,7 +13,7 @@ class McpSettings(ProcessSettings):
     url: str | None = None
     """The address of a server on streamable HTTP."""
     headers: dict[str, str] = {}
-    """Headers to send to a server on HTTP."""
+    """Headers to send to a server on HTTP. A value may read the context, such as `{context.user}`."""
     ca_file: str | None = None
     """A private CA to trust, for a server on HTTP."""
     shared_session: bool = False

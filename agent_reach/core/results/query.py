@@ -65,6 +65,8 @@ def query(text: str, value: Json, size: int) -> Json:
     if len(text) > MAX_LENGTH:
         raise ValueError(f"the expression is longer than {MAX_LENGTH} characters")
     expression = Expression(text)
+    if mistake := expression.mistake():  # also where this value has no item to try the function on
+        raise ValueError(mistake)
     # As the one operand of a list, the answer is paid for too, and is known to be JSON.
     expression.tree = {"type": "multi_select_list", "children": [expression.tree]}
     try:

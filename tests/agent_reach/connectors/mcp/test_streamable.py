@@ -31,6 +31,7 @@ class Upstream:
     def __init__(self, is_old):
         self.is_old, self.port = is_old, free_port()
         self.instead, self.calls, self.versions = None, 0, set()
+        self.users, self.caller = set(), None  # the X-User header of all requests, and of the last tool call
         self.tokens, self.sessions, self.status_for_unknown_session = {TOKEN.secret}, set(), 404
 
     def connector(self, credential=TOKEN, **settings):
@@ -54,6 +55,7 @@ class Upstream:
             return await self.app(scope, receive, send)
         headers = {name.decode(): value.decode() for name, value in scope["headers"]}
         version = headers.get("mcp-protocol-version")
+        self.users.add(headers.get("x-user"))
         if headers.get("authorization", "").removeprefix("Bearer ") not in self.tokens:
             return await Response(status_code=401)(scope, receive, send)
         if (session := headers.get("mcp-session-id")) and session.encode() not in self.sessions:
@@ -62,7 +64,7 @@ class Upstream:
             return await Response(status_code=400)(scope, receive, send)
         unread = [await receive()]
         if b"tools/call" in unread[0]["body"]:
-            self.calls += 1
+            self.calls, self.caller = self.calls + 1, headers.get("x-user")
             self.versions.add(version)
             if instead := self.instead:
                 self.instead = None
@@ -180,6 +182,15 @@ async def test_past_the_most_sessions_the_oldest_ends_and_its_user_is_told():
 async def test_a_session_is_shared_if_the_catalog_says_so():
     async with Upstream(is_old=True).running() as upstream, upstream.connector(shared_session=True) as server:
         assert [await add_to_cart(server, user) for user in "ab"] == [(1,), (2,)]
+
+
+async def test_a_header_that_reads_the_context_is_each_end_users_own_on_every_request(upstream):
+    async with upstream.connector(headers={"X-User": "{context.user}"}, shared_session=True) as mcp:
+        for user in ("ann", "bob", "ann"):
+            await mcp.failure({"tool": "unknown"}, context={"user": user})
+            assert upstream.caller == user
+        assert "context.user" in (await mcp.failure({"tool": "unknown"})).message
+    assert upstream.users == {"ann", "bob"}
 
 
 async def test_however_a_server_refuses_a_forgotten_session_the_call_runs_once_in_a_new_one():

@@ -53,3 +53,9 @@ def test_a_bad_expression_is_a_value_error(text):
 def test_a_huge_exponent_is_never_written_out():
     with pytest.raises(ValueError, match="cannot take"):
         ask("ceil(@)", Decimal("1e999999999"))
+
+
+@pytest.mark.parametrize("value", [[], [{"a": "b"}]])
+def test_an_unknown_function_is_named_with_the_nearest_even_if_no_item_reaches_it(value):
+    with pytest.raises(ValueError, match=r"no function lenght\(\)\. Did you mean length\(\)"):
+        query("[].lenght(a)", value, 10)
