@@ -7,9 +7,8 @@ results, errors, kept and cached results, events, and the calls that a workflow 
 from msgspec.structs import astuple, replace
 
 from agent_reach.catalog.model import Agent, Capability
-from agent_reach.catalog.results import RedactSpec, ResultSpec
+from agent_reach.catalog.results import RedactSpec
 from agent_reach.common.built_ins import BUILT_IN_PREFIX, GET_STATE, MESSAGES, PUT_STATE, SEND, WAIT
-from agent_reach.core.results.output_filter import OutputFilter
 
 # These bring what another agent wrote. The other built-ins repeat what was filtered, beside ids that must stay whole.
 _FROM_OTHER_AGENTS = frozenset({SEND, MESSAGES, GET_STATE, PUT_STATE, WAIT})
@@ -21,8 +20,3 @@ def as_used_by(agent: Agent, name: str, capability: Capability) -> Capability:
     own = astuple(capability.result.redact or RedactSpec())
     both = RedactSpec(*((*hidden, *more) for hidden, more in zip(own, astuple(agent.redact), strict=True)))
     return replace(capability, result=replace(capability.result, redact=both))
-
-
-def filter_for(agent: Agent) -> OutputFilter:
-    """For what reaches the agent other than as the outcome of its own call."""
-    return OutputFilter(Capability("query", "", result=ResultSpec(redact=agent.redact)))

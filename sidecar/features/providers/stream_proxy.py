@@ -7,9 +7,10 @@ from typing import Any
 
 import grpc
 
+from agent_reach.catalog.model import Capability
+from agent_reach.catalog.results import RedactSpec, ResultSpec
 from agent_reach.common import exact_json
 from agent_reach.common.background import Background
-from agent_reach.core.policy.agent_redaction import filter_for
 from agent_reach.core.results.output_filter import OutputFilter
 from agent_reach.runtime.offload import offload_if_large
 from agent_reach.runtime.server import Server
@@ -59,11 +60,12 @@ class StreamProxy(ProviderServicer):
         """Applies the agent's own redaction to the work that it is handed."""
         while not self._table.version:  # until then, what to hide is not known
             await self._table.first_snapshot(FIRST_SNAPSHOT_PATIENCE)
-        if (agent := self._table.agent_entry).redact:
-            await offload_if_large(invocation.ByteSize(), lambda: _hide(filter_for(agent), invocation))
+        if redact := self._table.agent_entry.redact:
+            await offload_if_large(invocation.ByteSize(), lambda: _hide(redact, invocation))
 
 
-def _hide(output_filter: OutputFilter, invocation: pb.Invocation) -> None:
+def _hide(redact: RedactSpec, invocation: pb.Invocation) -> None:
+    output_filter = OutputFilter(Capability("query", "", result=ResultSpec(redact=redact)))
     invocation.params_json = exact_json.dumps(output_filter.result(exact_json.loads(invocation.params_json)))
     if invocation.terms_json:
         terms = exact_json.loads(invocation.terms_json)
