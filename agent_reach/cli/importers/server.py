@@ -89,10 +89,15 @@ def read_file(path: str) -> bytes:
 
 
 def matching(option: str, patterns: Sequence[str], names: Collection[str]) -> set[str]:
-    """The dotted names that a pattern matches, whole or from after a dot. Raises `ValueError` if one matches none."""
+    """The dotted names that the patterns match. Raises `ValueError` if a pattern matches none."""
     found: set[str] = set()
     for pattern in (each.replace("/", ".") for each in patterns):
-        if not (matched := {name for name in names if fnmatchcase(f".{name}", f"*.{pattern}")}):
+        if not (matched := {name for name in names if _matches(name, pattern)}):
             raise ValueError(f"{option} {pattern} matches nothing. {suggest(pattern, names)}")
         found |= matched
     return found
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """A pattern with no dot is about the last word alone, so that `List*` does not match `Listings.Delete`."""
+    return fnmatchcase(f".{name}", f"*.{pattern}") if "." in pattern else fnmatchcase(name.rpartition(".")[2], pattern)

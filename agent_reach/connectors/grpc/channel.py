@@ -5,6 +5,7 @@
 - A channel that has lost its connection is replaced, so no call waits out gRPC's back-off for a server that is back.
 """
 
+import re
 import ssl
 from pathlib import Path
 from typing import Self
@@ -73,7 +74,9 @@ class Channel:
 def _cause(error: grpc.aio.AioRpcError) -> str:
     if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
         return "the time to connect ran out"
-    return (error.details() or "").rpartition("last error: ")[2]
+    cause = re.sub(r"^.*last error: (\w+: )?(ipv[46]:\S+ )?|: OK$", "", error.details() or "")
+    # With TLS 1.3, a server's refusal of the client comes after the handshake, and gRPC reports it as corruption.
+    return "the server refused the client's certificate, or wants one" if "TSI_DATA_CORRUPTED" in cause else cause
 
 
 def _credentials(tls: Tls) -> grpc.ChannelCredentials:

@@ -1,6 +1,5 @@
 """From a gRPC service's descriptors to a draft catalog, with one capability for each unary method."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +22,6 @@ from agent_reach.validation.entries import parse_connector
 DESCRIPTION_LENGTH = 500
 
 _HEADING = "Imported from a gRPC service. Check which capabilities are actions, and grant what each agent needs."
-_sounds_like_a_read = re.compile(r"(Get|List|Search|Read|Describe|Lookup|Find|Query|Range|BatchGet)(?![a-z])").search
 
 
 class _Method(NamedTuple):
@@ -84,9 +82,11 @@ def import_grpc(
             "paging": is_query and _paging(described, note),
         }
         draft.capabilities[capability] = {key: value for key, value in entry.items() if value}
-        if not is_query and _sounds_like_a_read(method.proto.name):
-            note("an action, since the service does not say that it only reads. If it does, import it with --query")
+        if is_query and not method.only_reads:
+            note("made a query by --query, so it is retried and needs no grant by name")
     draft.notes += remarks.lines() + _extensions_in(files)
+    if actions := sum(entry["kind"] == "action" for entry in draft.capabilities.values()):
+        draft.notes.append(f"Actions: {actions}. If one of them only reads, name it with --query.")
     if not draft.capabilities:
         raise ValueError("\n".join(["There is no unary method to import.", *draft.notes]))
     return draft

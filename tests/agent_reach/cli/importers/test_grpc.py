@@ -35,10 +35,9 @@ def test_a_method_is_a_query_only_if_the_service_or_the_operator_says_so(run):
         "Close": ("action", False),
     }
     assert "lib.Library.WatchBooks: left out" in result.stderr
-    assert "lib.Library.GetOrCreateBook: an action" in result.stderr
     chosen = capabilities(run("--only", "Library/Get*", "--query", "GetOrCreateBook"))
     assert {name: entry["kind"] for name, entry in chosen.items()} == {"GetOrCreateBook": "query"}
-    assert "--query Gte* matches nothing" in run("--query", "Gte*").stderr
+    assert "--query Lib* matches nothing" in run("--query", "Lib*").stderr
 
 
 def test_a_requests_fields_are_the_parameters_and_page_tokens_page(run):
