@@ -23,16 +23,14 @@ class Draft:
     comments: dict[tuple[str, str], str] = field(default_factory=dict)  # by section and name
     notes: list[str] = field(default_factory=list)  # what could not be expressed, or needs a decision
 
+    def leave_out(self, subject: str, cause: object) -> None:
+        self.notes.append(f"{subject}: left out: {str(cause).rstrip('.')}.")
+
 
 def entry_name(prefix: str, text: str, taken: Container[str]) -> str:
     """`prefix.text` as a catalog name that is not among `taken`."""
     words = (re.sub(r"[^A-Za-z0-9_-]+", "_", word).strip("_") for word in text.split("."))
     return unique(".".join([prefix, *filter(None, words)])[: MAX_NAME_LENGTH - 10].rstrip("."), taken)
-
-
-def parameter_name(text: str) -> str:
-    """A name that a placeholder can spell: `filter[status]` becomes `filter_status`."""
-    return text if re.fullmatch(r"[\w-]+", text) else re.sub(r"[^\w-]+", "_", text).strip("_") or "value"
 
 
 def unique(name: str, taken: Container[str]) -> str:

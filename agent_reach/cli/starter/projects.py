@@ -88,6 +88,7 @@ def imported(draft: Draft, name: str, arguments: Sequence[str]) -> Project:
         spec = parse(CredentialSpec, draft.credentials[credential]) if credential else None
         if spec and (source := spec.sources["secret"]):
             notes.append(f"Set {source.env} to the API's secret where `reach dev` runs{_how_it_is_sent(spec)}.")
+            notes += [f"Set {each.named.value.env} there too, to the API's {each.named.name}." for each in spec.also]
             overrides += _USER_NAME.format(credential=credential) if spec.basic else ""
     easiest = sorted(queries, key=lambda key: difficulty(key, parse(Capability, queries[key])))[:1]
     commands = [f"reach call {key} {shlex.quote(exact_json.dumps(_sample(queries[key])))}" for key in easiest]

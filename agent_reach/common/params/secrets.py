@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from agent_reach.common.exact_json import Json, JsonObject, as_text, encode, preview
 from agent_reach.common.params.names import MAX_SPELLING, legal_name, legal_names
-from agent_reach.common.params.shapes import branches
+from agent_reach.common.params.shapes import branches, objects_in
 
 MASK = "[masked]"
 A_SECRET = "a secret value"
@@ -109,16 +109,6 @@ def _is_marked(schema: JsonObject) -> bool:
 
 
 def _properties(schema: JsonObject) -> Iterator[tuple[str, Json]]:
-    for each in _objects_in(schema):
+    for each in objects_in(schema):
         if isinstance(properties := each.get("properties"), dict):
             yield from properties.items()
-
-
-def _objects_in(value: Json) -> Iterator[JsonObject]:
-    waiting = [value]
-    while waiting:
-        if isinstance(value := waiting.pop(), dict):
-            yield value
-            waiting += value.values()
-        elif isinstance(value, list):
-            waiting += value

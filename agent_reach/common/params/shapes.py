@@ -48,6 +48,16 @@ def all_properties(schema: JsonObject) -> JsonObject:
     return {**own, **{name: members[0] if len(members) == 1 else {"anyOf": members} for name, members in found.items()}}
 
 
+def objects_in(value: Json) -> Iterator[JsonObject]:
+    waiting = [value]
+    while waiting:
+        if isinstance(value := waiting.pop(), dict):
+            yield value
+            waiting += value.values()
+        elif isinstance(value, list):
+            waiting += value
+
+
 def follow_pointer(value: Json, pointer: str) -> Json:
     """What a JSON pointer names, as it is spelled after a URL's `#`. Raises `LookupError`."""
     start, *keys = unquote(pointer).split("/")

@@ -1,7 +1,8 @@
 """A request's body, in each encoding."""
 
 import codecs
-from collections.abc import Callable, Container, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -34,7 +35,7 @@ _USUAL_TYPES = {
 
 
 def compile_body(
-    request: HttpRequest, connector_headers: Mapping[str, str], declared: Container[str]
+    request: HttpRequest, connector_headers: Mapping[str, str], declared: Collection[str]
 ) -> RenderBody | None:
     """`declared` are the capability's parameters. With `secret_in.body`, the scope must come from `with_secret`."""
     if not (kind := request.body_kind):
@@ -42,7 +43,7 @@ def compile_body(
     if kind == "graphql":
         variables, content_type = compile_value({"variables": request.variables}), _content_type(kind, request, {})
         return lambda scope: (content_type, exact_json.encode({"query": request.graphql, **variables(scope)}))
-    if request.other_params_in_json or (request.secret_in and request.secret_in.body):
+    if request.has_unnamed_fields:
         return _with_more_fields(kind, request, connector_headers, declared)
     render = Multipart(request).render if kind == "multipart" else _compile(kind, request, connector_headers)
     template = getattr(request, kind)
@@ -57,27 +58,37 @@ def with_secret(scope: Scope, secret: str) -> Scope:
 
 
 def _with_more_fields(
-    kind: str, request: HttpRequest, connector_headers: Mapping[str, str], declared: Container[str]
+    kind: str, request: HttpRequest, connector_headers: Mapping[str, str], declared: Collection[str]
 ) -> RenderBody:
     """A body with fields that its template does not name: undeclared parameters, or the credential's secret."""
     template, secret_field = getattr(request, kind), request.secret_in and request.secret_in.body
     render_named = compile_value(template)
-    whole = replace(request, secret_in=None, other_params_in_json=False, **{kind: "{_fields}"})
+    taken = {_folded(name) for name in (*declared, *(template if isinstance(template, dict) else ()))}
+    whole = replace(request, secret_in=None, other_params_in_body=False, **{kind: "{_fields}"})
     render = compile_body(whole, connector_headers, ())
     assert render is not None
 
     def render_all(scope: Scope) -> Body | None:
         fields = fields_of(render_named(scope))
-        if request.other_params_in_json:
+        if request.other_params_in_body:
             others = {k: v for k, v in params_in(scope, declared).items() if k not in declared and k != _SECRET}
-            if taken := others.keys() & template.keys():  # it would get past the schema and the grants
-                raise invalid_params(f"{min(taken)}: not a parameter. Give it under its name in the schema.")
-            fields = fields | others
+            for name in others:
+                if not taken.isdisjoint({_folded(name), _folded(name.partition("[")[0])}):
+                    raise invalid_params(f"{name[:60]}: not a parameter. Give it under its name in the schema.")
+            # An object in a form would name fields of its own.
+            fields = fields | {
+                k: exact_json.dumps(v) if kind == "form" and isinstance(v, dict) else v for k, v in others.items()
+            }
         if secret_field and _SECRET in scope:
             fields = fields | {secret_field: scope[_SECRET]}
         return render({**scope, "_fields": fields}) if fields or not request.optional_body else None
 
     return render_all
+
+
+def _folded(name: str) -> str:
+    """Servers match names loosely, so one that is only spelled in another way would get past the schema and grants."""
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _compile(kind: str, request: HttpRequest, connector_headers: Mapping[str, str]) -> RenderBody:

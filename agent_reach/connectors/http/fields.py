@@ -1,7 +1,7 @@
 """The named values of a request: its query or form, its headers and its cookies."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import invalid_params
@@ -37,18 +37,18 @@ class Fields:
 
     def encode(self, scope: Scope, separator: str = "&") -> str:
         pieces = []
-        for name, value in fields_of(self._render(scope)).items():
+        for name, value in (fields := fields_of(self._render(scope))).items():
             if value is None:
                 continue
             spelled = styles.pairs(name, value, self._styles.get(name, PLAIN))
             if isinstance(value, dict):
-                self._refuse_overrides(name, spelled)
+                self._refuse_overrides(name, spelled, self._declared or fields)
             pieces += [f"{key}={text}" for key, text in spelled]
         return separator.join(pieces)
 
-    def _refuse_overrides(self, name: str, spelled: styles.Pairs) -> None:
+    def _refuse_overrides(self, name: str, spelled: styles.Pairs, names: Iterable[str]) -> None:
         """An exploded object names its own fields, and must not stand in for one that policy has checked."""
-        others = {styles.percent_encode(other).lower() for other in self._declared or () if other != name}
+        others = {styles.percent_encode(other).lower() for other in names if other != name}
         for key, _ in spelled:
             if key.lower() in others:
                 raise invalid_params(f"{name}: the key {key!r} is another field of this request. Leave it out.")

@@ -1,5 +1,6 @@
 """`multipart/form-data` bodies."""
 
+import itertools
 import secrets
 from collections.abc import Iterator
 from urllib.parse import unquote
@@ -56,15 +57,16 @@ class Multipart:
             for key, text in styles.pairs(name, value, self._styles[name]):
                 yield _part(unquote(key), None, None, unquote(text).encode())
             return
-        part, filename = self._parts.get(name, _PLAIN), None
-        if name in self._filenames and (given := self._filenames[name](scope)) is not ABSENT and given:
-            filename = exact_json.as_text(given)
-        elif part.base64 or part.filename:
-            filename = name  # servers take a part for a file only if it has a file name
-        if "json" in (part.content_type or "") and not filename:
+        part = self._parts.get(name, _PLAIN)
+        given = self._filenames[name](scope) if name in self._filenames else ABSENT
+        if "json" in (part.content_type or "") and not (part.base64 or part.filename):
             yield _part(name, None, part.content_type, exact_json.encode(value))
             return
+        filenames = iter(given) if isinstance(given, list) else itertools.repeat(given)
         for item in styles.listed(value):
+            filename = None
+            if part.base64 or part.filename:  # servers take a part for a file only if it has a file name
+                filename = exact_json.as_text(own) if (own := next(filenames, None)) and own is not ABSENT else name
             if part.base64:
                 yield _part(name, filename, part.content_type or "application/octet-stream", from_base64(name, item))
             elif item is not None:

@@ -67,7 +67,7 @@ class Part(Spec):
     content_type: str | None = None
     """The part's media type."""
     filename: str | None = None
-    """The part's file name."""
+    """The part's file name. For a list of files, it may be a placeholder for a list of names."""
     base64: bool = False
     """The value is base64, and its decoded bytes are sent."""
 
@@ -135,8 +135,8 @@ class HttpRequest(Spec):
     """A content type to send in place of the body's usual one."""
     optional_body: bool = False
     """Sends no body when none of the body's placeholders has a value."""
-    other_params_in_json: bool = False
-    """Adds each parameter that `input` allows but does not declare to the map under `json`."""
+    other_params_in_body: bool = False
+    """Each parameter that `input` allows but does not declare is sent as a further field of the body."""
     secret_in: SecretPlaces | None = None
     """Where the secret of the connector's credential is sent as well, for an API that takes it as a parameter."""
 
@@ -153,10 +153,14 @@ class HttpRequest(Spec):
             raise ValueError(f"A request has one body, but this has {' and '.join(bodies)}. Keep one.")
         if self.variables and self.graphql is None:
             raise ValueError("'variables' go with 'graphql'. Add the operation, or remove them.")
-        if self.other_params_in_json and not isinstance(self.json, dict):
-            raise ValueError("'other_params_in_json' adds to a map under 'json'. Write one, even if it is empty.")
-        if self.secret_in and self.secret_in.body and self.body_kind not in ("json", "form", "multipart"):
-            raise ValueError("'secret_in.body' names a field of 'json', 'form' or 'multipart'. Add one of them.")
+        if self.has_unnamed_fields and self.body_kind not in ("json", "form", "multipart"):
+            raise ValueError(
+                "'other_params_in_body' and 'secret_in.body' add to 'json', 'form' or 'multipart'. Give one."
+            )
+
+    @property
+    def has_unnamed_fields(self) -> bool:
+        return self.other_params_in_body or bool(self.secret_in and self.secret_in.body)
 
     @property
     def body_kind(self) -> str | None:

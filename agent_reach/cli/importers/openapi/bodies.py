@@ -1,102 +1,99 @@
 """An operation's request body. Its properties become parameters where they can, and otherwise it is `body`."""
 
 from collections import deque
+from collections.abc import Collection
 
-from agent_reach.cli.importers.draft import parameter_name
+from agent_reach.cli.importers.openapi.files import holds_bytes
 from agent_reach.cli.importers.openapi.inputs import Inputs
 from agent_reach.cli.importers.openapi.keywords import is_binary
-from agent_reach.cli.importers.openapi.operations import FORM, MULTIPART
+from agent_reach.cli.importers.openapi.media_types import MERGE_PATCH, Media, chosen_media
 from agent_reach.cli.importers.openapi.schemas import alternatives_of, reference_of
-from agent_reach.cli.importers.openapi.source import members, text
+from agent_reach.cli.importers.openapi.source import items, members, text
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.params.names import legal_name, legal_names
 from agent_reach.connectors.http.decoding import media_type
 from agent_reach.templates import literal
 
-_PREFERENCE = ("json", "form", "multipart", "xml", "text", "binary")
-_IMPLIED_TYPES = ("application/json", FORM, MULTIPART, "application/xml", "text/plain", "application/octet-stream")
+_FIELD_KINDS = ("json", "form", "multipart")
 _FILE_NAME = {"type": "string", "description": "The file's name."}
 
 MAX_XML_PATHS = 300
 
 
-def add_body(inputs: Inputs, body: JsonObject) -> None:
-    content = {name: members(media) for name, media in members(body.get("content")).items()}
-    kinds = {name: _kind(inputs, name, media.get("schema")) for name, media in content.items()}
-    if not kinds:
+def add_body(inputs: Inputs, body: JsonObject, secret_fields: Collection[str]) -> None:
+    """`secret_fields` are the properties that stand for the credential."""
+    if not (content := members(body.get("content"))):
         return
-    chosen = min(kinds, key=lambda name: (_PREFERENCE.index(kinds[name]), name not in _IMPLIED_TYPES, "*" in name))
-    kind, node = kinds[chosen], content[chosen].get("schema")
-    if chosen.startswith("multipart/") and not chosen.startswith(MULTIPART):
-        raise ValueError(f"a {chosen} body cannot be sent")
-    if "multipart" in kinds.values() and kind != "multipart":
-        inputs.note(f"it is sent as {chosen}, so files that only its multipart form takes cannot be attached")
-
-    schema = inputs.schemas.merged(node, inputs.note)
-    if kind in ("text", "binary"):
-        node = schema = {"type": "string", "format": "binary"} if kind == "binary" else _as_text_schema(schema)
-    template: Json = _spread(inputs, body, schema)
+    media = chosen_media(inputs.schemas, content, inputs.note)
+    kind, node = media.kind, media.node
+    schema = inputs.schemas.widened(inputs.schemas.merged(node, inputs.note), inputs.note)
+    if secret_fields:
+        node = schema = _without_fields(schema, secret_fields)
+    template: Json = _spread(inputs, body, schema, media)
     if template is None:
         required = body.get("required") is True
         template = inputs.add("body", node, required=required, description=body.get("description"))
-    elif not template and body.get("required") is not True:
+    elif not template and body.get("required") is not True and not secret_fields:
         return
 
     inputs.request |= _xml_request(inputs, node, template) if kind == "xml" else {kind: template}
     if kind in ("form", "multipart"):
-        _add_encodings(inputs, kind, schema, members(content[chosen].get("encoding")))
-    elif chosen not in _IMPLIED_TYPES and "*" not in chosen:
-        inputs.request["content_type"] = literal(chosen)
+        _add_encodings(inputs, kind, schema, media.encodings)
+        return
+    if (media.is_implied or "*" in media.name) and inputs.content_type and media_type(inputs.content_type)[0] == kind:
+        media.name = inputs.content_type
+    if not (media.is_implied or "*" in media.name):
+        inputs.request["content_type"] = literal(media.name)
 
 
-def _kind(inputs: Inputs, name: str, node: Json) -> str:
-    if name.startswith((FORM, MULTIPART)):
-        return "form" if name.startswith(FORM) else "multipart"
-    schema = inputs.schemas.merged(node, inputs.note)
-    kind = media_type(name)[0]
-    if kind == "xml" and (schema.get("type") == "string" or not schema):
-        return "text"
-    if kind == "binary" and "*/*" in name and schema and not is_binary(schema):
-        return "json"
-    if kind == "binary" and schema.get("type") == "string" and not is_binary(schema) and name not in _IMPLIED_TYPES:
-        return "text"
-    return kind
+def _without_fields(schema: JsonObject, names: Collection[str]) -> JsonObject:
+    properties = {name: node for name, node in members(schema.get("properties")).items() if name not in names}
+    required = [name for name in items(schema.get("required")) if name not in names]
+    return (
+        ({} if properties else {"additionalProperties": False})
+        | schema
+        | {"properties": properties, "required": required}
+    )
 
 
-def _as_text_schema(schema: JsonObject) -> JsonObject:
-    return schema if schema.get("type") == "string" and not is_binary(schema) else {"type": "string"}
-
-
-def _spread(inputs: Inputs, body: JsonObject, schema: JsonObject) -> JsonObject | None:
+def _spread(inputs: Inputs, body: JsonObject, schema: JsonObject, media: Media) -> JsonObject | None:
     """Adds each property as a parameter and returns the body's template, or returns None if that cannot be done."""
     properties, required = inputs.schemas.writable(schema, inputs.note)
-    is_closed = schema.get("additionalProperties") is False
-    alternatives = [inputs.schemas.merged(each, inputs.note) for each in alternatives_of(schema)]
+    others = schema.get("additionalProperties")
+    is_open = others is True or isinstance(others, dict) or bool(schema.get("patternProperties"))
     if (
         "object" not in text(schema.get("type", "object"))
-        or not (properties or is_closed)
-        or any(members(each.get("properties")).keys() - properties.keys() for each in alternatives)
+        or not (properties or (others is False and not is_open))
+        or inputs.schemas.field_names(schema, inputs.note) - properties.keys()
+        or (is_open and media.kind not in _FIELD_KINDS)
     ):
         return None
     properties |= {name: {} for name in required if name not in properties}
-    names = {sent: parameter_name(sent) for sent in properties}
-    if len(set(names.values()) - inputs.properties.keys()) < len(names):
+    names = legal_names(properties)
+    if not inputs.properties.keys().isdisjoint(names.values()):
         return None
 
-    if alternatives:
+    if alternatives_of(schema):
         inputs.note("which of its body's properties go together is left to the server to check")
-    if schema.get("additionalProperties") or schema.get("patternProperties"):
-        inputs.note("its body may hold properties of any name, but only those that are declared can be given")
+    if is_open:
+        inputs.request["other_params_in_body"] = True
+        is_typed = isinstance(others, dict) and not schema.get("patternProperties")
+        inputs.other_properties = (is_typed and inputs.schemas.convert(others, inputs.note)) or True
     # Many documents never say whether a body is required. One with required properties nearly always is.
     is_optional = body.get("required") is False
     if is_optional and required:
         inputs.request["optional_body"] = True
         for sent, name in names.items():
-            if others := [names[other] for other in required if other != sent]:
-                inputs.dependent_required[name] = others
-    return {
-        sent: inputs.add(name, properties[sent], required=sent in required and not is_optional)
-        for sent, name in names.items()
-    }
+            if needed := [names[other] for other in required if other != sent]:
+                inputs.dependent_required[name] = needed
+    template = {}
+    for sent, name in names.items():
+        node, is_required = properties[sent], sent in required and not is_optional
+        if media.name == MERGE_PATCH and not is_required:  # in which null removes a field
+            node = inputs.schemas.merged(node, inputs.note) | {"nullable": True}
+        constant = inputs.usual_value(node) if is_required else None
+        template[sent] = inputs.add(name, node, sent=sent, required=is_required, default=constant)
+    return template
 
 
 def _add_encodings(inputs: Inputs, kind: str, schema: JsonObject, encodings: JsonObject) -> None:
@@ -110,7 +107,7 @@ def _add_encodings(inputs: Inputs, kind: str, schema: JsonObject, encodings: Jso
         encoding = members(encodings.get(name))
         content_type = text(encoding.get("contentType")).partition(",")[0].strip()
         has_style = bool(encoding.keys() & {"style", "explode", "allowReserved"})
-        if has_style:
+        if has_style and not (kind == "multipart" and holds_bytes(inputs.schemas, node, inputs.note)):
             inputs.set_style("form", name, encoding, node)
         elif kind == "form" and ("json" in content_type or _is_object(inputs, node)):
             inputs.set_style("form", name, {"style": "json"}, node)
@@ -130,9 +127,10 @@ def _add_part(inputs: Inputs, name: str, node: Json, content_type: str) -> None:
     schema = inputs.schemas.merged(node, inputs.note)
     part: JsonObject = {"content_type": literal(content_type)} if content_type else {}
     if is_binary(schema):
-        part |= {"base64": True, "filename": inputs.add(f"{parameter_name(name)}_filename", _FILE_NAME)}
-    elif is_binary(inputs.schemas.merged(schema.get("items"), inputs.note)):
-        part["base64"] = True
+        part |= {"base64": True, "filename": inputs.add(f"{legal_name(name)[:50]}_filename", _FILE_NAME)}
+    elif holds_bytes(inputs.schemas, schema, inputs.note):
+        names = {"type": "array", "items": {"type": "string"}, "description": "The files' names, in the same order."}
+        part |= {"base64": True, "filename": inputs.add(f"{legal_name(name)[:50]}_filenames", names)}
     if part:
         inputs.request.setdefault("parts", {})[name] = part
 

@@ -10,13 +10,15 @@ from agent_reach.catalog.model import Capability
 from agent_reach.catalog.spec import parse
 from agent_reach.cli.importers.draft import Draft, entry_name, prose, sentences, unique
 from agent_reach.cli.importers.openapi.bodies import add_body
-from agent_reach.cli.importers.openapi.inputs import Inputs, add_parameters
+from agent_reach.cli.importers.openapi.inputs import Inputs
 from agent_reach.cli.importers.openapi.operations import Operation, Servers, operations_of
 from agent_reach.cli.importers.openapi.paging import paging_of
+from agent_reach.cli.importers.openapi.parameters import add_parameters
 from agent_reach.cli.importers.openapi.schemas import Note, Schemas
-from agent_reach.cli.importers.openapi.security import Security
-from agent_reach.cli.importers.openapi.source import Source, members, text
+from agent_reach.cli.importers.openapi.security import Access, Security
+from agent_reach.cli.importers.openapi.source import Source, items, members, text
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.params.validation import Parameters
 from agent_reach.common.problems import suggest
 from agent_reach.connectors.registry import create_connector, prepare_request
 from agent_reach.validation.entries import parse_connector
@@ -58,12 +60,14 @@ def import_openapi(
     info = members(source.root.get("info"))
     title = prose(info.get("title"), 120)
     draft = Draft(f"Imported from {title or 'an OpenAPI document'} {text(info.get('version'))}".strip() + ". " + _NEXT)
-    operations = _selected(dict(_named(name, operations_of(source, draft.notes))), filters or Filters())
+    if not (every := dict(_named(name, operations_of(source, draft)))):
+        raise ValueError("\n".join(["The document has no operation under 'paths' that can be read.", *draft.notes]))
+    operations = _selected(every, filters or Filters())
     if source.root.get("webhooks"):
         draft.notes.append("The document's webhooks are not imported.")
 
     schemas, servers = Schemas(source), Servers(source, base_url, draft.notes)
-    credentials = Security(source, draft, name, list(operations.values()), security)
+    credentials = Security(source, schemas, draft, name, list(every.values()), security)
     connectors = _Connectors(draft, name, title)
     remarks: defaultdict[str, dict[str, None]] = defaultdict(dict)  # the capabilities that each remark is about
     for capability_name, operation in operations.items():
@@ -71,12 +75,15 @@ def import_openapi(
         def note(remark: str, subject: str = capability_name) -> None:
             remarks[remark][subject] = None
 
-        connector = connectors.name_for(servers.base_url(operation), credentials.credential_for(operation, note))
+        base_url = servers.base_url(operation)
         try:
-            capability = _capability(operation, connector, Inputs(schemas, note), credentials, note)
+            access = credentials.access_for(operation, note)
+            connector = connectors.name_for(base_url, access.credential)
+            capability = _capability(operation, connector, Inputs(schemas, note), access, note)
+            Parameters(capability.get("input", {}))
             prepare_request(connectors.built[connector], parse(Capability, capability))
         except (ValueError, RecursionError) as error:
-            draft.notes.append(f"{operation}: left out: {str(error).rstrip('.')}.")
+            draft.leave_out(str(operation), error)
         else:
             draft.capabilities[capability_name] = capability
     draft.notes += [f"{', '.join(subjects)}: {remark}." for remark, subjects in remarks.items()]
@@ -104,8 +111,6 @@ def _can_name(operation_id: str) -> bool:
 
 
 def _selected(operations: dict[str, Operation], filters: Filters) -> dict[str, Operation]:
-    if not operations:
-        raise ValueError("The document has no operation under 'paths'.")
     tags = sorted({tag for operation in operations.values() for tag in operation.tags})
     for tag in filters.tags:
         if tag.casefold() not in _folded(tags):
@@ -133,17 +138,21 @@ class _Connectors:
         return self._names[base_url, credential]
 
 
-def _capability(operation: Operation, connector: str, inputs: Inputs, security: Security, note: Note) -> JsonObject:
+def _capability(operation: Operation, connector: str, inputs: Inputs, access: Access, note: Note) -> JsonObject:
     inputs.request |= {"method": operation.method, "path": ""}
     body = operation.body()
-    add_parameters(inputs, operation, security.secrets, bool(body))
-    add_body(inputs, body)
+    add_parameters(inputs, operation, access.filled, bool(body))
+    add_body(inputs, body, access.body_fields)
+    if access.secret_in:
+        inputs.request["secret_in"] = access.secret_in
+    if operation.has_two_bodies():
+        note("it has both a form and a body parameter, so the body parameter is left out")
     offered = operation.reply_types()
     json_types = sorted((kind for kind in offered if "json" in kind and "*" not in kind), key=len)
     if json_types and set(offered) != {"application/json"}:
-        inputs.request.setdefault("headers", {})["Accept"] = json_types[0]
+        inputs.request.setdefault("headers", {}).setdefault("Accept", json_types[0])
     elif any("html" in kind for kind in offered):
-        inputs.request.setdefault("headers", {})["Accept"] = ", ".join(dict.fromkeys(offered))
+        inputs.request.setdefault("headers", {}).setdefault("Accept", ", ".join(dict.fromkeys(offered)))
     if styles := inputs.request.pop("styles", None):
         inputs.request["styles"] = styles  # last, after the values that they are about
     if (operation_id := text(operation.fields.get("operationId"))) and not _can_name(operation_id):
@@ -158,9 +167,20 @@ def _capability(operation: Operation, connector: str, inputs: Inputs, security: 
         "deprecated": operation.fields.get("deprecated") is True,
         "input": inputs.schema() if inputs.properties else None,
         "request": inputs.request,
+        "response": _response(operation, inputs.schemas),
     }
     capability["paging"] = paging_of(operation, capability, inputs.schemas)
     return {key: value for key, value in capability.items() if value}
+
+
+def _response(operation: Operation, schemas: Schemas) -> JsonObject | None:
+    """Some APIs answer 200 to everything, and describe success as the reply in which a flag such as `ok` is true."""
+    schema = schemas.merged(operation.success().get("schema"), lambda _: None)
+    for name in ("ok", "success"):
+        flag = schemas.merged(members(schema.get("properties")).get(name), lambda _: None)
+        if name in items(schema.get("required")) and (flag.get("enum") == [True] or flag.get("const") is True):
+            return {"success_when": {f"body.{name}": True}}
+    return None
 
 
 def _description(operation: Operation) -> str:

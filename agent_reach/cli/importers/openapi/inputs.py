@@ -1,20 +1,17 @@
-"""Gathers one capability's input and request, starting with its path, query, header and cookie parameters."""
+"""Gathers one capability's input and request."""
 
-import re
-from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+import jsonschema_rs
+
 from agent_reach.cli.importers.bundle import bundled
-from agent_reach.cli.importers.draft import parameter_name, prose, unique
-from agent_reach.cli.importers.openapi.keywords import description_of
-from agent_reach.cli.importers.openapi.operations import Operation
+from agent_reach.cli.importers.draft import prose, sentences
+from agent_reach.cli.importers.openapi.keywords import description_of, plain_keywords
 from agent_reach.cli.importers.openapi.schemas import Note, Schemas
 from agent_reach.cli.importers.openapi.source import members, text
-from agent_reach.common.exact_json import Json, JsonObject
-
-_PLACES = {"path": "path", "query": "query", "header": "headers", "cookie": "cookies"}
-_VARIABLE = re.compile(r"\{([^{}]+)\}")
-_CONNECTOR_HEADERS = ("accept", "accept-encoding", "content-type", "content-length", "transfer-encoding", "host")
+from agent_reach.common.exact_json import Json, JsonObject, loads
+from agent_reach.common.params.names import legal_names, origin_of
 
 
 @dataclass
@@ -25,18 +22,45 @@ class Inputs:
     properties: JsonObject = field(default_factory=dict)
     required: list[str] = field(default_factory=list)
     dependent_required: dict[str, list[str]] = field(default_factory=dict)
+    other_properties: JsonObject | bool = False  # the schema of parameters that are not declared
+    content_type: str = ""  # what a Content-Type parameter says that it usually is
 
-    def add(self, name: str, schema: Json, *, required: bool = False, description: Json = None) -> str:
-        """Adds a parameter, and returns its placeholder."""
-        name = unique(name, self.properties)
+    def add(
+        self,
+        name: str,
+        schema: Json,
+        *,
+        sent: str = "",
+        required: bool = False,
+        description: Json = None,
+        default: Json = None,
+    ) -> str:
+        """Adds a parameter, and returns its placeholder. `sent` is the upstream's name for it."""
+        legal = legal_names([name], self.properties)[name]
         converted = self.schemas.convert(schema, self.note)
-        if prose(description, 10):
-            described = description_of(self.schemas.merged(schema, self.note) | {"description": description})
-            converted = converted | {"description": described}
-        self.properties[name] = converted
-        if required:
-            self.required.append(name)
-        return f"{{{name}}}"
+        origin = origin_of(sent or name, name)
+        if prose(description, 10) or origin or default is not None:
+            said = self.schemas.merged(schema, self.note) | ({"description": description} if description else {})
+            described = sentences(origin, description_of(said if default is None else said | {"default": None}))
+            converted = {key: value for key, value in converted.items() if key != "description"}
+            converted |= {"description": described} if described else {}
+        self.properties[legal] = converted if default is None else converted | {"default": default}
+        if required and default is None:
+            self.required.append(legal)
+        return f"{{{legal}}}"
+
+    def usual_value(self, node: Json, *, takes_default: bool = False) -> Json:
+        """The one value that a schema allows, or else its default, or None. A lone `true` is a confirmation to give."""
+        schema = self.schemas.merged(node, self.note)
+        rules = plain_keywords(schema, self.note)
+        if len(values := rules.get("enum", ())) == 1 and not isinstance(values[0], bool):
+            return values[0]
+        if not takes_default or (default := schema.get("default")) in (None, "", [], {}):
+            return None
+        spellings = [default, text(default)]  # documents write 2 for "2", and "2" for 2
+        with suppress(ValueError):
+            spellings.append(loads(text(default)))
+        return next((each for each in spellings if jsonschema_rs.is_valid(rules, each)), None)
 
     def set_style(self, where: str, name: str, declared: JsonObject, schema: Json) -> None:
         """Records how a value is spelled, if that can differ from the default."""
@@ -61,49 +85,8 @@ class Inputs:
             "properties": self.properties,
             "required": self.required,
             "dependentRequired": self.dependent_required,
+            "additionalProperties": self.other_properties,
         }
         return bundled(
             {"type": "object"} | {key: value for key, value in keywords.items() if value}, self.schemas, self.note
         )
-
-
-def add_parameters(inputs: Inputs, operation: Operation, secrets: Container[tuple[str, str]], has_body: bool) -> None:
-    """`secrets` are the places, such as ("header", "x-api-key"), that credentials fill and a model must not."""
-    path = operation.path.partition("#")[0]  # some documents tell operations apart by a part that is never sent
-    parameters = operation.parameters()
-    in_path = {text(each.get("name")): each for each in parameters if each.get("in") == "path"}
-    placeholders: dict[str, str] = {}
-    for name in dict.fromkeys(_VARIABLE.findall(path)):
-        if name not in in_path:
-            inputs.note(f"the path parameter {name!r} is not declared, so it is taken to be text or a whole number")
-        parameter = in_path.pop(name, {"name": name, "in": "path", "schema": {"type": ["string", "integer"]}})
-        placeholders[name] = _add(inputs, parameter | {"required": True}, has_body)
-    inputs.request["path"] = _VARIABLE.sub(lambda match: placeholders[match[1]], path)
-    for name in in_path:
-        inputs.note(f"the path parameter {name!r} is left out, because the path has no place for it")
-
-    for parameter in parameters:
-        name, place = text(parameter.get("name")), text(parameter.get("in"))
-        if place not in _PLACES or not name:
-            inputs.note(f"the parameter {name!r} is left out, because it has no name or is in {place!r}")
-        elif place == "path" or (place, name.lower()) in secrets:
-            continue
-        elif place == "header" and name.lower() == "authorization":
-            inputs.note("its Authorization header is not a parameter. Give the connector a credential")
-        elif place != "header" or name.lower() not in _CONNECTOR_HEADERS:
-            inputs.request.setdefault(_PLACES[place], {})[name] = _add(inputs, parameter, has_body)
-
-
-def _add(inputs: Inputs, parameter: JsonObject, has_body: bool) -> str:
-    sent_name, place = text(parameter["name"]), parameter["in"]
-    name = parameter_name(sent_name)
-    if name in inputs.properties or (has_body and name == "body"):
-        name = f"{name}_{place}"
-    schema: Json = parameter.get("schema")
-    for media_type, content in members(parameter.get("content")).items():
-        schema = members(content).get("schema")
-        parameter = parameter | {"style": "json" if "json" in media_type else None}
-    required, description = parameter.get("required") is True, parameter.get("description")
-    placeholder = inputs.add(name, schema, required=required, description=description)
-    inputs.set_style(_PLACES[place], placeholder[1:-1] if place == "path" else sent_name, parameter, schema)
-    return placeholder

@@ -45,7 +45,6 @@ def description_of(schema: JsonObject) -> str:
     default, example = schema.get("default"), schema.get("example")
     return sentences(
         prose(schema.get("description"), DESCRIPTION_LENGTH),
-        "The bytes, in base64." if is_binary(schema) else "",
         f"Default: {preview(default)}." if default not in (None, "", [], {}) else "",
         f"Example: {preview(example)}." if example and isinstance(example, str) and "enum" not in schema else "",
     )
@@ -92,6 +91,8 @@ def is_pattern(pattern: str) -> bool:
 def _types(schema: JsonObject, note: Callable[[str], None]) -> list[str]:
     given = schema.get("type")
     names = [as_text(name).lower() for name in items(given) or ([given] if given else [])]
+    if schema.get("format") == "int-or-string" or schema.get("x-kubernetes-int-or-string") is True:
+        names = ["integer", "string"]
     if unknown := [name for name in names if name not in _TYPES]:
         note(f"the type {unknown[0]!r} is not known, so any value is accepted for it")
         return []

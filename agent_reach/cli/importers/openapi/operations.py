@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import urljoin, urlsplit
 
+from agent_reach.cli.importers.draft import Draft
 from agent_reach.cli.importers.openapi.source import Source, UnresolvedError, items, members, text
-from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.exact_json import Json, JsonObject
 
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 
 _DELIMITED = {"ssv": "spaceDelimited", "tsv": "tabDelimited", "pipes": "pipeDelimited"}
+_SHARED_KEYS = ("summary", "description", "parameters", "servers", "security", "consumes", "produces")
+_OWN_KEYS = ("tags", "responses")
 _NOT_SCHEMA = ("name", "in", "required", "description", "schema")
 
 
@@ -42,13 +45,21 @@ class Operation:
         """Its Request Body Object, which is empty if it has none."""
         consumes = [text(each) for each in self.inherited("consumes")]
         declared = self._declared()
-        if fields := [each for each in declared if each.get("in") == "formData"]:
+        bodies = [each for each in declared if each["in"] == "body"]
+        fields = [each for each in declared if each["in"] == "formData"]
+        if fields:
             return _form_body(fields, consumes)
-        if body := next((each for each in declared if each.get("in") == "body"), None):
-            return body | {
-                "content": {kind: {"schema": body.get("schema")} for kind in consumes or ["application/json"]}
-            }
-        return self.source.resolve(self.fields.get("requestBody"))
+        if bodies:
+            schema = _body_schema(bodies)
+            return bodies[0] | {"content": {kind: {"schema": schema} for kind in consumes or ["application/json"]}}
+        body = self.source.expanded(self.fields.get("requestBody"), "content", "description")
+        content = {kind: self.source.expanded(each, "encoding") for kind, each in members(body.get("content")).items()}
+        if body and not content and (body.get("required") is True or "schema" in body):
+            content = {"application/json": {"schema": body.get("schema")}}
+        return body and body | {"content": content}
+
+    def has_two_bodies(self) -> bool:
+        return {"body", "formData"} <= {each["in"] for each in self._declared()}
 
     def reply_types(self) -> list[str]:
         if self.source.is_swagger:
@@ -59,27 +70,65 @@ class Operation:
         except UnresolvedError:
             return []
 
+    def success(self) -> JsonObject:
+        """Its first successful Response Object, with the schema of its JSON under `schema`, as Swagger has it."""
+        replies = members(self.fields.get("responses"))
+        try:
+            reply = self.source.resolve(next((replies[key] for key in replies if key.startswith("2")), None))
+        except UnresolvedError:
+            return {}
+        content = members(reply.get("content"))
+        return reply | members(next((content[kind] for kind in content if "json" in kind or "*" in kind), None))
+
     def _declared(self) -> list[JsonObject]:
         """The operation's parameters, over those of its path."""
-        both = [*items(self.path_item.get("parameters")), *items(self.fields.get("parameters"))]
-        placed = [each | {"in": _place_of(each)} for each in map(self.source.resolve, both)]
+        lists = [self.path_item.get("parameters") or [], self.fields.get("parameters") or []]
+        if not all(isinstance(each, list) for each in lists):
+            raise UnresolvedError("its parameters are not a list")
+        both = [each for node in (*lists[0], *lists[1]) for each in _listed(self.source.followed(node))]
+        resolved = [self.source.expanded(each, "content", "description") for each in both]
+        placed = [each | {"in": _place_of(each)} for each in resolved]
         return list({(each["in"], text(each.get("name"))): each for each in placed}.values())
 
 
-def operations_of(source: Source, notes: list[str]) -> Iterator[Operation]:
-    for path, node in members(source.root.get("paths")).items():
+def operations_of(source: Source, draft: Draft) -> Iterator[Operation]:
+    for path, node in (members(source.root.get("paths")) | members(source.root.get("x-ms-paths"))).items():
         if path.startswith("x-"):
             continue
         try:
-            path_item = source.resolve(node)
+            path_item = source.expanded(node, *_SHARED_KEYS)
         except UnresolvedError as error:
-            notes.append(f"{path}: left out, because {error}.")
+            draft.leave_out(path, error)
             continue
-        for method, fields in path_item.items():
-            if method.lower() in METHODS:
-                yield Operation(source, method.upper(), path, path_item, members(fields))
-        for method, fields in members(path_item.get("additionalOperations")).items():
-            yield Operation(source, method.upper(), path, path_item, members(fields))
+        methods = {key: fields for key, fields in path_item.items() if key.lower() in METHODS}
+        for key in path_item.keys() - {*methods, *_SHARED_KEYS, "additionalOperations"}:
+            if not key.startswith("x-") or key.endswith("any-method"):
+                draft.leave_out(f"{key} {path}", "it names no method that can be imported")
+        for method, fields in (methods | members(path_item.get("additionalOperations"))).items():
+            try:
+                if not isinstance(fields, dict | None):
+                    raise UnresolvedError("it is not an object")
+                expanded = source.expanded(fields, *_SHARED_KEYS, *_OWN_KEYS)
+            except UnresolvedError as error:
+                draft.leave_out(f"{method.upper()} {path}", error)
+            else:
+                yield Operation(source, method.upper(), path, path_item, expanded)
+
+
+def _listed(value: Json) -> list[Json]:
+    """A reference among parameters may lead to several."""
+    if value is None:
+        raise UnresolvedError("one of its parameters is empty")
+    return value if isinstance(value, list) else [value]
+
+
+def _body_schema(bodies: list[JsonObject]) -> Json:
+    """Swagger allows one body parameter. Generators that write several mean the fields of one object."""
+    schemas = {text(each.get("name")): each.get("schema") or _restated(each)["schema"] for each in bodies}
+    if len(bodies) == 1:
+        return next(iter(schemas.values()))
+    required = [text(each.get("name")) for each in bodies if each.get("required") is True]
+    return {"type": "object", "properties": schemas, "required": required}
 
 
 def _place_of(parameter: JsonObject) -> str:
@@ -109,7 +158,7 @@ def _form_body(fields: list[JsonObject], consumes: list[str]) -> JsonObject:
     schema = {
         "type": "object",
         "properties": {
-            name: _restated(field)["schema"] | {"description": field.get("description")}
+            name: members(field.get("schema")) | _restated(field)["schema"] | {"description": field.get("description")}
             for name, field in named.items()
         },
         "required": [name for name, field in named.items() if field.get("required") is True],
@@ -160,8 +209,9 @@ class Servers:
             schemes, path = operation.inherited("schemes"), "/" + text(root.get("basePath")).lstrip("/")
             scheme = "https:" if "https" in schemes else "http:" if "http" in schemes else ""
             return f"{scheme}//{root['host']}{path}" if root.get("host") else path
-        server = members(next(iter(operation.inherited("servers") or items(root.get("servers"))), None))
+        server = self._source.resolve(next(iter(operation.inherited("servers") or items(root.get("servers"))), None))
         url = text(server.get("url"))
         for name, variable in members(server.get("variables")).items():
-            url = url.replace(f"{{{name}}}", text(members(variable).get("default")))
+            if (default := members(variable).get("default")) is not None:
+                url = url.replace(f"{{{name}}}", text(default))
         return url

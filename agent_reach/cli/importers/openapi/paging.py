@@ -3,7 +3,7 @@
 from agent_reach.catalog.paths import spell
 from agent_reach.cli.importers.openapi.operations import Operation
 from agent_reach.cli.importers.openapi.schemas import Schemas, alternatives_of
-from agent_reach.cli.importers.openapi.source import UnresolvedError, members, text
+from agent_reach.cli.importers.openapi.source import members, text
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.core.results.page_signs import find_items, read_signs, value_at
 from agent_reach.core.results.paging_conventions import Controls, infer_paging
@@ -29,17 +29,11 @@ def paging_of(operation: Operation, capability: JsonObject, schemas: Schemas) ->
 
 
 def example_reply(operation: Operation, schemas: Schemas) -> Reply:
-    replies = members(operation.fields.get("responses"))
-    try:
-        reply = operation.source.resolve(next((replies[key] for key in replies if key.startswith("2")), None))
-    except UnresolvedError:
-        return Reply(None)
-    content = members(reply.get("content"))
-    media = next((content[kind] for kind in content if "json" in kind or "*" in kind), reply)
+    reply = operation.success()
     headers = {name.lower(): "1" for name in members(reply.get("headers"))}
     if "link" in headers:
         headers["link"] = "<https://>; rel=next"
-    return Reply(_example(members(media).get("schema"), schemas, _ENVELOPE_DEPTH), headers=headers)
+    return Reply(_example(reply.get("schema"), schemas, _ENVELOPE_DEPTH), headers=headers)
 
 
 def _example(node: Json, schemas: Schemas, depth: int) -> Json:
