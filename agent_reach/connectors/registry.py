@@ -24,6 +24,7 @@ _BUILT_IN = {
     "grpc": "agent_reach.connectors.grpc.connector:GrpcConnector",
     "sql": "agent_reach.connectors.sql.connector:SqlConnector",
     "files": "agent_reach.connectors.files.connector:FilesConnector",
+    "documents": "agent_reach.connectors.documents.connector:DocumentsConnector",
     "command": "agent_reach.connectors.command.connector:CommandConnector",
     "nats": "agent_reach.connectors.nats.connector:NatsConnector",
     "websocket": "agent_reach.connectors.websocket.connector:WebSocketConnector",

@@ -89,4 +89,4 @@ def _check_health(catalog: Catalog, connector: str, place: Place) -> Iterator[Pr
 def is_in_the_pod(spec: ConnectorSpec) -> bool:
     if spec.kind == "sql":
         return bool(spec.settings.url.startswith("sqlite:"))
-    return spec.kind in ("command", "files") or (spec.kind == "mcp" and spec.settings.url is None)
+    return spec.kind in ("command", "documents", "files") or (spec.kind == "mcp" and spec.settings.url is None)

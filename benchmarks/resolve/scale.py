@@ -26,28 +26,28 @@ def run(rig, options):
     with rig.sidecar() as (sidecar, asker):
         client = rig.stack.client(sidecar)
         client.call(PING["name"]).unwrap()
-        print(f"100 capabilities, before any Resolve: {_memory(sidecar)}")
+        print(f"100 capabilities, before any Resolve: {memory_of(sidecar)}")
         asker.wait_for_vectors()
-        print(f"100 capabilities: {_speeds(asker, intents[-QUERIES:])}; {_memory(sidecar)}", flush=True)
+        print(f"100 capabilities: {_speeds(asker, intents[-QUERIES:])}; {memory_of(sidecar)}", flush=True)
 
-        with _Pinger(client) as idle:
+        with Pinger(client) as idle:
             time.sleep(1)
         catalog = rig.catalog([PING, MARKER, *tools[: SIZE - 2]])
-        with _Pinger(client) as applying:
+        with Pinger(client) as applying:
             started = time.perf_counter()
             rig.stack.apply(catalog)
-        with _Pinger(client) as indexing:
+        with Pinger(client) as indexing:
             applied = time.perf_counter()
             eventually(lambda: MARKER["name"] in str(asker.answer("count the zebras").candidates[:1]))
             searchable = time.perf_counter()
         print(f"{SIZE:,}: searchable {searchable - started:.2f} s after the apply was sent", end="")
         print(f", of which {searchable - applied:.2f} s after the sidecar had the snapshot")
         for phase, pinger in {"when idle": idle, "during the apply": applying, "while indexing": indexing}.items():
-            print(f"calls {phase}: {_spread(pinger.seconds)}", flush=True)
+            print(f"calls {phase}: {spread(pinger.seconds)}", flush=True)
 
         rig.wait_until_embedded()
         asker.wait_for_vectors()
-        print(f"{SIZE:,} capabilities: {_speeds(asker, intents[:QUERIES])}; {_memory(sidecar)}")
+        print(f"{SIZE:,} capabilities: {_speeds(asker, intents[:QUERIES])}; {memory_of(sidecar)}")
 
 
 def _many(tools):
@@ -58,28 +58,28 @@ def _many(tools):
 
 
 def _speeds(asker, intents):
-    uncached, cached = ([_timed(asker.answer, intent) for intent in intents] for _ in range(2))
-    return f"uncached {_spread(uncached)}; cached {_spread(cached)}"
+    uncached, cached = ([timed(asker.answer, intent) for intent in intents] for _ in range(2))
+    return f"uncached {spread(uncached)}; cached {spread(cached)}"
 
 
-def _timed(function, *arguments):
+def timed(function, *arguments):
     started = time.perf_counter()
     function(*arguments)
     return time.perf_counter() - started
 
 
-def _spread(seconds):
+def spread(seconds):
     cuts = statistics.quantiles(seconds, n=20, method="inclusive")
     return f"p50 {cuts[9] * 1000:.2f} ms, p95 {cuts[18] * 1000:.2f} ms, max {max(seconds) * 1000:.0f} ms"
 
 
-def _memory(sidecar):
+def memory_of(sidecar):
     status = dict(line.split(":", 1) for line in Path(f"/proc/{sidecar.pid}/status").read_text().splitlines())
     now, peak = (int(status[field].split()[0]) * 1024 / 1e6 for field in ("VmRSS", "VmHWM"))
     return f"sidecar {now:.0f} MB (peak {peak:.0f})"
 
 
-class _Pinger(threading.Thread):
+class Pinger(threading.Thread):
     """Makes a call every 10 ms."""
 
     def __init__(self, client):
@@ -88,7 +88,7 @@ class _Pinger(threading.Thread):
 
     def run(self):
         while not self._done.wait(0.01):
-            self.seconds.append(_timed(lambda: self._client.call(PING["name"]).unwrap()))
+            self.seconds.append(timed(lambda: self._client.call(PING["name"]).unwrap()))
 
     def __enter__(self):
         self.start()

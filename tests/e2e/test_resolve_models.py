@@ -14,6 +14,7 @@ from agent_reach.runtime.embedding.loading import DEFAULT_MODEL, load
 from agent_reach.runtime.tokens import Role
 from agent_reach.v1 import resolve_pb2 as pb
 from agent_reach.v1.resolve_pb2_grpc import CatalogCareStub, RankingStub
+from tests.support.documents import searching
 from tests.support.processes import eventually
 from tests.support.resolve import catalog_for
 from tests.support.stack import Stack, reach
@@ -88,6 +89,22 @@ async def test_a_model_loads_from_a_folder_and_one_that_lacks_its_files_is_named
     model, space = await load(str(tmp_path))
     await model.close()
     assert space.related > space.unrelated + 0.2
+
+
+def test_documents_are_searched_by_meaning_through_the_gate_and_a_broken_one_reaches_the_inbox(stack, client, tmp_path):
+    (tmp_path / "refunds.md").write_text("# Refunds\n\nWe reimburse purchases within 30 days. Quote code X-1234.")
+    (tmp_path / "parking.md").write_text("# Parking\n\nThe garage opens at seven.")
+    (tmp_path / "broken.pdf").write_text("no PDF")
+    search = searching("handbook") | {"result": {"redact": {"patterns": [r"X-\d+"]}}}
+    connectors = {"handbook": {"documents": {"root": str(tmp_path)}}}
+    stack.apply({"connectors": connectors, "capabilities": {"tickets.handbook": search}}, "handbook")
+
+    def first(query):
+        return client.call("tickets.handbook", {"query": query}).unwrap()[0]
+
+    eventually(lambda: first("can I get my money back?")["path"] == "refunds.md", "vectors")
+    assert "30 days" in (text := first("refund 30 days")["text"]) and "X-1234" not in text
+    assert "broken.pdf: it is damaged" in eventually(lambda: stack.notices("connector"), "a notice")[0].message
 
 
 def test_a_cached_intent_outlives_the_control_plane(stack, client):
