@@ -16,6 +16,7 @@ ROWS = [
     for n in range(200)
 ]
 ALLOWED = [{"id": row["id"], "status": row["status"], "note": row["note"], "pin": "[redacted]"} for row in ROWS]
+MADE = {"id": 7, "title": "Crash", "user": {f"{name}_url": "https://example.com/users/ann" for name in "abcdefgh"}}
 RESULT = {"fields": ["id", "status", "note", "pin"], "redact": {"fields": ["pin"]}, "next_steps": ["Read one row."]}
 
 
@@ -29,6 +30,10 @@ def catalog():
         upstream.on("/rows", ROWS)
         upstream.on("/one", {"id": "seven", "log": "long"})
         upstream.on("/bad", lambda _: web.json_response({"message": "Wrong pin 4711", "pin": "4711"}, status=400))
+        upstream.on("/file", {"name": "a.txt", "content": "".join(f"line {n}\n" for n in range(1, 3001))})
+        upstream.on("/made", MADE)
+        upstream.on("/merged/3", lambda _: web.Response(status=204))
+        upstream.on("/page", lambda _: web.json_response([1, 2], headers={"X-Total-Count": "135"}))
         allow = [{"capability": "*", "actions": True}]
         yield {
             "connectors": {"api": {"http": {"base_url": upstream.url}}},
@@ -36,6 +41,11 @@ def catalog():
                 "rows": capability("/rows", result=RESULT),
                 "newest": capability("/rows", result={"fields": ["id"], "max_items": 2, "newest_by": "id"}),
                 "one": capability("/one"),
+                "file": capability("/file", result={"max_fetch_tokens": 2000}),
+                "make": capability("/made", "action"),
+                "merge": capability("/merged/{index}", "action", input={"properties": {"index": {"type": "integer"}}}),
+                "page": capability("/page", cache={"ttl": "1m"}),
+                "paged": {"kind": "query", "description": "Read.", "steps": [{"id": "list", "capability": "page"}]},
                 "lazy": capability("/one", result={"on_demand": ["log"]}),
                 "bad": capability("/bad", result=RESULT),
                 "drifted": capability("/one", "action", output={"properties": {"id": {"type": "integer"}}}),
@@ -95,6 +105,35 @@ def test_fetch_answers_a_query_and_names_the_first_source(client):
 @pytest.mark.parametrize("path", ["[?", "|".join(["[@,@]"] * 60)])
 def test_a_bad_or_exploding_path_is_refused(client, path):
     assert client.fetch(client.call("rows").ref, path).error.code == "INVALID_PARAMS"
+
+
+def test_a_long_file_is_searched_and_read_by_line_up_to_the_catalogs_ceiling(client):
+    first = client.call("file", brief=True)
+    assert "find or lines" in first.summary
+    assert client.fetch(first.ref, find="LINE 2400").data == {"content:2400": "line 2400"}
+    assert client.fetch(first.ref, lines="7-8").data == "line 7\nline 8\n"
+    most = client.call("reach.fetch", {"ref": first.ref, "lines": "1-3000", "max_tokens": 10**6})
+    assert 1500 < estimate(most.text.encode()) <= 2000
+    assert "max_tokens is at most 2000" in most.summary
+
+
+def test_only_a_brief_call_gets_an_actions_reply_shortened(client):
+    assert client.call("make").data == MADE
+    brief = client.call("make", brief=True)
+    assert (brief.summary, brief.data) == ("Done: make.", {"id": 7, "title": "Crash"})
+    assert client.fetch(brief.ref).data == MADE
+
+
+def test_an_action_with_an_empty_reply_reads_as_done(client):
+    assert client.call("merge", {"index": 3}).text.startswith("Done.\nSource:")
+    assert client.call("merge", {"index": 3}, brief=True).text.startswith("Done: merge, index 3.\nSource:")
+
+
+def test_one_page_is_announced_also_from_the_cache_and_through_a_workflow(client):
+    for outcome in (client.call("page"), client.call("page")):
+        assert (outcome.status, outcome.data) == (Status.OK, [1, 2])
+        assert "135 in all. There is more after these 2 items" in outcome.summary
+    assert client.call("paged").summary == "These steps read only one page of a longer list: list."
 
 
 def test_offsets_continue_in_the_order_that_was_shown(client):

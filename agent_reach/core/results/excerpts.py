@@ -20,6 +20,7 @@ LINES = re.compile(r"\s*(\d{1,9})\s*(?:([-:,])\s*(\d{1,9})?\s*)?")
 _LONGEST_LINE = 2 * LONG_TEXT
 _AROUND = 80  # characters on each side of a match in a longer line
 _LEAST_TOKENS_A_MATCH = 4
+_MOST_FIELDS_MATCHED = 3  # that are shown of one record
 
 Place = tuple[str | int, ...]
 
@@ -105,8 +106,11 @@ class _Search:
         assert self._records is not None
         row, places = match
         record = self._records.rows[row]
-        matched = {spell(place): _brief(_at(record, place)) for place in places[:3]}
-        return spell((*self._records.place, row)), self._label(record) | matched
+        label = self._label(record)
+        known = list(_leaves(label, ()))
+        matched = [(place, _brief(_at(record, place))) for place in places[:_MOST_FIELDS_MATCHED]]
+        others = {spell(place): value for place, value in matched if (place, value) not in known}
+        return spell((*self._records.place, row)), label | others
 
     def _walk(self, value: Json, place: Place, *, names: bool) -> Iterator[Match]:
         if self._records and value is self._records.container:

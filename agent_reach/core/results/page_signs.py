@@ -25,7 +25,7 @@ _ABOUT_PAGING = re.compile(
 )
 _ROLES = {
     "more": r"(has|is)?more(results|items|records|pages|data)?(available|incollection)?|hasnext(page)?|(is)?truncated",
-    "last": r"is(last|end)(page)?|last(page)?|done",
+    "last": r"is(last|end)(page)?|last(page)?",
     "next": r"(odata)?next(page|records|results)?(url|uri|link|href|path)?|next(page)?(cursor|token|marker|key)"
     r"|next(page)?(offset|start|index|number)"
     r"|(next)?continu(e|ation)(token)?|endcursor|scrollid|(cursors?|paging|next)after",

@@ -143,7 +143,7 @@ class Pages:
 
     def _took_as_repeat(self, items: list[Json]) -> bool:
         is_same, spec = items == self._last, self._spec
-        if is_same and spec and not spec.follow and (spec.by, self._start, self._number) == ("page", 0, 1):
+        if is_same and spec and not self._follows and (spec.by, self._start, self._number) == ("page", 0, 1):
             self._first_page, self._start, self._number = 1, 1, 2  # page 0 was another name for page 1
             self.position = Position({spec.param or "": 2})
             return True

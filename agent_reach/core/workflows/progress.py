@@ -38,6 +38,7 @@ class Progress:
         self.running: dict[str, Task] = {}  # empty once the workflow is over
         self.results: dict[str, Json] = {}  # of the steps that are done
         self.degraded: set[str] = set()
+        self.one_page: set[str] = set()
         self.replayed: set[str] = set()
         self.failed: tuple[str, Fault] | None = None  # the step, and how
         self.cost = 0
@@ -97,6 +98,8 @@ class Progress:
             self._begun[step.id][1].append(event.result)
             if event.degraded:
                 self.degraded.add(step.id)
+            if event.one_page:
+                self.one_page.add(step.id)
             if event.replayed:
                 self.replayed.add(step.id)
             return
@@ -151,6 +154,7 @@ class Progress:
                 self._begun.pop(name, None)
             self._settled -= self._redo
             self.degraded -= self._redo
+            self.one_page -= self._redo
             self.replayed -= self._redo
             self._redo, self._round = set(), self._round + 1
 

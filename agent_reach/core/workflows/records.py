@@ -80,6 +80,7 @@ class Ended(Record, tag=True):
     time: float
     result: Json = None
     degraded: bool = False
+    one_page: bool = False  # of a longer list
     replayed: bool = False  # another call carried it out
     fault: Fault | None = None
     compensations: list[Compensation] = msgspec.field(name="deeds", default_factory=list)

@@ -146,6 +146,8 @@ def _result_of(progress: Progress) -> Result:
         raise failure_of(progress)
     degraded = ", ".join(sorted(progress.degraded))
     summary = degraded and f"These steps gave only a degraded result: {degraded}."
+    if one_page := ", ".join(sorted(progress.one_page - progress.degraded)):
+        summary = f"{summary} These steps read only one page of a longer list: {one_page}."
     if replayed := ", ".join(sorted(progress.replayed)):
         summary = f"{summary} An earlier call had carried out these steps, which were not sent again: {replayed}."
     return Result(output_of(progress), summary=summary.lstrip(), degraded=bool(degraded))

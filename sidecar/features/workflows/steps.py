@@ -142,7 +142,7 @@ class StepRunner:
         if isinstance(answer, Failure):
             ended.fault = fault_of(answer)
         elif self._task.undoes is None:
-            ended.result, ended.degraded = answer.data, answer.degraded
+            ended.result, ended.degraded, ended.one_page = answer.data, answer.degraded, bool(answer.more)
             ended.replayed = self._replayed and not self._in_doubt
             ended.secrets = secrets_in(self._plan, answer.data, self._secrets)
         return ended

@@ -9,7 +9,7 @@ from agent_reach.core.results.page_signs import find_items, read_signs, value_at
 from agent_reach.core.results.paging_conventions import Controls, infer_paging
 from agent_reach.replies.reply import Reply
 
-_ENVELOPE_DEPTH, _ITEM_DEPTH = 4, 2
+_ENVELOPE_DEPTH, _ITEM_DEPTH = 5, 2
 _BY_FORMAT = {"uri": "https://", "url": "https://", "uri-reference": "https://", "date-time": "2000-01-01"}
 _BY_TYPE: JsonObject = {"integer": 1, "number": 1, "boolean": True}
 

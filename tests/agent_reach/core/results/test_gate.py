@@ -102,6 +102,24 @@ def test_records_of_other_shapes_stay_recognisable(record, kept):
     assert all(encode(text) in encode(data[4]) for text in kept), gated
 
 
+@pytest.mark.parametrize(
+    ("apart", "alike"),
+    [
+        (lambda n: {"repository": {"id": n, "owner": {"login": "acme"}, "full_name": f"acme/r{n}"}}, {}),
+        (lambda n: {"repository_url": f"https://example.com/acme/r{n}"}, {}),
+        (lambda n: {"shop": {"id": n, "address": {"name": f"acme/r{n}"}}}, {"title": "Same", "number": 1}),
+    ],
+)
+def test_what_tells_records_apart_comes_before_long_text(apart, alike):
+    _, data = gate([issue(n) | alike | apart(n) for n in range(40)])
+    assert len(data) >= 5
+    assert all(f'acme/r{n}"'.encode() in encode(record) for n, record in enumerate(data))
+
+
+def test_a_brief_fetch_goes_on_with_many_records_rather_than_one_whole():
+    assert len(loads(page(ISSUES, 10, 750, brief=True).data_json)) > 5 > len(loads(page(ISSUES, 10, 750).data_json))
+
+
 def test_a_map_keyed_by_id_is_a_list_of_records():
     gated, data = gate({f"k{n}": row for n, row in enumerate(ISSUES)})
     assert data["k4"]["title"] == "Problem 4"
