@@ -91,6 +91,9 @@ def test_etcd_keeps_bytes_that_are_no_text(client):
     encoded = base64.b64encode(b"\xff\x00\xfe").decode()
     assert client.call("etcd.KV.Put", {"key": "raw", "value": {"base64": encoded}}).ok
     assert client.call("etcd.KV.Range", {"key": "raw"}, full=True).data["kvs"][0]["value"]["base64"] == encoded
+    file = client.call("etcd.KV.Range", {"key": "raw"}).data["kvs"][0]["value"]
+    assert client.call("etcd.KV.Put", {"key": "copy", "value": {"file": file}}).ok
+    assert client.call("etcd.KV.Range", {"key": "copy"}, full=True).data["kvs"][0]["value"]["base64"] == encoded
 
 
 def test_a_lease_id_of_64_bits_stays_exact(client):

@@ -150,8 +150,8 @@ def _scalar_from(field: FieldDescriptor, value: Json) -> Any:
     if field.type == field.TYPE_BYTES:
         if isinstance(value, str):
             return value.encode()
-        encoded = _of_type(value, dict, 'text, or {"base64": ...}').get("base64")
-        return base64.b64decode(_of_type(encoded, str, "text in 'base64'"), validate=True)
+        encoded = value.get("base64", value.get("file")) if isinstance(value, dict) else None
+        return base64.b64decode(_of_type(encoded, str, "text, or an object with 'base64' or 'file'"), validate=True)
     if field.type in _FRACTIONS:
         return _float_from(field, value)
     if field.enum_type and isinstance(value, str):

@@ -25,8 +25,9 @@ _WELL_KNOWN: dict[str, JsonObject] = {
     VALUE: {},
     ANY: {"type": "object", "properties": {"@type": {"type": "string"}}, "required": ["@type"]},
 }
-_ENCODED = {"type": "string", "contentEncoding": "base64"}
-_BYTES = {"anyOf": [{"type": "string"}, {"type": "object", "properties": {"base64": _ENCODED}, "required": ["base64"]}]}
+_VERBATIM = {"type": "string", "contentEncoding": "8bit"}  # which no name or description turns into a file parameter
+_ENCODED = {"base64": _VERBATIM, "file": {"type": "string", "contentEncoding": "base64"}}
+_BYTES = {"anyOf": [_VERBATIM, {"type": "object", "properties": _ENCODED}]}
 _LONG = {"type": ["integer", "string"]}
 _SCALARS: dict[int, JsonObject] = {
     FieldDescriptor.CPPTYPE_BOOL: {"type": "boolean"},
@@ -62,7 +63,7 @@ class MessageSchemas:
     def __init__(self, pool: Any, comments: dict[str, str]) -> None:
         self._pool = pool
         self._comments = comments
-        self._definitions: dict[str, Definition] = {}
+        self._definitions: dict[str, Definition] = {"bytes": Definition(_BYTES)}
 
     def definition(self, reference: str) -> Definition:
         if reference not in self._definitions:
@@ -102,7 +103,7 @@ class MessageSchemas:
             return self.of_message(field.message_type)
         if field.enum_type:
             return {"type": "string", "enum": [value.name for value in field.enum_type.values]}
-        return _BYTES if field.type == field.TYPE_BYTES else _SCALARS[field.cpp_type]
+        return {"$ref": "bytes"} if field.type == field.TYPE_BYTES else _SCALARS[field.cpp_type]
 
 
 def _behaviours(field: FieldDescriptor) -> list[int]:
