@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -35,6 +35,7 @@ Headers = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="S
 CaFile = Annotated[str | None, typer.Option(help="For a server whose certificate has a private authority.")]
 CertificateFile = Annotated[str | None, typer.Option(help="A client certificate.")]
 KeyFile = Annotated[str | None, typer.Option(help="The client certificate's key.")]
+Queries = Annotated[list[str] | None, typer.Option(help="A gRPC method that only reads; * is a wildcard. Repeatable.")]
 Only = Annotated[list[str] | None, typer.Option(help="Only what has this name; * is a wildcard. Repeatable.")]
 
 
@@ -98,9 +99,7 @@ def grpc(
     source: Annotated[str, typer.Argument(help="The URL of a server with reflection, or a descriptor set's file.")],
     name: Name,
     base_url: Annotated[str | None, typer.Option(help="The server's URL, for a descriptor set.")] = None,
-    query: Annotated[
-        list[str] | None, typer.Option(help="A method that only reads; * is a wildcard. Repeatable.")
-    ] = None,
+    query: Queries = None,
     only: Only = None,
     token_env: TokenEnv = None,
     token_header: TokenHeader = None,
@@ -167,23 +166,33 @@ def again(
 
 def init(
     document: Annotated[
-        str | None, typer.Argument(help="An OpenAPI document's file or URL.", show_default="a small example")
+        str | None, typer.Argument(help="A file or URL that `reach import` takes.", show_default="a small example")
     ] = None,
     name: Name = "api",
     base_url: BaseUrl = None,
+    kind: Annotated[
+        Literal["openapi", "graphql", "grpc"] | None,
+        typer.Option("--format", help="What the document is.", show_default="told by its name"),
+    ] = None,
+    token_env: TokenEnv = None,
+    token_header: TokenHeader = None,
+    ca_file: CaFile = None,
+    query: Queries = None,
 ) -> None:
     """Write a first catalog.yaml here: an example, or an API's operations with an agent that may only query."""
-    from agent_reach.cli.importers.openapi.importer import import_openapi
+    from agent_reach.cli.importers.server import Access
     from agent_reach.cli.starter import projects
+    from agent_reach.cli.starter.sources import format_of, import_source
 
     if (existing := usual_catalog()).exists():
         advice = "`reach import again` renews its import. To add an API, see `reach import openapi --help`."
         raise ValueError(f"{existing} exists already, so nothing was written. {advice}")
     if document is not None:
-        arguments = ["openapi", document, "--name", name, *(["--base-url", base_url] if base_url else [])]
-        project = projects.imported(import_openapi(document, name, base_url=base_url), name, arguments)
+        access = Access(token_env, token_header, ca_file=ca_file)
+        draft, arguments = import_source(kind or format_of(document), document, name, base_url, access, query or ())
+        project = projects.imported(draft, name, arguments)
     elif base_url:
-        raise ValueError("--base-url goes with an OpenAPI document: reach init DOCUMENT --base-url URL")
+        raise ValueError("--base-url goes with a document: reach init DOCUMENT --base-url URL")
     else:
         project = projects.example()
     project.write()

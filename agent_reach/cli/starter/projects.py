@@ -81,7 +81,7 @@ def imported(draft: Draft, name: str, arguments: Sequence[str]) -> Project:
     notes = [
         *draft.notes,
         f"The agent `assistant` may use the queries ({len(queries)}), and none of the actions ({actions}).",
-        f"Calls go to {', '.join(dict.fromkeys(entry['http']['base_url'] for entry in draft.connectors.values()))}.",
+        f"Calls go to {', '.join(dict.fromkeys(map(_address, draft.connectors.values())))}.",
     ]
     overrides = ""
     for credential in dict.fromkeys(entry.get("credential") for entry in draft.connectors.values()):
@@ -96,6 +96,10 @@ def imported(draft: Draft, name: str, arguments: Sequence[str]) -> Project:
     choices = _CHOICES.format(name=name, file=file, overrides=overrides and f"overrides:\n{overrides}")
     written = {"catalog.yaml": choices.encode(), file: with_command(arguments, catalog_text(draft))}
     return Project(written, notes, [each.removesuffix(" '{}'") for each in commands])
+
+
+def _address(connector: JsonObject) -> str:
+    return str(connector["grpc"]["url"] if "grpc" in connector else connector["http"]["base_url"])
 
 
 def _how_it_is_sent(spec: CredentialSpec) -> str:

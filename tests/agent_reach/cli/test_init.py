@@ -6,6 +6,7 @@ import pytest
 from agent_reach.cli.starter.imports import with_command
 from agent_reach.core.policy.grants import slice_for
 from agent_reach.validation.files import CatalogFiles
+from tests.support.grpc_servers import library_descriptors
 
 DOCUMENT = Path(__file__).parents[3] / "examples/tickets/openapi.yaml"
 
@@ -116,3 +117,19 @@ def test_the_word_before_a_key_is_read_from_the_document(reach, tmp_path, name, 
 
     assert CatalogFiles(tmp_path / "catalog.yaml").validated().credentials["api"].header.prefix == prefix
     assert (f"`Authorization: {prefix}SECRET`" if prefix else "the whole Authorization header") in said
+
+
+@pytest.mark.parametrize(("file", "first_call"), [("api.graphql", "api.issues"), ("api.binpb", "api.Library.")])
+def test_a_graphql_schema_or_a_descriptor_set_starts_a_project_too(reach, tmp_path, file, first_call):
+    is_grpc = file.endswith(".binpb")
+    schema = DOCUMENT.parents[2] / "tests/support/tracker.graphql"
+    (tmp_path / file).write_bytes(library_descriptors() if is_grpc else schema.read_bytes())
+    options = [file, "--name", "api", "--base-url", "http://127.0.0.1:1", "--token-env", "TOKEN"]
+
+    said = reach("init", *options).stdout
+
+    assert f"reach call {first_call}" in said
+    assert "Set TOKEN to" in said
+    assert CatalogFiles(tmp_path / "catalog.yaml").validated().connectors["api"].credential == "api"
+    command = f"# reach import {'grpc' if is_grpc else 'graphql'} {' '.join(options)}\n"
+    assert (tmp_path / "api-import.yaml").read_text().startswith(command)
