@@ -26,6 +26,12 @@ class Database(Driven):
     async def fails(self, statement, **options):
         return await self.failure({"statement": statement}, **options)
 
+    async def ad_hoc(self, sql, **options):
+        return await self.call({"read_only_sql": "{sql}"}, {"sql": sql}, **options)
+
+    async def ad_hoc_fails(self, sql, **options):
+        return await self.failure({"read_only_sql": "{sql}"}, {"sql": sql}, **options)
+
     async def end_connection(self, number):
         await self.change(
             f"kill {number}" if self.dialect == "mysql" else f"select pg_terminate_backend({number}, 9000)"

@@ -1,8 +1,9 @@
-"""Real PostgreSQL, MariaDB and NATS servers on loopback. Each takes a moment to start, so share it in a module."""
+"""Real PostgreSQL, PgBouncer, MariaDB and NATS servers on loopback. Each takes a moment to start, so share it in a module."""
 
 import signal
 import subprocess
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 from tests.support.processes import Process, free_port
 from tests.support.tools import Unprivileged, tool, tool_folder
@@ -47,6 +48,22 @@ def running_postgresql():
         url = f"postgresql://127.0.0.1:{port}/postgres"
         with Server(command, user.folder, port, url, "ready to accept connections").serving(signal.SIGQUIT) as server:
             yield server
+
+
+@contextmanager
+def running_pgbouncer(postgresql_url):
+    """It lends one session to all its clients, a transaction at a time."""
+    port, server = free_port(), urlsplit(postgresql_url)
+    with Unprivileged() as user:
+        (user.folder / "users").write_text(f'"{USER}" "{PASSWORD}"\n')
+        (user.folder / "pgbouncer.ini").write_text(
+            f"[databases]\npostgres = host=127.0.0.1 port={server.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        url = f"postgresql://127.0.0.1:{port}/postgres"
+        with Server(user.command("pgbouncer", "pgbouncer.ini"), user.folder, port, url, "process up").serving() as pool:
+            yield pool
 
 
 @contextmanager

@@ -17,7 +17,7 @@ import secrets
 import struct
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from asyncmy.connection import Connection
@@ -29,12 +29,16 @@ from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Effect, Failure
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError
+from agent_reach.connectors.sql import mysql_times
 from agent_reach.connectors.sql.session import Rows, StatementError, Work, rows_affected
+from agent_reach.connectors.sql.values import as_scalar, instant_in
 from agent_reach.replies.values import bytes_value, exact_number, unlabelled_value
 from agent_reach.runtime.memory import reserve_to_read
 
 _ACCESS_DENIED = 1045
 _XA_REFUSAL = 1399
+_BAD_TIME = (1292, 1525)
+_LACKS: dict[int, Literal["table", "column"]] = {1146: "table", 1054: "column"}
 _LEFT_TRANSACTION = "A procedure in a read-only query cannot commit, start a transaction or run DDL"
 _CLIENT_ERRORS = range(2000, 3000)
 _TRANSIENT = {1205, 1213, 1317, 1969, 3024}  # a lock wait, a deadlock, an interruption, and each server's time-out
@@ -101,15 +105,47 @@ class MysqlSession:
         self._prepared: LRUCache[str, Any] = LRUCache(_MAX_PREPARED)
         self._limits = self._access = ""
         self._xid = ""  # the id of the XA transaction that is open
-        self._is_busy = False
+        self._is_busy = self._is_spent = False
 
     def is_usable(self) -> bool:
-        return not self._is_busy and not self._connection._stream_broken  # type: ignore[attr-defined]
+        return not (self._is_busy or self._is_spent or self._connection._stream_broken)  # type: ignore[attr-defined]
 
     async def ping(self) -> None:
         await self._connection.ping(reconnect=False)
 
     async def run(self, work: Work) -> Json:
+        """MariaDB reads no offset in a time, and names no parameter's type. But it quotes a time that it cannot read,
+        and the statement is then rolled back and run with that time in the session's zone."""
+        self._is_spent, values = work.ad_hoc, [_bindable(as_scalar(value)) for value in work.values]
+        while True:
+            try:
+                return await self._run(work, values)
+            except StatementError as error:
+                places = _unread_times(error, values)
+                if len(places) > 1:
+                    places = await self._first_unread(work, values, places)
+                if not places:
+                    raise
+            try:
+                instant = datetime.datetime.fromisoformat(values[places[0]])
+                values[places[0]] = await mysql_times.as_local(instant, self._ask)
+            except MySQLError as error:
+                raise await self._roll_back(error, is_undoable=True) from None
+
+    async def _first_unread(self, work: Work, values: list[Json], places: list[int]) -> list[int]:
+        """One time is in several places, and one may be text. A trial that is rolled back tells them apart."""
+        trial = list(values)
+        for number, place in enumerate(places):
+            trial[place] = datetime.datetime.fromisoformat(values[place]).replace(microsecond=number).isoformat()
+        try:
+            await self._run(work, trial, is_trial=True)
+        except StatementError as error:
+            if not error.is_undone:
+                raise
+            return _unread_times(error, trial)
+        return []
+
+    async def _run(self, work: Work, values: list[Json], *, is_trial: bool = False) -> Json:
         self._is_busy = True
         try:
             await self._set_limits(work)
@@ -120,7 +156,13 @@ class MysqlSession:
         self._connection.rows, self._connection.received, self._connection.reserved = work.rows, 0, 0
         work.on_irrevocable()
         try:
-            value = _value_of(await statement.execute(list(map(_bindable, work.values))), work.rows)
+            result = await statement.execute(values)
+            self._connection.rows = None
+            if any(map(instant_in, values)):
+                await self._check_times(values)
+            if is_trial:
+                raise MySQLError(0, "The statement was only tried")
+            value = _value_of(result, work.rows, await mysql_times.with_offsets(_timestamps_in(result), self._ask))
             if not work.writes:
                 await self._end("rollback")
             return value
@@ -129,6 +171,16 @@ class MysqlSession:
         except Failure as failure:
             failure.effect = Effect.UNKNOWN if work.writes else Effect.NONE
             raise
+
+    async def _check_times(self, values: list[Json]) -> None:
+        """In a comparison the server only warns, and drops the offset."""
+        for _, code, message in await self._connection.show_warnings() or ():
+            if _unread_times(StatementError(str(code), message), values):
+                raise MySQLError(code, message)
+
+    async def _ask(self, text: str) -> tuple[Any, ...]:
+        await self._connection.query(text)
+        return tuple(self._connection._result.rows[0])  # type: ignore[attr-defined]
 
     async def commit(self) -> None:
         try:
@@ -195,18 +247,35 @@ class MysqlSession:
         except MySQLError:
             return ConnectionError("the connection was lost")
         has_warned = self._connection._result.warning_count  # type: ignore[attr-defined]
-        return StatementError(str(code), message, code in _TRANSIENT, is_undoable and not has_warned)
+        return StatementError(str(code), message, code in _TRANSIENT, is_undoable and not has_warned, _LACKS.get(code))
+
+
+def _unread_times(error: StatementError, values: list[Json]) -> list[int]:
+    """The places of the times with an offset that an error quotes, if the statement can be run again."""
+    if not (error.is_undone and int(error.code) in _BAD_TIME):
+        return []
+    return [place for place, value in enumerate(values) if instant_in(value) and f"'{value}'" in error.message]
+
+
+def _timestamps_in(result: Any) -> set[datetime.datetime]:
+    places = [place for place, column in enumerate(result.description or ()) if column[1] == FIELD_TYPE.TIMESTAMP]
+    return {row[place] for place in places for row in result.rows if isinstance(row[place], datetime.datetime)}
 
 
 def _bindable(value: Json) -> Json:
     return Decimal(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
-def _value_of(result: Any, rows: Rows) -> Json:
+def _value_of(result: Any, rows: Rows, instants: dict[datetime.datetime, datetime.datetime]) -> Json:
     if not result.description:
         return rows_affected(result.affected_rows) | ({"last_insert_id": result.insert_id} if result.insert_id else {})
     columns, types = [column[0] for column in result.description], [column[1] for column in result.description]
-    return rows.add(columns, [list(map(_as_json, row, types)) for row in result.rows[: rows.max_rows + 1]])
+
+    def as_json(value: Json, column_type: int) -> Json:
+        return _as_json(instants.get(value, value) if column_type == FIELD_TYPE.TIMESTAMP else value, column_type)
+
+    convert = as_json if instants else _as_json
+    return rows.add(columns, [list(map(convert, row, types)) for row in result.rows[: rows.max_rows + 1]])
 
 
 def _single_precision(value: float) -> str:

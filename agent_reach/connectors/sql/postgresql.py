@@ -1,9 +1,14 @@
-"""PostgreSQL, on libpq's pipeline mode: a query, with its read-only transaction and time limit, is one round trip."""
+"""PostgreSQL, on libpq's pipeline mode: a query, with its read-only transaction and time limit, is one round trip.
+
+Every setting is local to a transaction, because a pooler such as PgBouncer lends the same session to other clients.
+"""
 
 import asyncio
 import math
 import os
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Literal
 
 import psycopg
 from psycopg.adapt import Transformer
@@ -13,12 +18,30 @@ from psycopg.pq.abc import PGresult
 from agent_reach.common.exact_json import Json
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError
-from agent_reach.connectors.sql.postgresql_values import LOADERS, parameter
-from agent_reach.connectors.sql.session import BATCH, Rows, StatementError, Work, rows_affected
+from agent_reach.connectors.sql.postgresql_values import (
+    LOADERS,
+    Needed,
+    depends_on_place,
+    other_type,
+    own_type,
+    parameter,
+)
+from agent_reach.connectors.sql.session import Rows, StatementError, Work, rows_affected
 
 # SQLSTATE prefixes: a conflict between transactions, too few resources, a lock, a time-out or a shutdown.
 _TRANSIENT = ("40", "53", "55P03", "57")
-_OUTPUT_STYLES = "set datestyle = iso; set intervalstyle = iso_8601"
+_MISTYPED = ("42883", "42804", "42846", "42725", "42P18")  # no operator, cast or function fits a value's type
+_LACKS: dict[str, Literal["table", "column"]] = {"42P01": "table", "42703": "column"}
+_OUTPUT_STYLES = [b"set local datestyle = iso", b"set local intervalstyle = iso_8601"]
+_ARRAY_TYPES = b"select oid from pg_type where oid = any($1) and typcategory = 'A'"
+
+# libpq reads a row whole, however large, so the server checks the size of each row that a model's statement returns.
+_TOO_LARGE = "agent-reach: row too large"
+_BEFORE = "select reach_row.* from (\n"
+_AFTER = (
+    "\n) reach_row where case when octet_length((reach_row.*)::text) <= {bytes} then true"
+    f" else ('{_TOO_LARGE}' || left((reach_row.*)::text, 0))::boolean end"
+)
 
 
 async def connect(url: str, credential: Credential | None) -> "PostgresqlSession":
@@ -28,11 +51,6 @@ async def connect(url: str, credential: Credential | None) -> "PostgresqlSession
             url, client_encoding="utf8", fallback_application_name="agent-reach", **login
         )
         connection = await psycopg.AsyncConnection.connect(text, autocommit=True)
-        try:
-            await connection.execute(_OUTPUT_STYLES)
-        except BaseException:
-            await connection.close()
-            raise
     except psycopg.Error as error:
         if "authentication failed" in str(error) or "no password supplied" in str(error):
             raise CredentialRefusedError from None
@@ -46,7 +64,7 @@ class PostgresqlSession:
         self._libpq = connection.pgconn
         self._libpq.enter_pipeline_mode()
         self._transformer = Transformer(LOADERS)
-        self._is_busy = self._has_ended = False
+        self._is_busy = self._has_ended = self._is_spent = False
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
         # A copy, because libpq closes its own descriptor when the connection fails, and the number is then reused.
@@ -54,18 +72,77 @@ class PostgresqlSession:
         self._loop.add_reader(self._socket, self._on_readable)
 
     def is_usable(self) -> bool:
-        return not (self._is_busy or self._has_ended) and self._libpq.transaction_status == TransactionStatus.IDLE
+        return (
+            not (self._is_busy or self._has_ended or self._is_spent)
+            and self._libpq.transaction_status == TransactionStatus.IDLE
+        )
 
     async def ping(self) -> None:
         await self._round_trip([], b"select", [], [], Rows(1, 100))
 
     async def run(self, work: Work) -> Json:
-        parameters = [parameter(value) for value in work.values]
+        if work.ad_hoc:
+            return await self._run_ad_hoc(work)
+        types = list(map(own_type, work.values))
+        try:
+            return await self._run(work, work.text, types)
+        except StatementError as error:
+            # Only an error in the statement's own text is found before anything has run.
+            others = list(map(other_type, work.values))
+            if not (error.code in _MISTYPED and error.position and others != types):
+                raise
+            try:
+                return await self._run(work, work.text, others)
+            except StatementError as second:
+                raise error if second.code in _MISTYPED else second from None
+
+    async def _run_ad_hoc(self, work: Work) -> Json:
+        """Its transaction is left open, so that a pooler too ends the session when this connection closes."""
+        self._is_spent = True
+        is_wrapped = work.verb not in ("show", "explain", "describe", "desc")
+        before, after = (_BEFORE, _AFTER.format(bytes=work.rows.max_bytes)) if is_wrapped else ("", "")
+        try:
+            return await self._run(work, before + work.text + after, [])
+        except StatementError as error:
+            if _TOO_LARGE in error.message:
+                raise work.rows.too_many_bytes() from None
+            if (place := error.position - len(before) - 1) >= len(work.text):
+                error.message = "syntax error at the end of the statement"
+            elif error.code == "0A000" and "data-modifying" in error.message:
+                error.message = "a read-only statement cannot insert, update or delete"
+            elif place >= 0 and error.code == "42601":
+                error.message += f", after: {work.text[max(0, place - 30) : place].strip()}"
+            error.message = f"{error.message}. {error.hint}".rstrip(". ")
+            raise
+
+    async def _run(self, work: Work, text: str, types: list[int]) -> Json:
+        statement, parameters = text.encode(), list(map(parameter, work.values, types))
+        if any(map(depends_on_place, work.values)):
+            parameters = list(map(parameter, work.values, types, await self._needed(statement, types)))
         # The server's own limit ends the statement even if this process has died.
         limit = min(math.ceil(work.timeout * 1000) + 100, 2**31 - 1)
         opening = [b"begin" if work.writes else b"begin read only", b"set local statement_timeout = %d" % limit]
-        closing = [] if work.writes else [b"rollback"]
-        return await self._round_trip(opening, work.text.encode(), parameters, closing, work.rows)
+        closing = [] if work.writes or work.ad_hoc else [b"rollback"]
+        return await self._round_trip(opening + _OUTPUT_STYLES, statement, parameters, closing, work.rows)
+
+    async def _needed(self, statement: bytes, types: list[int]) -> list[Needed]:
+        """Asks the server, which reads the statement and runs nothing."""
+        async with self._pipeline():
+            self._libpq.send_prepare(b"", statement, types)
+            self._libpq.send_describe_prepared(b"")
+            await self._flush()
+            await self._read(Rows(0, 0))
+            described = await self._next_result()
+            assert described is not None
+            if described.status != ExecStatus.COMMAND_OK:
+                raise _error_in(described)
+            oids = [described.param_type(index) for index in range(described.nparams)]
+        arrays = {oid for oid in oids if (known := LOADERS.types.get(oid)) and known.array_oid == oid}
+        if own := {oid for oid in oids if not LOADERS.types.get(oid)}:  # such as an array of an enum, or a vector
+            wanted = parameter(list(own), 0, Needed(0, is_array=True))
+            found = await self._round_trip([], _ARRAY_TYPES, [wanted], [], Rows(len(own), 2**20))
+            arrays |= {row["oid"] for row in found}
+        return [Needed(oid, oid in arrays) for oid in oids]
 
     async def commit(self) -> None:
         try:
@@ -93,8 +170,7 @@ class PostgresqlSession:
         closing: list[bytes],
         rows: Rows,
     ) -> Json:
-        self._is_busy = True
-        try:
+        async with self._pipeline():
             for command in opening:
                 self._libpq.send_query_params(command, None)
             self._libpq.send_query_params(statement, [text for text, _ in parameters], [oid for _, oid in parameters])
@@ -103,10 +179,16 @@ class PostgresqlSession:
             await self._flush()
             for _ in opening:
                 await self._read(rows)
-            self._libpq.set_chunked_rows_mode(BATCH)
-            result = await self._read(rows)
+            self._libpq.set_chunked_rows_mode(rows.batch)
+            return await self._read(rows)
+
+    @asynccontextmanager
+    async def _pipeline(self) -> AsyncIterator[None]:
+        """Around commands that are sent together. It reads what is left of their results."""
+        self._is_busy = True
+        try:
+            yield
             await self._finish()
-            return result
         except StatementError:
             with suppress(psycopg.Error):
                 await self._finish()
@@ -116,7 +198,7 @@ class PostgresqlSession:
             raise ConnectionError("the connection was lost") from None
 
     async def _roll_back(self) -> None:
-        if self._libpq.transaction_status == TransactionStatus.INERROR:
+        if self._libpq.transaction_status == TransactionStatus.INERROR and not self._is_spent:
             self._is_busy = True
             self._libpq.send_query_params(b"rollback", None)
             await self._flush()
@@ -187,4 +269,6 @@ def _error_in(result: PGresult) -> Exception:
     if not code:
         return ConnectionError("the connection was lost" if result.error_message else "COPY cannot be used here")
     message = (result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b"").decode(errors="replace")
-    return StatementError(code, message, code.startswith(_TRANSIENT))
+    hint = (result.error_field(DiagnosticField.MESSAGE_HINT) or b"").decode(errors="replace")
+    position = int(result.error_field(DiagnosticField.STATEMENT_POSITION) or 0)
+    return StatementError(code, message, code.startswith(_TRANSIENT), True, _LACKS.get(code), hint, position)

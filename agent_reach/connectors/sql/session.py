@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from itertools import count
+from typing import Literal, Protocol
 
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
@@ -12,16 +13,18 @@ from agent_reach.connectors.keeping import Connection
 from agent_reach.core.limits import footprint
 from agent_reach.runtime.memory import UNCOUNTED_BYTES, current_reservation
 
-BATCH = 200  # rows read between checks of the limits
+_BATCH = 200  # rows read between checks of the limits
 _RESERVED_AT_ONCE = 2**20
 
 
 class Rows:
     """A result as it streams in. It raises `Failure` at the first batch that passes a limit."""
 
-    def __init__(self, max_rows: int, max_bytes: int, *, may_pause: bool = False) -> None:
+    def __init__(self, max_rows: int, max_bytes: int, *, may_pause: bool = False, ad_hoc: bool = False) -> None:
         """`may_pause` lets a statement wait for memory while it runs. A write must not wait, as it holds locks."""
         self.may_pause = may_pause
+        self.batch = 1 if ad_hoc else _BATCH  # each row of a model's statement may be as large as a whole result
+        self._ad_hoc = ad_hoc
         self.max_rows = max_rows
         self.max_bytes = max_bytes
         self._reservation = current_reservation.get()
@@ -33,7 +36,9 @@ class Rows:
 
     def add(self, columns: Sequence[str], batch: Sequence[Sequence[Json]]) -> list[JsonObject]:
         """Returns all the rows so far."""
-        if len(set(columns)) < len(columns):
+        if self._ad_hoc:
+            columns = _distinct(columns)
+        elif len(set(columns)) < len(columns):
             twice = next(name for name in columns if columns.count(name) > 1)
             message = f"The statement returns two columns named {twice!r}, and one would be lost."
             raise Failure(Code.SCHEMA_UNSAFE, message, "Tell the operator to rename one with AS.")
@@ -44,7 +49,7 @@ class Rows:
             self._unreserved += footprint.of_json(encoded).with_copies(self._reservation.copies())
             self._unreserved_bytes += len(encoded)
         if len(self._rows) > self.max_rows:
-            raise too_large(f"The result has more than {self.max_rows} rows (max_rows)", Effect.NONE)
+            raise self._too_large(f"The result has more than {self.max_rows} rows (max_rows)")
         if self._bytes > self.max_bytes:
             raise self.too_many_bytes()
         return self._rows
@@ -66,7 +71,22 @@ class Rows:
                 raise
 
     def too_many_bytes(self) -> Failure:
-        return too_large(f"The result is larger than {self.max_bytes} bytes (max_bytes)", Effect.NONE)
+        return self._too_large(f"The result is larger than {self.max_bytes} bytes (max_bytes)")
+
+    def _too_large(self, what: str) -> Failure:
+        failure = too_large(what, Effect.NONE)
+        if self._ad_hoc:
+            failure.suggestion = "Select less: aggregate, filter, or add a LIMIT."
+        return failure
+
+
+def _distinct(columns: Sequence[str]) -> list[str]:
+    """A join often returns `id` twice. The second becomes `id_2`."""
+    names: dict[str, None] = {}
+    for name in columns:
+        others = (other for number in count(2) if (other := f"{name}_{number}") not in names and other not in columns)
+        names[next(others) if name in names else name] = None
+    return list(names)
 
 
 @dataclass
@@ -78,6 +98,8 @@ class Work:
     rows: Rows
     verb: str
     on_irrevocable: Callable[[], None]  # to call before a step whose effect would outlast a lost connection
+    # A model wrote it. Its functions may have changed the session in any way, so the connection is not used again.
+    ad_hoc: bool = False
 
 
 @dataclass
@@ -88,6 +110,9 @@ class StatementError(Exception):
     message: str
     is_transient: bool = False  # a deadlock, a lock wait or a time-out
     is_undone: bool = True
+    lacks: Literal["table", "column"] | None = None  # what the statement names that the database does not have
+    hint: str = ""
+    position: int = 0  # of the mistake in the statement's text, from 1
 
 
 class Session(Connection, Protocol):
@@ -101,5 +126,5 @@ class Session(Connection, Protocol):
     async def commit(self) -> None: ...
 
 
-def rows_affected(count: int) -> JsonObject:
-    return {"rows_affected": max(count, 0)}
+def rows_affected(number: int) -> JsonObject:
+    return {"rows_affected": max(number, 0)}

@@ -12,13 +12,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
+from typing import Literal
 
 from cachetools import FIFOCache
 
 from agent_reach.common.exact_json import Json, fits_float
 from agent_reach.common.failure import invalid_params
 from agent_reach.connectors.base import Credential
-from agent_reach.connectors.sql.session import BATCH, StatementError, Work, rows_affected
+from agent_reach.connectors.sql.session import StatementError, Work, rows_affected
+from agent_reach.connectors.sql.values import as_scalar
 from agent_reach.replies.values import bytes_value, exact_number
 
 _LOCK_WAIT_MS = 2000  # short, because nothing can interrupt a wait for a lock
@@ -26,6 +28,10 @@ _LOCK_WAIT_MS = 2000  # short, because nothing can interrupt a wait for a lock
 _STEPS_ON_LOOP, _STEPS_IN_THREAD = 100, 50_000
 _QUICK = 0.001  # seconds
 _REMEMBERED_QUERIES = 256
+
+# SQLite runs inside the sidecar, and has only one limit on its memory for the whole process.
+MAX_HEAP_BYTES = 256 * 2**20
+_LACKS: dict[str, Literal["table", "column"]] = {"no such table": "table", "no such column": "column"}
 
 
 async def connect(url: str, credential: Credential | None) -> "SqliteSession":
@@ -43,7 +49,7 @@ class SqliteSession:
         except sqlite3.Error as error:
             raise ConnectionError(str(error)) from None
         self._thread = ThreadPoolExecutor(1, "sqlite")
-        self._is_busy = False
+        self._is_busy = self._is_spent = False
         self._stop_at = math.inf
         self._quick: FIFOCache[str, None] = FIFOCache(_REMEMBERED_QUERIES)
         self._writes = True
@@ -53,7 +59,8 @@ class SqliteSession:
     def is_usable(self) -> bool:
         try:
             # A file that was replaced would otherwise be read in its old state for ever.
-            return not self._is_busy and not self._database.in_transaction and self._path.stat().st_ino == self._inode
+            is_free = not (self._is_busy or self._is_spent or self._database.in_transaction)
+            return is_free and self._path.stat().st_ino == self._inode
         except OSError:
             return False
 
@@ -61,8 +68,9 @@ class SqliteSession:
         """A file has no connection to lose."""
 
     async def run(self, work: Work) -> Json:
-        values = [_bindable(value) for value in work.values]
-        if work.text in self._quick and not work.writes:
+        values = [_bindable(as_scalar(value)) for value in work.values]
+        self._is_spent = work.ad_hoc
+        if work.text in self._quick and not (work.writes or work.ad_hoc):
             self._stop_at = time.monotonic() + _QUICK
             try:
                 return self._run(work, values)
@@ -89,7 +97,12 @@ class SqliteSession:
             except sqlite3.Error as error:
                 self._database.rollback()
                 code = getattr(error, "sqlite_errorname", "SQLITE_ERROR")
-                raise StatementError(code, str(error), code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))) from None
+                failed = StatementError(code, str(error), code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")))
+                failed.lacks = _LACKS.get(failed.message.partition(":")[0])
+                raise failed from None
+            except MemoryError:
+                self._database.rollback()
+                raise StatementError("SQLITE_NOMEM", "the statement needs too much memory") from None
             finally:
                 self._set_timeouts(0, _STEPS_ON_LOOP)
                 self._is_busy = False
@@ -120,7 +133,7 @@ class SqliteSession:
         if work.writes:
             self._database.execute("begin immediate")
         before = self._database.total_changes
-        cursor = self._database.execute(work.text, values)
+        cursor = self._restrained(work) if work.ad_hoc else self._database.execute(work.text, values)
         try:
             if cursor.description is None:
                 # The module counts no rows for a statement that starts with WITH.
@@ -128,14 +141,19 @@ class SqliteSession:
                 return rows_affected(changes if self._database.total_changes > before else 0)
             columns = [column[0] for column in cursor.description]
             while True:
-                batch = cursor.fetchmany(BATCH)
+                batch = cursor.fetchmany(work.rows.batch)
                 rows = work.rows.add(columns, [[_as_json(value) for value in row] for row in batch])
-                if len(batch) < BATCH:
+                if len(batch) < work.rows.batch:
                     return rows
                 if loop and work.rows.should_reserve:  # `loop` is given only in the thread, which can wait
                     asyncio.run_coroutine_threadsafe(work.rows.reserve(), loop).result()
         finally:
             cursor.close()
+
+    def _restrained(self, work: Work) -> sqlite3.Cursor:
+        self._database.execute(f"pragma hard_heap_limit = {MAX_HEAP_BYTES}")
+        self._database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(work.rows.max_bytes, 2**20), MAX_HEAP_BYTES))
+        return self._database.execute(work.text)
 
 
 def _bindable(value: Json) -> Json:

@@ -1,15 +1,18 @@
-"""A declared statement, with `:name` where a value belongs. No value ever becomes part of its text."""
+"""A declared statement, with `:name` where a value belongs, and a statement that a model wrote.
+
+No value ever becomes part of a declared statement's text.
+"""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Literal, TypeAlias
 
-from agent_reach.common import exact_json
-from agent_reach.common.exact_json import Json
+from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import invalid_params
 from agent_reach.common.problems import suggest
+from agent_reach.connectors.sql.values import bound
 from agent_reach.templates import ABSENT, Placeholder, Scope
 
 Dialect: TypeAlias = Literal["sqlite", "postgresql", "mysql"]
@@ -54,6 +57,19 @@ _READING_VERBS = frozenset(
 )
 _EXECUTABLE_COMMENT = re.compile(r"/\*M?!(.*?)\*/", re.DOTALL)  # MySQL runs what is inside
 
+_AD_HOC_VERBS = _READING_VERBS - {"call", "checksum"}
+# Sought in the whole text, quotes too, since a server's settings decide where a quoted text ends.
+_REACHES_OUTSIDE = {
+    "sqlite": r"\b(load_extension|fts3_tokenizer)\b",
+    "mysql": r"into(?=(?:(?!into).)*(?:out|dump)file)|load_file|/\*M?!",
+    "postgresql": r"""\bU&"|\b(
+        pg_(terminate|cancel)_backend|pg_reload_conf|pg_rotate_logfile|pg_promote|pg_switch_wal|pg_wal_replay_\w+
+        |pg_(create|drop|copy)_\w+|pg_backup_\w+|pg_logical_(emit|slot_get)\w+|pg_replication_\w+_advance
+        |pg_stat\w*_reset\w*|pg_read_(binary_)?file|pg_ls_\w+|pg_file_\w+|lo_(im|ex)port|dblink\w*
+        |query_to_xml\w*|ts_stat|ts_rewrite
+    )(?="?\s*(?:\(|/\*|--))""",
+}
+
 
 @dataclass(frozen=True)
 class _Slot:
@@ -66,10 +82,11 @@ class _Slot:
 class Statement:
     """Raises `ValueError` unless the text is one statement whose every `:name` is in `parameters`."""
 
-    def __init__(self, text: str, dialect: Dialect, parameters: Collection[str]) -> None:
-        self._dialect = dialect
+    def __init__(self, text: str, dialect: Dialect, parameters: JsonObject) -> None:
+        self._dialect, self._parameters = dialect, parameters
         tokens = _one_statement(list(_tokens(text, dialect)))
         self.verb = verb = tokens[0][0].lower()
+        self.starts_with_value = bool(tokens[0]["name"]) or all(t["name"] or t[0] in "()" for t in tokens)
         self.not_reading = _not_reading(text, tokens, dialect)
         if verb in _SESSION_VERBS:
             raise ValueError(f"{verb.upper()} would change the connection for later calls, so it cannot be used.")
@@ -87,8 +104,8 @@ class Statement:
                 self._parts += [text[end : token.start()], slot]
                 end = token.end()
         self._parts.append(text[end : tokens[-1].end()])
-        bound = {part.placeholder.root for part in self._parts if isinstance(part, _Slot)}
-        _check_none_is_quoted(tokens, set(parameters) - bound)
+        used = {part.placeholder.root for part in self._parts if isinstance(part, _Slot)}
+        _check_none_is_quoted(tokens, set(parameters) - used)
 
     def bind(self, scope: Scope) -> tuple[str, list[Json]]:
         """The text with the database's own markers, and their values. An absent parameter is NULL."""
@@ -100,7 +117,7 @@ class Statement:
                 pieces.append(part)
                 continue
             name, value = part.placeholder.name, part.placeholder.look_up(scope)
-            value = None if value is ABSENT else value
+            value = None if value is ABSENT else bound(name, value, self._parameters.get(name))
             if part.is_list:
                 pieces.append(self._membership(part, value, values))
             elif self._dialect != "postgresql":
@@ -122,8 +139,30 @@ class Statement:
         return f"{'not ' * slot.negated}in ({', '.join(self._marker(member, values) for member in members)})"
 
     def _marker(self, value: Json, values: list[Json]) -> str:
-        values.append(exact_json.dumps(value) if isinstance(value, (dict, list)) else value)
+        values.append(value)
         return f"${len(values)}" if self._dialect == "postgresql" else "?"
+
+
+class AdHocStatement:
+    """One that a model wrote. Raises `ValueError` unless it is one statement that reads.
+
+    The server is what refuses a write. This refuses what a read-only transaction lets through, and words it better.
+    """
+
+    def __init__(self, text: str, dialect: Dialect) -> None:
+        if "\0" in text:
+            raise ValueError("A statement cannot hold a NUL character.")
+        tokens = _one_statement(list(_tokens(text, dialect)))
+        self.verb = tokens[0][0].lower()
+        self.text = text[: tokens[-1].end()]
+        self.words = {token[0].strip('"`[]').lower() for token in tokens}
+        if refused := _not_reading(text, tokens, dialect) or (self.verb not in _AD_HOC_VERBS and self.verb.upper()):
+            raise ValueError(f"This is read-only, so it cannot use {refused[:50]}. Write a SELECT.")
+        if found := re.search(_REACHES_OUTSIDE[dialect], text, re.IGNORECASE | re.DOTALL | re.VERBOSE):
+            raise ValueError(f"This only reads tables, so it cannot use {found[0].upper()}.")
+        depths = list(accumulate((token[0] == "(") - (token[0] == ")") for token in tokens))
+        if depths[-1] or min(depths) < 0:
+            raise ValueError("Its parentheses do not match.")
 
 
 def _tokens(text: str, dialect: Dialect) -> Iterator[re.Match[str]]:

@@ -1,21 +1,24 @@
 """The SQL connector against SQLite, PostgreSQL and MariaDB."""
 
 import asyncio
+import re
 from decimal import Decimal
 from urllib.parse import urlsplit
 
 import asyncmy
+import psycopg
 import pytest
 
 from agent_reach.common import exact_json
 from agent_reach.common.failure import Cause, Code, Effect
 from agent_reach.connectors.base import Credential
+from agent_reach.connectors.sql.values import Base64
 from tests.support.balancer import Balancer
 from tests.support.budgets import needs_memory
 from tests.support.connectors import until
 from tests.support.databases import ENDLESS_ROWS, Database
 from tests.support.processes import free_port
-from tests.support.servers import PASSWORD, USER, running_mariadb, running_postgresql
+from tests.support.servers import PASSWORD, USER, running_mariadb, running_pgbouncer, running_postgresql
 
 SERVERS = ["postgresql", "mysql"]
 SLOW = {
@@ -347,3 +350,204 @@ async def test_a_value_larger_than_the_sockets_buffer_is_sent_whole(db):
 async def test_a_large_result_is_read_only_when_there_is_memory(db):
     statement = "with recursive n(i) as (select 1 union all select i + 1 from n where i < 900) select :text as t from n"
     assert len(await needs_memory(lambda: db.call({"statement": statement}, {"text": "x" * 9000}))) == 900
+
+
+@only("postgresql")
+@pytest.mark.parametrize(
+    ("expression", "value", "result"),
+    [
+        ("array(select id from orders where id = any(:x))", [2, 3], [2]),
+        ("array(select id from orders where id = any(:x))", [], []),
+        ("array(select id from orders where customer <> all(:x))", ["Ann", 'a,"b\\'], [2]),
+        (":x::text[]", ["NULL", None, "{", 'a,"b\\', ""], ["NULL", None, "{", 'a,"b\\', ""]),
+        (":x::numeric[]", [[Decimal("1.50")], [2]], [[Decimal("1.50")], [2]]),
+        ("array(select unnest(:x))", [1, 2**40], [1, 2**40]),
+        ("array(select unnest(:x))", ["a"], ["a"]),
+        ("'glad'::mood = any(:x)", ["sad", "glad"], True),
+        (":x::jsonb", [1, {"a": "b"}], [1, {"a": "b"}]),
+        (":x::document::jsonb", [1], [1]),
+        (":x::jsonb[]", [{"a": 1}], [{"a": 1}]),
+        ("'1234'::varchar = :x", 1234, True),
+        ("true = :x", 1, True),
+        ("jsonb '7' = :x", 7, True),
+        ("bytea '\\x00ff' = :x", Base64("AP8="), True),
+        ("decode(:x, 'base64') = '\\x00ff'", Base64("AP8="), True),
+        ("timestamp '2027-01-02 16:00' = :x", "2027-01-03T00:00:00+08:00", True),
+        (":x::text", "2027-01-03T00:00:00+08:00", "2027-01-03T00:00:00+08:00"),
+    ],
+)
+async def test_a_value_is_spelled_for_the_type_that_its_place_needs(db, expression, value, result):
+    if not await db.query("select 1 as n from pg_type where typname = 'mood'"):
+        await db.change("create type mood as enum ('sad', 'glad')")
+        await db.change("create domain document as jsonb")
+    assert await db.query(f"select {expression} as x", x=value) == [{"x": result}]
+
+
+@only("postgresql")
+async def test_a_type_that_no_spelling_fits_is_reported_and_changes_nothing(db):
+    failure = await db.fails("delete from orders where id = :x or customer = id", params={"x": 1}, kind="action")
+    assert ("operator does not exist" in failure.message, failure.effect) == (True, Effect.NONE)
+    assert await db.change("delete from orders where id = any(:ids)", ids=[1]) == {"rows_affected": 1}
+
+
+async def test_a_file_is_stored_as_its_bytes(db):
+    file = {"size": 2, "base64": "AP8="}
+    await db.change("drop table if exists blobs")
+    await db.change(f"create table blobs (data {'bytea' if db.dialect == 'postgresql' else 'blob'})")
+    await db.change("insert into blobs values (:file)", file=file)
+    assert await db.query("select data from blobs") == [{"data": file}]
+
+
+@pytest.fixture
+async def in_zone(db):
+    """A connector to a MariaDB whose own time zone is the one given."""
+    await db.change("create or replace table events (id int, at timestamp(3) null, plain datetime, note text)")
+    await db.change("create or replace procedure set_zone(zone text) set global time_zone = zone")
+
+    async def connected(zone):
+        await db.change("call set_zone(:zone)", zone=zone)
+        return Database(db.url)
+
+    yield connected
+    await db.change("call set_zone('SYSTEM')")
+
+
+@only("mysql")
+async def test_a_mariadb_timestamp_keeps_its_instant_both_ways(in_zone):
+    async with await in_zone("+08:00") as east:
+        at = "2027-01-02T16:00:00.250Z"
+        await east.change("insert into events values (1, :at, '2027-01-03', :note)", at=at, note="2020-01-01T00:00Z")
+        assert await east.query("select at, plain, date(at) as day, note from events where at = :at", at=at) == [
+            {
+                "at": "2027-01-03T00:00:00.250000+08:00",
+                "plain": "2027-01-03T00:00:00",
+                "day": "2027-01-03",
+                "note": "2020-01-01T00:00Z",
+            }
+        ]
+        assert await east.query("select id from events where at > :at", at="2027-01-02T12:00:00-05:00") == []
+        assert await east.ad_hoc("select at from events") == [{"at": "2027-01-03T00:00:00.250000+08:00"}]
+
+
+@only("mysql")
+async def test_a_value_that_is_also_stored_as_text_is_converted_only_where_a_time_is_needed(in_zone):
+    async with await in_zone("+08:00") as east:
+        at = "2027-01-02T16:00:00Z"
+        await east.change("insert into events (note, at, plain) values (:at, :at, :at)", at=at)
+        assert await east.query("select note, at, plain from events where at = :at and note = :at", at=at) == [
+            {"note": at, "at": "2027-01-03T00:00:00+08:00", "plain": "2027-01-03T00:00:00"}
+        ]
+
+
+@only("postgresql")
+async def test_nothing_leaks_to_the_other_clients_of_a_pgbouncer(db):
+    state = """select current_setting('intervalstyle'), current_setting('statement_timeout'),
+        current_setting('app.tenant', true), (select count(*) from pg_locks where locktype = 'advisory')"""
+    with running_pgbouncer(db.url) as pool:
+        other = await psycopg.AsyncConnection.connect(pool.url, user=USER, password=PASSWORD, autocommit=True)
+
+        async def as_it_was():
+            return await (await other.execute(state, prepare=False)).fetchone() == ("postgres", "0", None, 0)
+
+        async with other, Database(pool.url) as pooled:
+            assert await pooled.query("select interval '2 hours' as i where 1 = any(:n)", n=[1]) == [{"i": "PT2H"}]
+            await pooled.change("delete from orders")
+            assert await as_it_was()
+            await pooled.ad_hoc("select set_config('app.tenant', 'a', false), pg_advisory_lock(1)")
+            await until(as_it_was)
+            await other.execute("set intervalstyle = sql_standard")
+            assert await pooled.query("select interval '2 hours' as i") == [{"i": "PT2H"}]
+
+
+async def test_a_model_writes_its_own_select(db):
+    sql = "select a.id, b.id, count(*) as n, ':x ?' as mark from orders a, orders b group by 1, 2 order by 1 desc, 2"
+    rows = await db.ad_hoc(f"-- pairs\n{sql} limit 2; -- done")
+    assert [list(row.values()) for row in rows] == [[2, 1, 1, ":x ?"], [2, 2, 1, ":x ?"]]
+    assert list(rows[0]) == ["id", "id_2", "n", "mark"]
+    assert await db.ad_hoc("with none_ as (select id from orders where id < 0) select * from none_") == []
+    assert await db.ad_hoc("explain select 1")
+
+
+WRITES = {
+    "sqlite": ["with x as (select 1) delete from orders", "explain pragma query_only = 0", "vacuum into 'copy.db'"],
+    "postgresql": [
+        "with gone as (delete from orders returning id) select * from gone",
+        "select * into copied from orders",
+        "explain analyze delete from orders",
+        "select set_config('transaction_read_only', 'off', true), wipe()",
+        "select * from orders for update",
+        "select pg_catalog.pg_terminate_backend /**/ (0)",
+        "select 1) x, (select 2",
+        "do $$ begin delete from orders; end $$",
+    ],
+    "mysql": [
+        "select 1e0into outfile 'copy'",
+        "select 1 /*!50000 , 2 */",
+        "select 'a\\' into dumpfile \"copy\" -- '",
+        "set statement tx_read_only = 0 for delete from orders",
+    ],
+}
+WIPE = {
+    "postgresql": "create or replace function wipe() returns int as 'delete from orders returning 1' language sql",
+    "mysql": "create or replace function wipe() returns int return nextval(numbers)",
+}
+
+
+async def test_a_models_statement_cannot_write(db):
+    if db.dialect == "mysql":
+        await db.change("create or replace sequence numbers")
+    if db.dialect in WIPE:
+        await db.change(WIPE[db.dialect])
+    common = [
+        "delete from orders",
+        "select 1; delete from orders",
+        "commit",
+        "set x = 1",
+        "call p()",
+        "attach 'a' as a",
+    ]
+    for sql in [*common, "select wipe()", *WRITES[db.dialect]]:
+        assert (await db.ad_hoc_fails(sql)).effect is Effect.NONE, sql
+    assert len(await db.query("select id from orders")) == 2
+
+
+@only("mysql")
+async def test_a_models_statement_leaves_nothing_in_the_session(db):
+    await db.ad_hoc("select @mine := 1 as a, get_lock('mine', 0) as b")
+    assert await db.query("select @mine as mine, get_lock('mine', 30) as got") == [{"mine": None, "got": 1}]
+
+
+async def test_a_models_statement_keeps_to_the_limits(db):
+    wide = "hex(zeroblob(400000))" if db.dialect == "sqlite" else "repeat('x', 800000)"
+    async with Database(db.url, max_rows=300, max_bytes=100_000) as small:
+        for sql, limit in [(ENDLESS_ROWS[db.dialect], "max_rows"), (f"select {wide} as x", "max_bytes")]:
+            failure = await small.ad_hoc_fails(sql)
+            assert (failure.code, limit in failure.message, "LIMIT" in failure.suggestion) == (Code.TOO_LARGE, 1, 1)
+        assert "time ran out" in (await small.ad_hoc_fails(SLOW[db.dialect], timeout=0.3)).message
+    if db.dialect in SLEEPERS:
+
+        async def stopped():
+            return not await db.query(SLEEPERS[db.dialect])
+
+        await until(stopped)
+
+
+async def test_an_error_names_what_the_statement_could_have_used(db):
+    assert "orders has: id, customer." in (await db.ad_hoc_fails("select client from orders")).message
+    assert "orders" in (await db.ad_hoc_fails("select * from purchases")).message.partition("The tables are:")[2]
+    assert "reach_row" not in (await db.ad_hoc_fails("select * from orders where")).message
+
+
+async def test_tables_are_described_with_their_keys(db):
+    await db.change("create table parts (id int primary key, owner bigint, foreign key (owner) references orders(id))")
+    try:
+        described = await db.call({"describe": "{tables}"}, {"tables": "PART*, orders"})
+        everything = await db.call({"describe": "{tables}"}, absent=["tables"])
+        missing = await db.failure({"describe": "order"})
+    finally:
+        await db.change("drop table parts")
+    assert described["dialect"] == db.dialect
+    assert list(described["tables"]) == ["orders", "parts"]
+    assert re.fullmatch(r"id int\S* key, owner bigint\S* -> orders\(id\)", described["tables"]["parts"])
+    assert described["tables"].items() <= everything["tables"].items()
+    assert "Did you mean 'orders'" in missing.message
