@@ -23,7 +23,15 @@ class MessagesTools(ApiTools):
 
     def _replies(self, answers: list[tuple[str, Answer]]) -> list[Json]:
         results = [
-            {"type": "tool_result", "tool_use_id": call_id, "content": answer.text, "is_error": answer.failed}
+            {"type": "tool_result", "tool_use_id": call_id, "content": _content(answer), "is_error": answer.failed}
             for call_id, answer in answers
         ]
         return [{"role": "user", "content": results}] if results else []
+
+
+def _content(answer: Answer) -> Json:
+    images = [
+        {"type": "image", "source": {"type": "base64", "media_type": image.content_type, "data": image.base64}}
+        for image in answer.images
+    ]
+    return [{"type": "text", "text": answer.text}, *images] if images else answer.text

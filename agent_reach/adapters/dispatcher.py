@@ -5,6 +5,7 @@ trace come from the agent's code, and `repeat` and `full` are never set.
 """
 
 import asyncio
+import base64
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -61,6 +62,22 @@ class Sidecar(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
+class Media:
+    """An image or audio, in the forms that models' APIs take."""
+
+    content_type: str
+    base64: str
+
+    @property
+    def is_image(self) -> bool:
+        return self.content_type.startswith("image/")
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.content_type};base64,{self.base64}"
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     text: str
     outcome: Outcome | None = None  # None for a search that was answered
@@ -68,6 +85,15 @@ class Answer:
     @property
     def failed(self) -> bool:
         return self.outcome is not None and not self.outcome.ok
+
+    @property
+    def media(self) -> list[Media]:
+        found = self.outcome.media if self.outcome else ()
+        return [Media(each.content_type, base64.b64encode(each.data).decode()) for each in found]
+
+    @property
+    def images(self) -> list[Media]:
+        return [each for each in self.media if each.is_image]
 
 
 class _Call(msgspec.Struct, forbid_unknown_fields=True):

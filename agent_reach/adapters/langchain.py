@@ -35,10 +35,10 @@ class _ReachTool(BaseTool):
         # As keywords, a parameter named `config` or `run_manager` would meet LangChain's own.
         return (tool_input, tool_call_id or ""), {}
 
-    def _run(self, arguments: Json, call_id: str, config: RunnableConfig) -> str:
+    def _run(self, arguments: Json, call_id: str, config: RunnableConfig) -> Json:
         return _content(self.toolbox.call(self.name, arguments, call_id, *self._who(config)))
 
-    async def _arun(self, arguments: Json, call_id: str, config: RunnableConfig) -> str:
+    async def _arun(self, arguments: Json, call_id: str, config: RunnableConfig) -> Json:
         return _content(await self.toolbox.acall(self.name, arguments, call_id, *self._who(config)))
 
     def _who(self, config: RunnableConfig | None) -> tuple[Caller | None, str]:
@@ -58,7 +58,8 @@ def _wrapped(tool: Tool, toolbox: Toolbox, caller: CallerOf | None) -> BaseTool:
     )
 
 
-def _content(answer: Answer) -> str:
+def _content(answer: Answer) -> Json:
     if answer.failed:
         raise ToolException(answer.text)
-    return answer.text
+    images = [{"type": "image", "base64": image.base64, "mime_type": image.content_type} for image in answer.images]
+    return [{"type": "text", "text": answer.text}, *images] if images else answer.text

@@ -37,7 +37,12 @@ class ResponsesTools(ApiTools):
                 yield ToolCall(item["name"], item["arguments"], item["call_id"])
 
     def _replies(self, answers: list[tuple[str, Answer]]) -> list[Json]:
-        return [{"type": "function_call_output", "call_id": id_, "output": answer.text} for id_, answer in answers]
+        return [{"type": "function_call_output", "call_id": id_, "output": _output(answer)} for id_, answer in answers]
+
+
+def _output(answer: Answer) -> Json:
+    images = [{"type": "input_image", "image_url": image.url} for image in answer.images]
+    return [{"type": "input_text", "text": answer.text}, *images] if images else answer.text
 
 
 def _function(tool: Tool) -> Json:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from agents import FunctionTool
+from agents import FunctionTool, ToolOutputImage, ToolOutputText
 from agents import Tool as AgentsTool
 from agents.tool_context import ToolContext
 
@@ -28,9 +28,11 @@ async def areach_tools(client: Client | AsyncClient, *, caller: CallerOf | None 
 
 
 def _wrapped(tool: Tool, toolbox: Toolbox, caller: CallerOf | None) -> FunctionTool:
-    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+    async def invoke(context: ToolContext[Any], arguments: str) -> str | list[ToolOutputText | ToolOutputImage]:
         group = context.run_config.group_id if context.run_config else None
         who = caller(context) if caller else None
-        return (await toolbox.acall(tool.name, arguments, context.tool_call_id, who, group or "")).text
+        answer = await toolbox.acall(tool.name, arguments, context.tool_call_id, who, group or "")
+        images = [ToolOutputImage(image_url=image.url) for image in answer.images]
+        return [ToolOutputText(text=answer.text), *images] if images else answer.text
 
     return FunctionTool(tool.name, tool.description, tool.input_schema, invoke, strict_json_schema=False)

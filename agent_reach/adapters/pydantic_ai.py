@@ -5,7 +5,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai import BinaryContent, RunContext, ToolDefinition
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
@@ -44,12 +44,14 @@ class ReachToolset(AbstractToolset[Any]):
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
-    ) -> str:
+    ) -> str | list[str | BinaryContent]:
         caller = self._caller(ctx) if self._caller else None
         answer = await self._toolbox.acall(name, tool_args, ctx.tool_call_id or "", caller, ctx.conversation_id or "")
         if answer.failed:
             raise ToolFailed(answer.text)  # not ModelRetry, which tells the model to try again
-        return answer.text
+        media = answer.outcome.media if answer.outcome else ()
+        files = [BinaryContent(each.data, media_type=each.content_type) for each in media]
+        return [answer.text, *files] if files else answer.text
 
 
 class _ExactArguments:

@@ -17,7 +17,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from mcp.shared.exceptions import MCPError
 from starlette.requests import Request
 
-from agent_reach.adapters.dispatcher import Answer, Caller, Dispatcher
+from agent_reach.adapters.dispatcher import Answer, Caller, Dispatcher, Media
 from agent_reach.adapters.tools import MAX_TOOLS, Tool
 from agent_reach.common import exact_json
 from agent_reach.common.background import Background
@@ -127,7 +127,7 @@ class ToolServer(Server[Any]):
                 work = _while_wanted(request, self._cancellation(request, ctx.request_id), work)
             answer = await work
         return types.CallToolResult(
-            content=[types.TextContent(text=answer.text)],
+            content=[types.TextContent(text=answer.text), *map(_block, answer.media)],
             structured_content=self._structured(params.name, answer),
             is_error=answer.failed,
             _meta={OUTCOME: _facts(answer.outcome)} if answer.outcome else None,
@@ -170,6 +170,11 @@ def _described(tool: Tool) -> types.Tool:
         output_schema=tool.output_schema and output_schema(tool.output_schema),
         annotations=hints,
     )
+
+
+def _block(media: Media) -> types.ImageContent | types.AudioContent:
+    kind = types.ImageContent if media.is_image else types.AudioContent
+    return kind(data=media.base64, mime_type=media.content_type)
 
 
 def _facts(outcome: Outcome) -> JsonObject:

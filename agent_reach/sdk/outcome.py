@@ -117,6 +117,11 @@ class Outcome:
         return render(self.message)
 
     @property
+    def media(self) -> Sequence[pb.Media]:
+        """The images and audio that the text names by their refs, each with its `content_type` and `data`."""
+        return self.message.media
+
+    @property
     def trace_id(self) -> str:
         return self.message.trace_id
 

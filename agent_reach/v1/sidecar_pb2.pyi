@@ -301,6 +301,7 @@ class Outcome(_message.Message):
     NEXT_STEPS_FIELD_NUMBER: _builtins.int
     KIND_FIELD_NUMBER: _builtins.int
     REPLAYED_FIELD_NUMBER: _builtins.int
+    MEDIA_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     status: Global___Status.ValueType
     summary: _builtins.str
@@ -335,6 +336,10 @@ class Outcome(_message.Message):
     def next_steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the catalog suggests doing after a success. An error's `suggestion` comes first."""
 
+    @_builtins.property
+    def media(self) -> _containers.RepeatedCompositeFieldContainer[Global___Media]:
+        """The images and audio among the files that `data_json` names, for a model that takes them as such."""
+
     def __init__(
         self,
         *,
@@ -353,14 +358,41 @@ class Outcome(_message.Message):
         next_steps: _abc.Iterable[_builtins.str] | None = ...,
         kind: _builtins.str = ...,
         replayed: _builtins.bool = ...,
+        media: _abc.Iterable[Global___Media] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cost_micros", b"cost_micros", "data_json", b"data_json", "error", b"error", "id", b"id", "kind", b"kind", "latency_us", b"latency_us", "next_steps", b"next_steps", "ref", b"ref", "replayed", b"replayed", "source", b"source", "status", b"status", "summary", b"summary", "trace_id", b"trace_id", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cost_micros", b"cost_micros", "data_json", b"data_json", "error", b"error", "id", b"id", "kind", b"kind", "latency_us", b"latency_us", "media", b"media", "next_steps", b"next_steps", "ref", b"ref", "replayed", b"replayed", "source", b"source", "status", b"status", "summary", b"summary", "trace_id", b"trace_id", "truncated", b"truncated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
+
+@_typing.final
+class Media(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REF_FIELD_NUMBER: _builtins.int
+    CONTENT_TYPE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    ref: _builtins.str
+    """As in `data_json`."""
+    content_type: _builtins.str
+    data: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        ref: _builtins.str = ...,
+        content_type: _builtins.str = ...,
+        data: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content_type", b"content_type", "data", b"data", "ref", b"ref"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Media: _TypeAlias = Media  # noqa: Y015
 
 @_typing.final
 class Error(_message.Message):

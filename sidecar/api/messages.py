@@ -10,6 +10,7 @@ from agent_reach.common.wire import STATUSES, error_of
 from agent_reach.core.search.answers import Question
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.features.resolve.resolver import Resolver
+from sidecar.features.results.files import media_shown
 from sidecar.features.results.sources import source_of_failure
 from sidecar.pipeline.call import Call, Request, Result
 from sidecar.pipeline.caller import Caller
@@ -68,6 +69,8 @@ def outcome_of(call_id: int, call: Call, answer: Result | Failure, max_bytes: in
         outcome.summary, outcome.truncated, outcome.ref = answer.summary, answer.truncated, answer.ref
     if answer.next_steps:
         outcome.next_steps.extend(answer.next_steps)
+    if answer.media:
+        outcome.media.extend(media_shown(answer.media, data, max_bytes - len(data)))
     return outcome
 
 

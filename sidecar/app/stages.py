@@ -30,6 +30,7 @@ from sidecar.features.resilience.health import follow_health
 from sidecar.features.resilience.retries import Retries
 from sidecar.features.resolve.feedback import Feedback
 from sidecar.features.results.fetch import Fetch
+from sidecar.features.results.files import Files
 from sidecar.features.results.gating import Gating
 from sidecar.features.results.output_filter import OutputFiltering, filter_failures, translate_result
 from sidecar.features.results.refs import Refs
@@ -56,7 +57,8 @@ class Pipeline:
         cache = Cache(core.link, core.settings.cache_mb * 2**20, core.background, core.work)
         preflights, gating, handles = Preflights(core.table, core.ledger), Gating(refs), Handles(core.runner)
         filters = EventFilters(core.link, core.table, core.notices)
-        self.feeds = Feeds(filters, gating, core.memory.events, cache.doubt)
+        files = Files(refs, core.runner)
+        self.feeds = Feeds(filters, gating, files, core.memory.events, cache.doubt)
         store, callbacks = JobStore(core.link), Callbacks(core.link, filters)
         jobs = Jobs(core.runner, core.table, handles, store, callbacks, cache.written, end_users, core.work)
         services = Services(core.runner, core.table, Journal(core.link), core.stalls)
@@ -81,6 +83,7 @@ class Pipeline:
         # Once for each call.
         self._call_stages: list[Stage] = [
             gating.stage,  # outermost, so that every answer fits, and none is lost to the deadline here
+            files.stage,  # outside all that stores a result or judges parameters, since a ref soon expires
             mark_replays,  # outside whatever goes on to wait for a replayed job or task
             admit,  # before the rest, so that nothing is spent on a call that policy refuses
             journals.stage,  # after policy, which a resumed script must still pass, and before a job is begun again

@@ -22,7 +22,7 @@ from agent_reach.core.audit.secrets import NO_SECRETS, SecretNames
 from agent_reach.core.results.page_signs import value_at
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Scope, scope_of
-from agent_reach.v1.sidecar_pb2 import Lineage
+from agent_reach.v1.sidecar_pb2 import Lineage, Media
 from sidecar.pipeline.caller import Caller, caller_has_gone
 
 if TYPE_CHECKING:
@@ -255,6 +255,7 @@ class Result:
     next_steps: Sequence[str] = ()
     more: str = ""  # the part of the summary which says that this is not the whole list
     items_at: Path | None = None  # where the items of every page are, for a request with `all_pages`
+    media: Sequence[Media] = ()  # the images and audio that `data` names by their refs
 
     # Set by the gate
     data_json: bytes | None = None  # what the caller gets in place of `data`

@@ -76,7 +76,7 @@ def test_a_statement_returns_a_list_of_row_objects(client):
 
 
 def test_a_rows_values_reach_the_agent_exactly(client):
-    assert client.call("ledger.entry").data_json == (
+    assert client.call("ledger.entry", full=True).data_json == (
         '[{"amount":1234567890123456.70,"at":"2027-01-02T03:04:05","tags":["tag"],'
         '"id":"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11","raw":{"size":2,"base64":"AP8="}}]'
     )

@@ -4,6 +4,7 @@ import base64
 import email
 import zlib
 from pathlib import Path
+from unittest.mock import ANY
 from urllib.parse import parse_qs
 
 import pytest
@@ -149,7 +150,7 @@ def test_an_object_given_as_text_is_sent_as_an_object(sent):
         ("", "application/json", 204, None),
         ("pong", "text/plain", 200, "pong"),
         ("订单".encode("gbk"), "text/plain; charset=gbk", 200, "订单"),
-        (b"\x89PNG", "image/png", 200, {"content_type": "image/png", "size": 4, "base64": "iVBORw=="}),
+        (b"\x89PNG", "image/png", 200, {"content_type": "image/png", "size": 4, "ref": ANY}),
         ('<a n="1"><b>x &amp; y</b><b/></a>', "text/xml", 200, {"a": {"@n": "1", "b": ["x & y", ""]}}),
     ],
 )

@@ -1,4 +1,4 @@
-"""Real PostgreSQL, PgBouncer, MariaDB and NATS servers on loopback. Each takes a moment to start, so share it in a module."""
+"""Real PostgreSQL, PgBouncer, MariaDB and NATS servers on loopback. Each is slow to start, so share it in a module."""
 
 import signal
 import subprocess

@@ -7,7 +7,6 @@ from typing import Any, Protocol, Self
 from agent_reach.catalog.model import Agent, Capability, Catalog, Grant
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Failure
-from agent_reach.common.params.validation import Parameters
 from agent_reach.core.limits.rules import Limit, Need, Quota, limits_of, max_cost_of, quotas_of
 from agent_reach.core.params.intake import Intake
 from agent_reach.core.policy import approvals
@@ -26,7 +25,7 @@ class Entitlement:
     agent: Agent
     grants: tuple[Grant, ...]
     direct: bool  # whether the agent itself may see and call the capability
-    parameters: Parameters
+    parameters: Intake
     policy: ValuePolicy
     limits: list[Limit]
     quotas: list[Quota]

@@ -23,6 +23,7 @@ from agent_reach.v1 import events_pb2
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.features.events.filters import EventFilter, EventFilters
 from sidecar.features.events.reader import Reader
+from sidecar.features.results.files import Files
 from sidecar.features.results.gating import Gating
 from sidecar.features.results.sources import producer_of, source_now
 from sidecar.pipeline.call import Call, Result
@@ -60,6 +61,7 @@ class Feeds(NamedTuple):
 
     filters: EventFilters
     gating: Gating
+    files: Files
     memory: MemoryPool
     on_invalidating: Callable[[], None]  # called before the agent is given an event that makes cached results stale
 
@@ -67,7 +69,7 @@ class Feeds(NamedTuple):
 class Feed:
     def __init__(self, feeds: Feeds, call: Call, event_filter: EventFilter, opening: pb.SubscribeRequest) -> None:
         self.delivered = 0
-        self._filters, self._gating, self._memory, self._on_invalidating = feeds
+        self._filters, self._gating, self._files, self._memory, self._on_invalidating = feeds
         self._link, self._table, self._call, self._event_filter = (
             self._filters.link,
             self._filters.table,
@@ -190,7 +192,8 @@ class Feed:
             return Result(exact_json.loads(event.data_json), source=source_now(producer_of(event_filter.plan)))
 
         self._call.deadline = time.monotonic() + DEFAULT_TIMEOUT
-        result = await self._gating.stage(event_filter.plan, whole)(self._call)
+        plan = event_filter.plan
+        result = await self._gating.stage(plan, self._files.stage(plan, whole))(self._call)
         event.data_json = result.delivered().decode()
         event.truncated, event.ref, event.summary = result.truncated, result.ref, result.summary
 

@@ -1,5 +1,7 @@
 """`reach.fetch`: reads more of a result that did not fit."""
 
+from functools import partial
+
 from agent_reach.catalog.model import Capability
 from agent_reach.catalog.results import MIN_TOKENS, ResultSpec
 from agent_reach.common import exact_json
@@ -12,7 +14,9 @@ from agent_reach.core.results.gate import LIFETIME, page
 from agent_reach.core.results.trimming import Gated
 from agent_reach.runtime.memory import reserve_to_decode, reserve_to_read
 from agent_reach.runtime.offload import offload
+from agent_reach.v1.sidecar_pb2 import Media
 from sidecar.features.credentials.end_users import EndUsers
+from sidecar.features.results.files import fetched_file
 from sidecar.features.results.gating import token_budget
 from sidecar.features.results.refs import Refs, policy_hash_of
 from sidecar.pipeline.call import Call, Result
@@ -56,8 +60,9 @@ class Fetch:
 
     async def _handle(self, call: Call) -> Result:
         ref = call.params["ref"].strip()
-        kept = await self._refs.load(ref, call.request.context)
-        if kept is None:
+        name, dot, _ = ref.partition(".")
+        kept = await self._refs.load(name, call.request.context)
+        if kept is None or (dot and not kept.holds_files):
             message = f"ref: no result has this ref. A result is kept for up to {LIFETIME // 60} minutes."
             raise Failure(Code.INVALID_PARAMS, message, f"Check the ref. {_GET_IT_AGAIN}")
         plan = self._table.look_up(kept.capability)
@@ -78,6 +83,9 @@ class Fetch:
         )
         await reserve_to_read(_PACKING * len(kept.compressed), buffered=len(kept.compressed))
         await reserve_to_decode(data_json := await offload(kept.data_json), unsolicited=True)
+        media: list[Media] = []
+        if kept.holds_files:
+            data_json, media = await offload(partial(fetched_file, data_json, ref, whole=budget == _UNLIMITED))
         gated, data = await offload(lambda: _read(data_json, call, budget))
         return Result(
             data,
@@ -86,6 +94,7 @@ class Fetch:
             data_json=gated.data_json,
             truncated=gated.truncated,
             ref=ref,
+            media=media,
         )
 
 

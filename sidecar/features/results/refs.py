@@ -32,6 +32,7 @@ class Kept(msgspec.Struct, array_like=True):
     access_label: str
     source: str
     compressed: bytes
+    holds_files: bool = False  # it is a list of file values, which no model may read
 
     def data_json(self) -> bytes:
         return zlib.decompress(self.compressed)
@@ -55,11 +56,11 @@ class Refs:
             MAX_RESULT_BYTES + OVERHEAD_BYTES, LIFETIME, getsizeof=lambda content: len(content) + OVERHEAD_BYTES
         )
 
-    async def keep(self, plan: Plan, call: Call, source: str, data_json: bytes) -> str:
+    async def keep(self, plan: Plan, call: Call, source: str, data_json: bytes, *, holds_files: bool = False) -> str:
         """The new ref: empty if the result is too large to keep."""
         compressed = await offload_if_large(len(data_json), lambda: zlib.compress(data_json, 1))
         content = msgspec.msgpack.encode(
-            Kept(plan.name, access_label_for(policy_hash_of(plan), call.end_user), source, compressed)
+            Kept(plan.name, access_label_for(policy_hash_of(plan), call.end_user), source, compressed, holds_files)
         )
         if len(content) > MAX_RESULT_BYTES:
             return ""
