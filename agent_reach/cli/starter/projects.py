@@ -32,6 +32,7 @@ agents:
     allow:
       # A pattern grants queries only. Grant each action by name, once you have checked it.
       - capability: "{name}.*"
+      - capability: reach.run   # scripts, which can make only the calls granted here
 """
 _USER_NAME = """\
   - credential: "{credential}"
