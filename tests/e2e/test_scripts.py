@@ -1,7 +1,9 @@
 """`reach.run`: what a script can do, what stops it, and what sending it again does."""
 
+import asyncio
 import itertools
 import re
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -11,8 +13,9 @@ import pytest
 from aiohttp import web
 
 from agent_reach.adapters.toolbox import Toolbox
-from agent_reach.v1 import approvals_pb2
+from agent_reach.v1 import approvals_pb2, registry_pb2
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
+from agent_reach.v1.registry_pb2_grpc import PausesStub
 from tests.support.console import ConsoleStack
 from tests.support.processes import PATIENCE, eventually
 
@@ -125,7 +128,11 @@ def test_a_large_result_is_kept_for_the_next_script(run):
     [
         ('p = await call("get", what="prices")\n[p[0] + p[1], p[2]]', [Decimal("0.3"), 12345678901234567890123]),
         ('import json\njson.dumps((await call("get", what="prices"))[:2])', "[0.1, 0.2]"),
-        ('"json.dumps(x)", json.dumps(1)', ["json.dumps(x)", "1"]),
+        ('"json.dumps(x) 0.0", json.dumps(1), 10.0', ["json.dumps(x) 0.0", "1", 10]),
+        (
+            'total = 0.0\nfor p in await call("get", what="prices"): total += p * isinstance(p, float)\ntotal',
+            Decimal("0.3"),
+        ),
         ("next((n for n in [1, 2] if n > 1), None), next(iter([]), 0)", [2, 0]),
         ('sorted(re.findall(r"\\d+", "3 12"), key=lambda s: -int(s))', ["12", "3"]),
         ('import datetime\n{datetime.date(2024, 1, 2): {2, 1}, (1, "a"): 0.5}', {"2024-01-02": [1, 2], '[1,"a"]': 0.5}),
@@ -147,6 +154,7 @@ def test_what_models_commonly_write_works(run, code, result):
         ("x = (1,\ny = ", ["Line 2: SyntaxError"]),
         ('call("get")["a"]', ["Line 1", "Put await"]),
         ('[call("get")]', ["not awaited"]),
+        ("g = (n for n in [1, 2])\nnext(g), next(g)", ["Line 2", "iter()"]),
         ('call("post", {"what": "HERE"})\n1', ["Line 1: The script ended before its call of post"]),
         ('await call(["get"])', ["Line 1", "Write await call("]),
         ('1\nawait call("postt")', ["NOT_ALLOWED: Line 2", "post"]),
@@ -184,6 +192,40 @@ def test_a_failed_script_lists_its_actions_and_repeats_none_though_its_reads_hav
     ]
     assert "1 earlier, and not sent again" in again.summary
     assert len(sent()) == 1
+
+
+def test_a_resumed_script_that_cannot_reach_an_actions_claim_does_not_forget_the_action(stack, run, sent):
+    def switch(method, code):
+        stack.rpc(PausesStub, method, registry_pb2.Stop(scope="capability", name="post"))
+        eventually(lambda: run('await call("post", {"what": []})').error.code == code, "the sidecar to follow")
+
+    code = f"{READS_THEN_ACTS}1 / 0"
+    run(code)
+    switch("Pause", "NOT_ALLOWED")
+    refused = run(code)
+    switch("Resume", "INVALID_PARAMS")
+    assert [each["effect"] for each in refused.data["actions"]] == ["unknown"]
+    assert "1 earlier" in run(code).summary and len(sent()) == 1
+
+
+def test_an_attempt_with_no_effect_does_not_hide_what_another_did_meanwhile(run, sent, upstream, place):
+    arrivals, released = itertools.count(), threading.Event()
+
+    async def first_is_slow(request):
+        is_first = not next(arrivals)
+        while is_first and not released.is_set():
+            await asyncio.sleep(0.01)
+        return 0 if is_first else 1
+
+    upstream.on(f"/slow{place}", first_is_slow)
+    code = f'1 / await call("get", {{"what": "slowHERE"}}){READS_THEN_ACTS}1 / 0'
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(run, code)
+        eventually(lambda: upstream.requests(f"/slow{place}"), "the first attempt")
+        run(code)
+        released.set()
+    assert first.result().data is None
+    assert "1 earlier" in run(code).summary and len(sent()) == 1
 
 
 def test_a_corrected_script_gets_the_outcome_of_what_the_failed_one_did(run, sent):
@@ -251,7 +293,7 @@ def test_a_script_whose_readings_are_lost_is_stopped_before_a_different_action(s
     stack.redis.client().delete("reach:{results:writer}:expiries")
     stopped = run(code)
     assert stopped.error.code == "DUPLICATE_ACTION" and stopped.data["actions"][0]["capability"] == "post"
-    assert len(sent()) == 1
+    assert run(code).error.code == "DUPLICATE_ACTION" and len(sent()) == 1
 
 
 def test_the_trace_shows_the_code_with_its_calls_beneath_it_and_no_secret(stack, run):

@@ -16,9 +16,13 @@ _PRELUDES = {
     "defaultdict": "from collections import defaultdict",
     "Decimal": "from decimal import Decimal",
     # A generator expression is a list here.
-    "next": """
-def next(items, *default, _next=next):
-    return _next(iter(items), *default)""",
+    "_first": """
+def _first(items, *default, _next=next, _iter=iter):
+    return _next(_iter(items), *default)""",
+    "isinstance": """
+import decimal
+def isinstance(value, kinds, _is=isinstance, _decimal=decimal):
+    return _is(value, kinds) or (_is(value, _decimal.Decimal) and _is(0.5, kinds))""",
     "gather": """
 import asyncio
 async def gather(*calls, return_exceptions=False):
@@ -39,12 +43,22 @@ def _dumps(value, default=None, _json=json, _decimal=decimal, **options):
 }
 _NAMED = re.compile(rf"\b(?:{'|'.join(_PRELUDES)})\b")
 
-_STAND_INS = {"json.dumps(": "_dumps(", "asyncio.gather(": "gather("}
+_STAND_INS = {
+    r"json\.dumps\(": "_dumps(",
+    r"asyncio\.gather\(": "gather(",
+    r"next\((?!\s*[\w.]+\s*[,)])": "_first(",  # but of no variable, whose items must not start over
+    # A sum that starts from an integer can take both floats and Decimals.
+    r"0\.0(?![\w.])": "0",
+    r"defaultdict\(float\)": "defaultdict(int)",
+    r"from __future__ import annotations": "",
+}
 # Comments and strings are matched so that nothing within them is. One that is left open runs to its end, once.
 _TOKEN = re.compile(
-    r"""\#.*|('''|\"\"\")(?s:\\.?|(?!\1).)*+\1?|(['"])(?:\\(?s:.)?|(?!\2).)*+\2?"""
-    r"|(?<![\w.])(?:json\.dumps|asyncio\.gather)\("
+    r"""\#.*|('''|\"\"\")(?s:\\.?|(?!\1).)*+\1?|(['"])(?:\\(?s:.)?|(?!\2).)*+\2?|(?<![\w.])(?:"""
+    + "|".join(f"({pattern})" for pattern in _STAND_INS)
+    + ")"
 )
+_BY_GROUP = dict(enumerate(_STAND_INS.values(), 3))
 _REFERENCE = re.compile(r"""\b(?:call|pages)\b(?:\(\s*(['"])([\w.-]+)\1\s*[,)])?""")
 
 _NO_WAY_OUT = "A script has no files, network or environment. Use await call(name, params)."
@@ -54,6 +68,12 @@ _FIXES = [
         r"coroutine|can't be awaited|'await' outside": "Put await before call, pages and fetch, and nowhere else.",
         r"cannot suspend": "Check the names used here. Make calls in a loop or a comprehension, not in a key or map.",
         r"Decimal' and 'float|float' and 'decimal": 'Results have exact Decimals. Write Decimal("1.5"), or float(x).',
+        r"convert type 'decimal": "Results have exact Decimals. Write float(x).",
+        r"'list' object is not an iterator": "Wrap it in iter().",
+        r"callable replacement": "Loop over re.finditer, or give a replacement string.",
+        r"named 'reach|name '(call_tool|reach_\w+)'": "call, pages and fetch are there already, with no import.",
+        r"name '(datetime|timedelta|timezone|date)'": "Write from datetime import date, datetime, timedelta, timezone.",
+        r"unexpected token `$": "Send the code alone, with no Markdown around it.",
         r"Decimal is not JSON": "Pass default=float.",
         r"Permission denied|not supported in this environment": _NO_WAY_OUT,
         r"named '(socket|ssl|requests|httpx|aiohttp|http|subprocess|shutil|urllib\.request)": _NO_WAY_OUT,
@@ -94,8 +114,7 @@ class Program(NamedTuple):
 def program_of(code: str) -> Program:
     if code.lstrip("\r\n").startswith((" ", "\t")):
         code = textwrap.dedent(code)
-    if "json.dumps(" in code or "return_exceptions" in code:
-        code = _TOKEN.sub(lambda token: _STAND_INS.get(token[0], token[0]), code)
+    code = _TOKEN.sub(lambda token: _BY_GROUP.get(token.lastindex or 0, token[0]), code)
     prelude = "".join(f"{_PRELUDES[name]}\n" for name in sorted(set(_NAMED.findall(code))))
     return Program(prelude + code, prelude.count("\n") + 1)
 

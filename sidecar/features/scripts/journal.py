@@ -42,6 +42,7 @@ from sidecar.link.link import Link
 from sidecar.pipeline.call import Call, Handler, Recorded, Result
 from sidecar.pipeline.plan import Plan
 
+_JOINED = "+"  # after an execution's name in a mark: a second attempt has come
 _MARK_LENGTH = 64
 _CHECK_LENGTH = 16
 _decode = msgspec.msgpack.Decoder(dict[str, Recorded]).decode
@@ -84,29 +85,38 @@ class Journals:
         return str((await self.link.retry(self._actions.Mark, mark)).value)
 
     async def keep(self, key: str, content: bytes) -> None:
-        await self.link.call(self._results.Keep, results_pb2.KeptResult(key=key, content=content))
+        await self.link.retry(self._results.Keep, results_pb2.KeptResult(key=key, content=content))
 
     async def load(self, key: str) -> bytes:
         return bytes((await self.link.retry(self._results.Load, results_pb2.LoadResultRequest(key=key))).content)
 
-    def close_once_heard(self, call: Call, names: list[str], execution: str) -> None:
+    async def join(self, name: str, execution: str) -> str:
+        """The execution that the mark leads to, which is `execution` if there was none."""
+        if closing := self._closing.get(name):
+            closing[0].set()
+            await asyncio.wait([closing[1]])
+        while (standing := await self.mark(name, execution)) not in ("", execution):
+            if standing.endswith(_JOINED):
+                return standing
+            await self.mark(name, standing + _JOINED, standing)
+        return execution
+
+    def close_once_heard(self, call: Call, names: list[str], execution: str, *, if_joined: bool) -> None:
         """As with an action's receipt, a moment passes first, in which word can come that the caller has gone."""
 
         async def close() -> None:
             await wait_for_event(hurry, DELAY)
             with suppress(Failure):
                 for name in names if call.was_heard(time.monotonic()) else ():
-                    await self.mark(name, "", execution)
+                    if await self.mark(name, "", execution) and if_joined:
+                        await self.mark(name, "", execution + _JOINED)
             for name in names:
-                self._closing.pop(name, None)
+                if self._closing.get(name) is closing:
+                    del self._closing[name]
 
         hurry = asyncio.Event()
-        self._closing |= dict.fromkeys(names, (hurry, self._work.spawn(close())))
-
-    async def closed(self, name: str) -> None:
-        if closing := self._closing.get(name):
-            closing[0].set()
-            await asyncio.wait([closing[1]])
+        closing = hurry, self._work.spawn(close())
+        self._closing |= dict.fromkeys(names, closing)
 
 
 class Journal:
@@ -116,12 +126,13 @@ class Journal:
         self._journals, self._call = journals, call
         self._code = digest([call.params["code"], dict(call.request.context)])
         self.execution = f"{self._code[:8]}-{time.time_ns() // 10**6:x}-{secrets.token_hex(12)}"
-        self.is_resumed = self.has_diverged = False
+        self.is_resumed = False
         self._by_code = self._by_key = ""  # the names of the marks that lead to the execution
         self._trouble: Failure | None = unavailable("The script could not be recorded, so it may not act.")
         self._recorded: dict[str, Recorded] = {}
         self._unkept: dict[str, Recorded] = {}
-        self._chunks = self._bytes = self._actions = 0
+        self._marked: dict[str, bool] = {}  # by key, with whether an earlier attempt had done so
+        self._chunks = self._bytes = 0
         self._in_order = asyncio.Lock()
 
     @property
@@ -142,15 +153,11 @@ class Journal:
         if not self._journals.link.connected:
             return
         try:
-            for name in filter(None, (self._by_code, self._by_key)):
-                await self._journals.closed(name)
-                before, self.execution = (
-                    self.execution,
-                    await self._journals.mark(name, self.execution) or self.execution,
-                )
-            if self._by_code and before == fresh != self.execution and self._by_key:
+            by_code = await self._journals.join(self._by_code, fresh) if self._by_code else fresh
+            joined = await self._journals.join(self._by_key, by_code) if self._by_key else by_code
+            if self._by_code and by_code == fresh != joined:
                 await self._journals.mark(self._by_code, "", fresh)  # the key has led to an earlier one
-            self.is_resumed = self.execution != fresh
+            self.execution, self.is_resumed = joined.removesuffix(_JOINED), joined != fresh
             while self.is_resumed and (chunk := await self._journals.load(self._name("readings", self._chunks))):
                 self._recorded |= _decode(await offload_if_large(len(chunk), lambda: zlib.decompress(chunk)))
                 self._chunks += 1
@@ -182,29 +189,34 @@ class Journal:
 
     async def keep_readings(self) -> None:
         """Keeping them can fail, and the marks then stand alone."""
-        readings, self._unkept = self._unkept, {}
-        if readings and self.is_open:
+        if (readings := dict(self._unkept)) and self.is_open:
             content = msgspec.msgpack.encode(readings)
             packed = await offload_if_large(len(content), lambda: zlib.compress(content, 1))
             with suppress(Failure):
                 await self._journals.keep(self._name("readings", self._chunks), packed)
                 self._chunks += 1
+                self._unkept = {question: each for question, each in self._unkept.items() if question not in readings}
 
-    async def before_action(self, capability: str, fingerprint: str) -> None:
-        """Raises `Failure` unless the action may be sent. Actions must come here in the script's order."""
+    async def before_action(self, capability: str, key: str) -> bool:
+        """Whether an earlier attempt came this far. Raises `Failure` unless the action may be sent.
+
+        Actions must come here in the script's order. A retry keeps its place, as a later attempt may need none.
+        """
         async with self._in_order:
             if self._trouble:
                 raise self._trouble
             await self.keep_readings()
-            value = f"{self._name(fingerprint)[:_CHECK_LENGTH]}{capability}"[:_MARK_LENGTH]
+            if key in self._marked:
+                return self._marked[key]
+            value = f"{self._name(key)[:_CHECK_LENGTH]}{capability}"[:_MARK_LENGTH]
             try:
-                if await self._journals.mark(self._name("action", self._actions), value) not in ("", value):
-                    self.has_diverged = True
+                earlier = await self._journals.mark(self._name("action", len(self._marked)), value)
+                if earlier not in ("", value):
                     raise _diverged()
             except Failure as failure:
                 self._trouble = failure
                 raise
-            self._actions += 1
+            return self._marked.setdefault(key, self.is_resumed and bool(earlier))
 
     async def unreached(self) -> list[str]:
         """The capabilities of the actions that an earlier attempt went on to, and that this one has not."""
@@ -212,15 +224,20 @@ class Journal:
         with suppress(Failure, TimeoutError):
             async with asyncio.timeout(self._call.remaining / 2):
                 while self.is_resumed and (
-                    value := await self._journals.mark(self._name("action", self._actions + len(names)), "")
+                    value := await self._journals.mark(self._name("action", len(self._marked) + len(names)), "")
                 ):
                     names.append(value[_CHECK_LENGTH:])
         return names
 
-    def close(self, *, frees_key: bool) -> None:
-        """Makes the next identical call a new execution, once this one's caller has heard its answer."""
-        if names := list(filter(None, (self._by_code, self._by_key if frees_key else ""))):
-            self._journals.close_once_heard(self._call, names, self.execution)
+    def close(self) -> None:
+        """The script has succeeded. Once its caller has heard so, only its key leads to this execution."""
+        if self._by_code:
+            self._journals.close_once_heard(self._call, [self._by_code], self.execution, if_joined=True)
+
+    def discard(self) -> None:
+        """This attempt had no effect. Unless there has been another, which may have had one, the next starts afresh."""
+        if names := list(filter(None, (self._by_code, self._by_key))):
+            self._journals.close_once_heard(self._call, names, self.execution, if_joined=False)
 
     def _name(self, *parts: str | int) -> str:
         return digest([self._code, self.execution, *parts])
@@ -228,7 +245,5 @@ class Journal:
 
 def _diverged() -> Failure:
     message = "This script was sent before and did not finish, and this time it asks for a different action."
-    advice = (
-        "Check what was done, and write a script for the rest. To do it all once more, call again (under a new key)."
-    )
+    advice = "Check what was done, and write a script for the rest."
     return Failure(Code.DUPLICATE_ACTION, f"{message} That action was not sent.", advice)

@@ -32,16 +32,20 @@ MAX_JSON_BYTES = 32 * 2**20  # of a result, or of one call's parameters
 _SMALL_BYTES = 2**16
 _BYTES_A_MEMBER = 32
 _TOO_LONG = 10**MAX_DIGITS
+# What the worker sends for values that it cannot.
 _UNAWAITED = re.compile(r"<coroutine (external_future\(\d+\)|object \w+)>")
+_LAZY = re.compile(r"<(map|filter) object>")
 
 
 class Host(Protocol):
-    """What a script reaches through its functions. Both methods may raise `Stop`."""
+    """What a script reaches through its functions. `ask` and `answer` may raise `Stop`."""
 
     def ask(self, function: str, args: list[Json], kwargs: dict[str, Json], line: int, size: int) -> None: ...
 
     async def answer(self) -> Json:
         """To the oldest question that has had none. Raises `Raised` for an exception that the script may catch."""
+
+    async def sleep(self, seconds: float) -> None: ...
 
 
 class Printed:
@@ -123,7 +127,7 @@ class _Interpreter:
     async def _call(self, paused: monty.AsyncFunctionSnapshot) -> monty.AsyncSnapshot:
         name = paused.function_name
         if paused.is_os_function and name == "time.sleep":
-            await asyncio.sleep(paused.args[0])
+            await self._host.sleep(paused.args[0])
             return await paused.resume({"return_value": None})
         if name not in ((SLEEP,) if paused.is_os_function else FUNCTIONS):
             return await paused.resume_auto()  # with no handler, mount or module to find, this refuses it
@@ -213,8 +217,10 @@ class _Converter:
 
 def _scalar(value: object) -> Json:
     if isinstance(value, str):
-        if value.startswith("<") and _UNAWAITED.fullmatch(value):
+        if _UNAWAITED.fullmatch(value):
             raise ValueError("holds a call that was not awaited", "Put await before it.")
+        if _LAZY.fullmatch(value):
+            raise ValueError("holds an iterator", "Wrap it in list().")
         return value
     if value is None or isinstance(value, bool):
         return value

@@ -130,10 +130,10 @@ class _Outcome:
         if is_replay:
             call.action.move(Move.REPLAY)
         is_held = stop is not None and stop.failure.code == Code.APPROVAL_REQUIRED
-        if self._effect is Effect.NONE and not is_held:
-            journal.close(frees_key=True)
-        elif journal.has_diverged or not (stop or self._unknown):
-            journal.close(frees_key=False)
+        if self._effect is Effect.NONE and not (is_held or journal.is_resumed):
+            journal.discard()
+        elif not (stop or self._unknown):
+            journal.close()
         if stop is None:
             return self._result(value, is_replay)
         self._steps.withhold_receipts()

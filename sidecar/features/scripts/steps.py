@@ -8,7 +8,7 @@
 """
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -33,6 +33,7 @@ MAX_SCRIPT_CALLS = 1000
 CALLS_AT_ONCE = 8
 MAX_SENT_BYTES = 128 * 2**20  # of the parameters of all of a script's calls
 
+_PASSING = (Code.UNAVAILABLE, Code.OVERLOADED, Code.DEADLINE_EXCEEDED, Code.CALLER_GONE)
 _USAGE = 'Write await call("name", {"param": value}), the same with pages, or await fetch("ref").'
 _SHOWN_LENGTH = 60
 _SHOWN_MEMBERS = 6
@@ -52,22 +53,20 @@ class Raised(Exception):
 
 @dataclass(slots=True, eq=False)
 class Step:
-    number: int
     line: int
     function: str
     capability: str
     params: JsonObject
     fingerprint: str = ""
+    question: str = ""  # names the call in every attempt
     is_action: bool = False
     key: str = ""
+    was_tried: bool = False  # by an earlier attempt
     task: "asyncio.Task[Result | Failure | Stop] | None" = None
     call: Call | None = None
     effect: Effect = Effect.NONE
+    brief_params: Json = None
     identifiers: Json = None  # of an action's result
-
-    @property
-    def question(self) -> str:
-        return f"{self.number} {self.function} {self.fingerprint}"
 
     @property
     def is_replayed(self) -> bool:
@@ -75,10 +74,18 @@ class Step:
 
     def described(self) -> JsonObject:
         """Enough to tell an action from the script's others."""
-        assert self.call is not None
-        given = self.call.plan.parameters.secrets.unchecked.masked(self.params) if self.call.plan else {}
         entry = {"capability": self.capability, "effect": self.effect.name.lower(), "line": self.line}
-        return entry | {"params": _brief(given)} | ({"result": self.identifiers} if self.identifiers else {})
+        return entry | {"params": self.brief_params} | ({"result": self.identifiers} if self.identifiers else {})
+
+    def effect_of(self, error: BaseException) -> Effect:
+        """A refusal proves nothing about an earlier attempt unless it came from the claim, or it never passes."""
+        call = self.call
+        assert call is not None
+        if not isinstance(error, Failure):
+            return Effect.UNKNOWN if call.action.may_have_happened or self.was_tried else Effect.NONE
+        is_proved = call.action.claimed or call.asked_approval or call.recorded or not self.was_tried
+        may_pass = error.code in _PASSING or (call.plan is not None and call.plan.standing.pause is not None)
+        return Effect.UNKNOWN if error.effect is Effect.NONE and may_pass and not is_proved else error.effect
 
 
 class Steps:
@@ -86,13 +93,15 @@ class Steps:
         self._runner, self._table, self._script, self._journal = runner, table, script, journal
         self._unanswered: deque[Step] = deque()
         self._identical: dict[str, list[Step | None]] = {}  # who holds each key of an action, by its fingerprint
+        self._asked: Counter[tuple[str, str]] = Counter()
         self._count = self._bytes = 0
         self._secrets: set[str] = set()
         self.actions: list[Step] = []
         self.failures: dict[str, Stop] = {}  # by the text that the script was given
         self.caveats: dict[str, bool] = {}  # what results said of themselves, and whether they were degraded
         self.read_again = False
-        script.secrets = self._secrets
+        self._is_catching_up = False
+        script.secrets, script.progress = self._secrets, {"actions": []}
 
     @property
     def waiting(self) -> Step | None:
@@ -105,7 +114,7 @@ class Steps:
             raise Stop(Failure(Code.TOO_LARGE, message, "Do less in one script."), line)
         if (named := _named(function, args, kwargs)) is None:
             raise Stop(Failure(SCRIPT_ERROR, f"{function} was given the wrong arguments.", _USAGE), line)
-        self._unanswered.append(Step(self._count, line, function, *named))
+        self._unanswered.append(Step(line, function, *named))
 
     async def answer(self) -> Json:
         for position in range(min(CALLS_AT_ONCE, len(self._unanswered))):
@@ -118,6 +127,8 @@ class Steps:
             raise answer
         self._unanswered.popleft()
         step.task = None
+        if step.call:
+            self._is_catching_up = step.is_replayed or step.call.recorded is not None
         if self._journal.is_open and step.call and step.effect is Effect.NONE and not step.call.recorded:
             self._journal.record(step.question, step.call, answer)
         if isinstance(answer, Result):
@@ -128,6 +139,10 @@ class Steps:
         text = f"{answer.code}: {answer.message}"
         self.failures[text] = Stop(answer, step.line)
         raise Raised(text)
+
+    async def sleep(self, seconds: float) -> None:
+        """A resumed script that paused between its actions again would never get further than before."""
+        await asyncio.sleep(0 if self._is_catching_up else seconds)
 
     async def finish(self, *, cut_short: bool) -> Stop | None:
         """Waits for the calls that are under way. Returns what is wrong if a call that nobody awaited was not made."""
@@ -154,14 +169,17 @@ class Steps:
 
     def _start(self, step: Step) -> None:
         if step.function == SLEEP:
-            step.task = asyncio.create_task(asyncio.sleep(float(step.params["seconds"]), Result(None)))
+            step.task = asyncio.create_task(self._slept(float(step.params["seconds"])))
             return
         plan = self._table.plans.get(step.capability)
         step.is_action = step.function == "call" and plan is not None and plan.direct and plan.capability.is_action
         if step.is_action or self._journal.is_open:
             step.fingerprint = fingerprint(step.capability, step.params, {})
+            self._asked[step.function, step.fingerprint] += 1
+            step.question = f"{step.function} {step.fingerprint} {self._asked[step.function, step.fingerprint]}"
         earlier = []
-        if step.is_action:
+        if plan and step.is_action:
+            step.brief_params = _brief(plan.parameters.secrets.unchecked.masked(step.params))
             holders = self._identical.setdefault(step.fingerprint, [])
             earlier = [(each, each.task) for each in holders if each]
             if None not in holders:
@@ -170,6 +188,10 @@ class Steps:
             step.key = self._journal.key_of(step.fingerprint, occurrence)
             self.actions.append(step)
         step.task = asyncio.create_task(self._make(step, earlier))
+
+    async def _slept(self, seconds: float) -> Result:
+        await self.sleep(seconds)
+        return Result(None)
 
     async def _make(
         self, step: Step, earlier: "list[tuple[Step, asyncio.Task[Result | Failure | Stop] | None]]"
@@ -180,7 +202,7 @@ class Steps:
             if self._script.is_unwanted:
                 raise caller_has_gone()
             if step.is_action:
-                await self._journal.before_action(step.capability, step.fingerprint)
+                step.was_tried = await self._journal.before_action(step.capability, step.key)
         except Failure as failure:
             return Stop(failure, step.line)
         for twin, task in earlier:
@@ -209,14 +231,14 @@ class Steps:
         call.notes["line"], call.recorded = step.line, self._journal.recorded(step.question)
         if step.is_action:
             call.heard_with = script
+            script.progress["actions"].append(step.described() | {"effect": "unknown"})
             if not script.action.may_have_happened:
                 script.action.move(Move.SEND)
         try:
             result = await self._finished(step, call)
         except BaseException as error:
             if step.is_action and step.effect is Effect.NONE:
-                doubt = Effect.UNKNOWN if call.action.may_have_happened else Effect.NONE
-                step.effect = error.effect if isinstance(error, Failure) else doubt
+                step.effect = step.effect_of(error)
             raise
         finally:
             self._secrets.update(secrets_of(call))
