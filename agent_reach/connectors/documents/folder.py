@@ -167,7 +167,7 @@ class Folder:
             for path, file in known.items()
             if path not in found
             or found[path].signature != file.signature
-            or (retries and file.problem and not file.passages)
+            or (retries and not file.passages)
         ]
         if outdated:
             await in_background(self._store.remove, self.fence, outdated)

@@ -94,7 +94,7 @@ def _decoded(data: bytes, configured: str, declared: str | None = None) -> str:
     for encoding in filter(None, [marked] if marked else ["utf-8", declared, configured]):
         with suppress(UnicodeError, LookupError):
             if "\0" not in (text := data.decode(encoding)):
-                return _EMBEDDED.sub("…", re.sub(r"\r\n?", "\n", text))
+                return _EMBEDDED.sub("…", "\n".join(line.rstrip() for line in text.splitlines()))
     raise UnreadableError(f"it is not text in {marked or configured}. Save it as UTF-8, or set `encoding`")
 
 

@@ -48,7 +48,7 @@ class Worker:
             raise
         except Exception:  # the libraries raise many kinds, whose messages may quote the file
             return Answer(problem=f"it is damaged, or is no {kind} file")
-        if not passages and kind not in ("text", "Markdown"):  # of which an empty file hides nothing
+        if not passages:
             return Answer(problem="it holds no text")
         if len(passages) > MAX_FILE_PASSAGES:
             return Answer(problem=f"it has more than {MAX_FILE_PASSAGES:,} passages. Split it")
