@@ -32,6 +32,7 @@ class Kind(IntEnum):
 LONG_TEXT = 120
 _CORE_WIDTH = 5
 _NARROW = 8
+_PASSAGE_WEIGHED = 1000  # characters
 _ROWS_COMPARED = 50
 _MOST_SEPARATORS = 2
 _DEEPEST_LEADING_FIELD = 2
@@ -84,6 +85,16 @@ def _meaning(key: str) -> tuple[Kind, bool]:
         if plain.fullmatch(words):
             return kind, False
     return next((kind for kind, _, qualified in _MEANINGS if qualified.fullmatch(words)), Kind.PLAIN), True
+
+
+def is_passage(record: object) -> bool:
+    """Whether a record is a text with its source, and has no id by which to ask for it. Its other fields say little."""
+    if not isinstance(record, dict) or len(record) > _CORE_WIDTH:
+        return False
+    if any(_meaning(key)[0] is Kind.ID or isinstance(value, dict | list) for key, value in record.items()):
+        return False
+    sizes = [len(value[:_PASSAGE_WEIGHED].encode()) for value in record.values() if isinstance(value, str)]
+    return max(sizes, default=0) > max(LONG_TEXT, sum(sizes) / 2)
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from agent_reach.catalog.paths import spell
 from agent_reach.common.exact_json import Json, encode
 from agent_reach.core.results import summary
-from agent_reach.core.results.field_order import LONG_TEXT, Kind, Ranking
+from agent_reach.core.results.field_order import LONG_TEXT, Kind, Ranking, is_passage
 from agent_reach.core.results.outline import Outline
 from agent_reach.core.results.records import find_records
 from agent_reach.core.results.tokens import fits, largest, shorten
@@ -79,8 +79,9 @@ class Trimming:
         self._outline = Outline(value, self._records, offset)
         self._ranking = Ranking(self._outline, self._records, offset, brief=brief)
         self._keep_way_to_records()
+        self._are_passages = any(map(is_passage, rows[offset : offset + _FIRST_RECORDS]))
         self._distributions = ""
-        if len(rows) > 1 and not offset:
+        if len(rows) > 1 and not offset and not self._are_passages:
             self._distributions = summary.distributions(rows, self._ranking.categories(), min(tokens // 6, 150))
         self._most_names = min(tokens // 130, 20)
         self._whole = Plan(self._most_records, None, items=tokens, text=tokens * 8)
@@ -89,6 +90,10 @@ class Trimming:
         """The few fields that matter of as many records as fit, and more of each once all are there."""
         if whole := self._attempt(self._whole):
             return whole
+        if self._are_passages:
+            plan = self._widen(replace(self._whole, records=1, text=0), text=self._whole.text)
+            if passages := self._attempt(self._widen(plan, records=self._most_records)):
+                return passages
         through = self._ranking.through
         plan = Plan(min(1, self._most_records), fields=1, items=_FIRST_RECORDS, text=LONG_TEXT)
         if not self._attempt(plan):

@@ -188,3 +188,12 @@ values = st.recursive(
 def test_any_value_fits_and_is_either_whole_or_says_so(value, tokens):
     gated, data = gate(value, tokens)
     assert gated.truncated == (data != value)
+
+
+@pytest.mark.parametrize("text", ["We pay you back within 30 days. " * 20, "收到商品后三十天内可以退货。" * 7])
+def test_the_first_passages_of_a_search_are_shown_whole_rather_than_all_without_their_text(text):
+    passages = [{"path": f"{number}.md", "heading": "Refunds", "text": text} for number in range(10)]
+    gated, shown = gate(passages)
+    assert len(shown) > 1 and shown == passages[: len(shown)]
+    assert f"Next offset: {len(shown)}." in gated.summary
+    assert gate(passages, 150)[1][0]["text"].startswith(text[:20])
