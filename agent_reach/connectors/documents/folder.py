@@ -165,9 +165,7 @@ class Folder:
         outdated = [
             path
             for path, file in known.items()
-            if path not in found
-            or found[path].signature != file.signature
-            or (retries and not file.passages)
+            if path not in found or found[path].signature != file.signature or (retries and not file.passages)
         ]
         if outdated:
             await in_background(self._store.remove, self.fence, outdated)

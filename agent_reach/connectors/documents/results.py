@@ -80,7 +80,7 @@ def token_budget(spec: ResultSpec) -> int:
 
 
 def fitted(query: str, sources: Sequence[Source], gaps: Sequence[JsonObject], tokens: int) -> list[JsonObject]:
-    """Whole passages while they fit, then the best parts of others. The gate would shorten them all instead."""
+    """Whole passages while they fit, then the best parts of others. Nothing is then left for the gate to trim."""
 
     def fit(shown: Sequence[Source]) -> bool:
         return fits(encode([*map(Source.record, shown), *gaps]), tokens)

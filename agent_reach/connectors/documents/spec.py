@@ -37,11 +37,11 @@ class DocumentsSettings(Spec):
     """Where the index is kept. The default is the sidecar's `--state-dir`."""
     max_bytes: Positive = 32 << 20
     """The largest file."""
-    max_passages: Positive = 100_000
+    max_passages: Positive = 80_000
     """The most passages that are held ready to search. A page of text gives about six."""
     read_timeout: Duration = Duration("30s")
     """The processor time that reading one file may take."""
-    read_memory_mb: Annotated[int, Meta(ge=128)] = 256
+    read_memory_mb: Annotated[int, Meta(ge=128)] = 192
     """The memory, in MiB, of the process that reads files."""
 
     def __post_init__(self) -> None:
