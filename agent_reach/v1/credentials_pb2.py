@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n agent_reach/v1/credentials.proto\x12\x0e\x61gent_reach.v1\"M\n\rObtainRequest\x12\x11\n\tconnector\x18\x01 \x01(\t\x12\x10\n\x08rejected\x18\x02 \x01(\t\x12\x17\n\nuser_token\x18\x03 \x01(\tB\x03\x80\x01\x01\"!\n\x08Obtained\x12\x15\n\rdelivery_json\x18\x01 \x01(\x0c\"\x18\n\x16ListCredentialsRequest\"H\n\x10\x43redentialStates\x12\x34\n\x0b\x63redentials\x18\x01 \x03(\x0b\x32\x1f.agent_reach.v1.CredentialState\"_\n\x0f\x43redentialState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x04 \x01(\t\x12\x0f\n\x07problem\x18\x05 \x01(\t\"H\n\x14SetCredentialRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12\x13\n\x06secret\x18\x03 \x01(\tB\x03\x80\x01\x01\"\x0e\n\x0cRekeyRequest\"0\n\x07Rekeyed\x12\x11\n\trewritten\x18\x01 \x01(\x04\x12\x12\n\nunreadable\x18\x02 \x01(\x04\x32\xb0\x02\n\x0b\x43redentials\x12\x41\n\x06Obtain\x12\x1d.agent_reach.v1.ObtainRequest\x1a\x18.agent_reach.v1.Obtained\x12P\n\x04List\x12&.agent_reach.v1.ListCredentialsRequest\x1a .agent_reach.v1.CredentialStates\x12L\n\x03Set\x12$.agent_reach.v1.SetCredentialRequest\x1a\x1f.agent_reach.v1.CredentialState\x12>\n\x05Rekey\x12\x1c.agent_reach.v1.RekeyRequest\x1a\x17.agent_reach.v1.Rekeyedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n agent_reach/v1/credentials.proto\x12\x0e\x61gent_reach.v1\"M\n\rObtainRequest\x12\x11\n\tconnector\x18\x01 \x01(\t\x12\x10\n\x08rejected\x18\x02 \x01(\t\x12\x17\n\nuser_token\x18\x03 \x01(\tB\x03\x80\x01\x01\"!\n\x08Obtained\x12\x15\n\rdelivery_json\x18\x01 \x01(\x0c\"-\n\x16ListCredentialsRequest\x12\x13\n\x0bwith_trials\x18\x01 \x01(\x08\"H\n\x10\x43redentialStates\x12\x34\n\x0b\x63redentials\x18\x01 \x03(\x0b\x32\x1f.agent_reach.v1.CredentialState\"\xaa\x01\n\x0f\x43redentialState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x04 \x01(\t\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12\x0e\n\x06unused\x18\x06 \x01(\x08\x12%\n\x06trials\x18\x07 \x03(\x0b\x32\x15.agent_reach.v1.Trial\x12\x12\n\nrefused_at\x18\x08 \x01(\t\";\n\x05Trial\x12\x11\n\tconnector\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"H\n\x14SetCredentialRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66ield\x18\x02 \x01(\t\x12\x13\n\x06secret\x18\x03 \x01(\tB\x03\x80\x01\x01\"\x0e\n\x0cRekeyRequest\"0\n\x07Rekeyed\x12\x11\n\trewritten\x18\x01 \x01(\x04\x12\x12\n\nunreadable\x18\x02 \x01(\x04\x32\xb0\x02\n\x0b\x43redentials\x12\x41\n\x06Obtain\x12\x1d.agent_reach.v1.ObtainRequest\x1a\x18.agent_reach.v1.Obtained\x12P\n\x04List\x12&.agent_reach.v1.ListCredentialsRequest\x1a .agent_reach.v1.CredentialStates\x12L\n\x03Set\x12$.agent_reach.v1.SetCredentialRequest\x1a\x1f.agent_reach.v1.CredentialState\x12>\n\x05Rekey\x12\x1c.agent_reach.v1.RekeyRequest\x1a\x17.agent_reach.v1.Rekeyedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -30,17 +30,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OBTAINED']._serialized_start=131
   _globals['_OBTAINED']._serialized_end=164
   _globals['_LISTCREDENTIALSREQUEST']._serialized_start=166
-  _globals['_LISTCREDENTIALSREQUEST']._serialized_end=190
-  _globals['_CREDENTIALSTATES']._serialized_start=192
-  _globals['_CREDENTIALSTATES']._serialized_end=264
-  _globals['_CREDENTIALSTATE']._serialized_start=266
-  _globals['_CREDENTIALSTATE']._serialized_end=361
-  _globals['_SETCREDENTIALREQUEST']._serialized_start=363
-  _globals['_SETCREDENTIALREQUEST']._serialized_end=435
-  _globals['_REKEYREQUEST']._serialized_start=437
-  _globals['_REKEYREQUEST']._serialized_end=451
-  _globals['_REKEYED']._serialized_start=453
-  _globals['_REKEYED']._serialized_end=501
-  _globals['_CREDENTIALS']._serialized_start=504
-  _globals['_CREDENTIALS']._serialized_end=808
+  _globals['_LISTCREDENTIALSREQUEST']._serialized_end=211
+  _globals['_CREDENTIALSTATES']._serialized_start=213
+  _globals['_CREDENTIALSTATES']._serialized_end=285
+  _globals['_CREDENTIALSTATE']._serialized_start=288
+  _globals['_CREDENTIALSTATE']._serialized_end=458
+  _globals['_TRIAL']._serialized_start=460
+  _globals['_TRIAL']._serialized_end=519
+  _globals['_SETCREDENTIALREQUEST']._serialized_start=521
+  _globals['_SETCREDENTIALREQUEST']._serialized_end=593
+  _globals['_REKEYREQUEST']._serialized_start=595
+  _globals['_REKEYREQUEST']._serialized_end=609
+  _globals['_REKEYED']._serialized_start=611
+  _globals['_REKEYED']._serialized_end=659
+  _globals['_CREDENTIALS']._serialized_start=662
+  _globals['_CREDENTIALS']._serialized_end=966
 # @@protoc_insertion_point(module_scope)

@@ -70,12 +70,17 @@ Global___Obtained: _TypeAlias = Obtained  # noqa: Y015
 class ListCredentialsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    WITH_TRIALS_FIELD_NUMBER: _builtins.int
+    with_trials: _builtins.bool
+    """Sends one harmless query through each connector that has a credential, to see whether the upstream takes it."""
     def __init__(
         self,
+        *,
+        with_trials: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["with_trials", b"with_trials"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -110,6 +115,9 @@ class CredentialState(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     EXPIRES_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    UNUSED_FIELD_NUMBER: _builtins.int
+    TRIALS_FIELD_NUMBER: _builtins.int
+    REFUSED_AT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     kind: _builtins.str
     """Such as "bearer" or "oauth2 refresh_token"."""
@@ -119,6 +127,16 @@ class CredentialState(_message.Message):
     """When the access token expires, in RFC 3339. Empty if there is none."""
     problem: _builtins.str
     """Why it cannot be used. Empty if it can."""
+    unused: _builtins.bool
+    """No connector uses it, so its problem stops nothing."""
+    refused_at: _builtins.str
+    """When an upstream last refused a sidecar's call that had this secret, in RFC 3339. Empty if the answering replica
+    has heard of none in the last few minutes.
+    """
+    @_builtins.property
+    def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___Trial]:
+        """One for each connector that uses it, if they were asked for and the secret can be read."""
+
     def __init__(
         self,
         *,
@@ -127,14 +145,44 @@ class CredentialState(_message.Message):
         source: _builtins.str = ...,
         expires: _builtins.str = ...,
         problem: _builtins.str = ...,
+        unused: _builtins.bool = ...,
+        trials: _abc.Iterable[Global___Trial] | None = ...,
+        refused_at: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires", b"expires", "kind", b"kind", "name", b"name", "problem", b"problem", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expires", b"expires", "kind", b"kind", "name", b"name", "problem", b"problem", "refused_at", b"refused_at", "source", b"source", "trials", b"trials", "unused", b"unused"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CredentialState: _TypeAlias = CredentialState  # noqa: Y015
+
+@_typing.final
+class Trial(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONNECTOR_FIELD_NUMBER: _builtins.int
+    VERDICT_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    connector: _builtins.str
+    verdict: _builtins.str
+    """"accepted", "refused", or "unclear" for another failure. Empty if nothing was sent."""
+    detail: _builtins.str
+    """What was sent and what came of it, or why nothing was."""
+    def __init__(
+        self,
+        *,
+        connector: _builtins.str = ...,
+        verdict: _builtins.str = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connector", b"connector", "detail", b"detail", "verdict", b"verdict"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Trial: _TypeAlias = Trial  # noqa: Y015
 
 @_typing.final
 class SetCredentialRequest(_message.Message):

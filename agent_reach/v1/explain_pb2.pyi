@@ -112,7 +112,9 @@ class Reason(_message.Message):
     check: _builtins.str
     """Such as "grant", "pause", "constraints" or "limit"."""
     verdict: _builtins.str
-    """"ok", "no", "ask" for an approval, "near" for a grant that nearly matches, or "later" for what only a call tells."""
+    """"ok", "no", "ask" for an approval, "near" for a grant that nearly matches, "later" for what only a call tells, or
+    "set" for where a setting came from.
+    """
     detail: _builtins.str
     def __init__(
         self,

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/registry.proto\x12\x0e\x61gent_reach.v1\"Z\n\x0c\x41pplyRequest\x12\x0c\n\x04part\x18\x01 \x01(\t\x12\x15\n\rdocument_json\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x14\n\x0c\x62\x61se_version\x18\x04 \x01(\x04\"3\n\x0fRollbackRequest\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\"\x95\x01\n\rCatalogChange\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12/\n\x0b\x64ifferences\x18\x02 \x03(\x0b\x32\x1a.agent_reach.v1.Difference\x12\x30\n\x08problems\x18\x03 \x03(\x0b\x32\x1e.agent_reach.v1.CatalogProblem\x12\x10\n\x08warnings\x18\x04 \x03(\t\"D\n\nDifference\x12\r\n\x05place\x18\x01 \x01(\t\x12\x13\n\x0b\x62\x65\x66ore_json\x18\x02 \x01(\t\x12\x12\n\nafter_json\x18\x03 \x01(\t\"5\n\x0e\x43\x61talogProblem\x12\x12\n\nplace_json\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x15\n\x13ListVersionsRequest\"C\n\x0f\x43\x61talogVersions\x12\x30\n\x08versions\x18\x01 \x03(\x0b\x32\x1e.agent_reach.v1.CatalogVersion\"O\n\x0e\x43\x61talogVersion\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0c\n\x04time\x18\x02 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x03 \x01(\t\x12\x0e\n\x06\x63hange\x18\x04 \x01(\t\"C\n\x04Stop\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\">\n\x05Stops\x12#\n\x05stops\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Stop\x12\x10\n\x08warnings\x18\x02 \x03(\t2\xf2\x01\n\x08Registry\x12\x44\n\x05\x41pply\x12\x1c.agent_reach.v1.ApplyRequest\x1a\x1d.agent_reach.v1.CatalogChange\x12J\n\x08Rollback\x12\x1f.agent_reach.v1.RollbackRequest\x1a\x1d.agent_reach.v1.CatalogChange\x12T\n\x0cListVersions\x12#.agent_reach.v1.ListVersionsRequest\x1a\x1f.agent_reach.v1.CatalogVersions2u\n\x06Pauses\x12\x34\n\x05Pause\x12\x14.agent_reach.v1.Stop\x1a\x15.agent_reach.v1.Stops\x12\x35\n\x06Resume\x12\x14.agent_reach.v1.Stop\x1a\x15.agent_reach.v1.Stopsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/registry.proto\x12\x0e\x61gent_reach.v1\"p\n\x0c\x41pplyRequest\x12\x0c\n\x04part\x18\x01 \x01(\t\x12\x15\n\rdocument_json\x18\x02 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\x12\x14\n\x0c\x62\x61se_version\x18\x04 \x01(\x04\x12\x14\n\x0corigins_json\x18\x05 \x01(\t\"3\n\x0fRollbackRequest\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07\x64ry_run\x18\x02 \x01(\x08\"\x95\x01\n\rCatalogChange\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12/\n\x0b\x64ifferences\x18\x02 \x03(\x0b\x32\x1a.agent_reach.v1.Difference\x12\x30\n\x08problems\x18\x03 \x03(\x0b\x32\x1e.agent_reach.v1.CatalogProblem\x12\x10\n\x08warnings\x18\x04 \x03(\t\"D\n\nDifference\x12\r\n\x05place\x18\x01 \x01(\t\x12\x13\n\x0b\x62\x65\x66ore_json\x18\x02 \x01(\t\x12\x12\n\nafter_json\x18\x03 \x01(\t\"5\n\x0e\x43\x61talogProblem\x12\x12\n\nplace_json\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\x15\n\x13ListVersionsRequest\"C\n\x0f\x43\x61talogVersions\x12\x30\n\x08versions\x18\x01 \x03(\x0b\x32\x1e.agent_reach.v1.CatalogVersion\"O\n\x0e\x43\x61talogVersion\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0c\n\x04time\x18\x02 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x03 \x01(\t\x12\x0e\n\x06\x63hange\x18\x04 \x01(\t\"C\n\x04Stop\x12\r\n\x05scope\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\">\n\x05Stops\x12#\n\x05stops\x18\x01 \x03(\x0b\x32\x14.agent_reach.v1.Stop\x12\x10\n\x08warnings\x18\x02 \x03(\t2\xf2\x01\n\x08Registry\x12\x44\n\x05\x41pply\x12\x1c.agent_reach.v1.ApplyRequest\x1a\x1d.agent_reach.v1.CatalogChange\x12J\n\x08Rollback\x12\x1f.agent_reach.v1.RollbackRequest\x1a\x1d.agent_reach.v1.CatalogChange\x12T\n\x0cListVersions\x12#.agent_reach.v1.ListVersionsRequest\x1a\x1f.agent_reach.v1.CatalogVersions2u\n\x06Pauses\x12\x34\n\x05Pause\x12\x14.agent_reach.v1.Stop\x1a\x15.agent_reach.v1.Stops\x12\x35\n\x06Resume\x12\x14.agent_reach.v1.Stop\x1a\x15.agent_reach.v1.Stopsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,27 +22,27 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.registry_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_APPLYREQUEST']._serialized_start=49
-  _globals['_APPLYREQUEST']._serialized_end=139
-  _globals['_ROLLBACKREQUEST']._serialized_start=141
-  _globals['_ROLLBACKREQUEST']._serialized_end=192
-  _globals['_CATALOGCHANGE']._serialized_start=195
-  _globals['_CATALOGCHANGE']._serialized_end=344
-  _globals['_DIFFERENCE']._serialized_start=346
-  _globals['_DIFFERENCE']._serialized_end=414
-  _globals['_CATALOGPROBLEM']._serialized_start=416
-  _globals['_CATALOGPROBLEM']._serialized_end=469
-  _globals['_LISTVERSIONSREQUEST']._serialized_start=471
-  _globals['_LISTVERSIONSREQUEST']._serialized_end=492
-  _globals['_CATALOGVERSIONS']._serialized_start=494
-  _globals['_CATALOGVERSIONS']._serialized_end=561
-  _globals['_CATALOGVERSION']._serialized_start=563
-  _globals['_CATALOGVERSION']._serialized_end=642
-  _globals['_STOP']._serialized_start=644
-  _globals['_STOP']._serialized_end=711
-  _globals['_STOPS']._serialized_start=713
-  _globals['_STOPS']._serialized_end=775
-  _globals['_REGISTRY']._serialized_start=778
-  _globals['_REGISTRY']._serialized_end=1020
-  _globals['_PAUSES']._serialized_start=1022
-  _globals['_PAUSES']._serialized_end=1139
+  _globals['_APPLYREQUEST']._serialized_end=161
+  _globals['_ROLLBACKREQUEST']._serialized_start=163
+  _globals['_ROLLBACKREQUEST']._serialized_end=214
+  _globals['_CATALOGCHANGE']._serialized_start=217
+  _globals['_CATALOGCHANGE']._serialized_end=366
+  _globals['_DIFFERENCE']._serialized_start=368
+  _globals['_DIFFERENCE']._serialized_end=436
+  _globals['_CATALOGPROBLEM']._serialized_start=438
+  _globals['_CATALOGPROBLEM']._serialized_end=491
+  _globals['_LISTVERSIONSREQUEST']._serialized_start=493
+  _globals['_LISTVERSIONSREQUEST']._serialized_end=514
+  _globals['_CATALOGVERSIONS']._serialized_start=516
+  _globals['_CATALOGVERSIONS']._serialized_end=583
+  _globals['_CATALOGVERSION']._serialized_start=585
+  _globals['_CATALOGVERSION']._serialized_end=664
+  _globals['_STOP']._serialized_start=666
+  _globals['_STOP']._serialized_end=733
+  _globals['_STOPS']._serialized_start=735
+  _globals['_STOPS']._serialized_end=797
+  _globals['_REGISTRY']._serialized_start=800
+  _globals['_REGISTRY']._serialized_end=1042
+  _globals['_PAUSES']._serialized_start=1044
+  _globals['_PAUSES']._serialized_end=1161
 # @@protoc_insertion_point(module_scope)

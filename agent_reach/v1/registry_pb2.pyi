@@ -26,6 +26,7 @@ class ApplyRequest(_message.Message):
     DOCUMENT_JSON_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     BASE_VERSION_FIELD_NUMBER: _builtins.int
+    ORIGINS_JSON_FIELD_NUMBER: _builtins.int
     part: _builtins.str
     """Empty means a team's own part, and otherwise "default"."""
     document_json: _builtins.str
@@ -34,6 +35,8 @@ class ApplyRequest(_message.Message):
     """Validates and compares, but stores nothing."""
     base_version: _builtins.int
     """The change is refused if the part has changed since this version. Zero checks nothing."""
+    origins_json: _builtins.str
+    """Where overrides made each setting, for Explain: an agent_reach.catalog.origins.Origins. Empty means nowhere."""
     def __init__(
         self,
         *,
@@ -41,10 +44,11 @@ class ApplyRequest(_message.Message):
         document_json: _builtins.str = ...,
         dry_run: _builtins.bool = ...,
         base_version: _builtins.int = ...,
+        origins_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_version", b"base_version", "document_json", b"document_json", "dry_run", b"dry_run", "part", b"part"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_version", b"base_version", "document_json", b"document_json", "dry_run", b"dry_run", "origins_json", b"origins_json", "part", b"part"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

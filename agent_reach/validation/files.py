@@ -11,8 +11,9 @@ from agent_reach.catalog.documents import Document
 from agent_reach.catalog.model import SECTIONS, Catalog
 from agent_reach.catalog.origins import Origin, Origins
 from agent_reach.catalog.variables import read_variables, substitute
-from agent_reach.common.exact_json import Json, JsonObject, preview
+from agent_reach.common.exact_json import Json, JsonObject, dumps, preview
 from agent_reach.common.problems import CatalogError, Place, Problem, suggest
+from agent_reach.v1.registry_pb2 import ApplyRequest
 
 if TYPE_CHECKING:
     from agent_reach.validation.overrides import Layer
@@ -80,6 +81,11 @@ class CatalogFiles:
             if path := layer.path_to(place[2:], self._merged[place[0]][place[1]]):
                 return layer.where(path)
         return None
+
+    def apply_request(self) -> ApplyRequest:
+        return ApplyRequest(
+            document_json=dumps(self.document), origins_json=dumps(self.origins()) if self._layers else ""
+        )
 
     def origins(self) -> Origins:
         found: Origins = {}

@@ -9,6 +9,7 @@ from agent_reach.runtime.embedding.loading import NO_MODEL
 from agent_reach.v1 import credentials_pb2, registry_pb2, resolve_pb2
 from control_plane.app.core import Core
 from control_plane.features.health.probes import Health
+from control_plane.features.health.trials import Trials
 from control_plane.features.registry import mounted
 from control_plane.features.registry.pauses import PauseService
 from control_plane.features.registry.service import RegistryService, apply_files, report_restored, snapshot_for
@@ -36,7 +37,8 @@ async def install_credentials(core: Core) -> None:
         store.listeners.append(deliveries.look)
     core.background.repeat(deliveries.watch_sources)
     core.background.repeat(deliveries.watch_tokens)
-    core.services.add(credentials_pb2, "Credentials", CredentialService(core.vault, core.registry, deliveries))
+    service = CredentialService(core.vault, core.registry, deliveries, Trials(core.redis, core.vault).run)
+    core.services.add(credentials_pb2, "Credentials", service)
 
 
 async def install_health(core: Core) -> None:

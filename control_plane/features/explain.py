@@ -20,8 +20,10 @@ class ExplainService:
     async def explain(self, request: pb.ExplainRequest, caller: Identity) -> pb.Explanation:
         try:
             pauses = list(self._pauses.values.values())
-            case = await asyncio.to_thread(Case, self._registry.current.catalog, request, pauses)
+            version = self._registry.current
+            origins = await self._registry.store.origins(version.manifest)
+            case = await asyncio.to_thread(Case, version.catalog, request, pauses)
             spent = {key: (await self._counters.totals(key))[0] for key in case.counters()}
-            return await asyncio.to_thread(case.explain, spent)
+            return await asyncio.to_thread(case.explain, spent, origins)
         except ValueError as error:
             raise Refusal(str(error)) from None

@@ -60,6 +60,12 @@ def test_catalog_text_and_options_arrive_as_written():
     assert control_plane(resources)["args"][-3:] == written
 
 
+def test_a_part_of_several_files_keeps_their_names():
+    files = {"catalog": "include: [git-import.yaml]", "git-import": "agents: {no: {}}"}
+    resources = rendered(CHART, PLAIN | {"catalog": {"parts": {"a": files}}})
+    assert resources["ConfigMap", "agent-reach-part-a"]["data"] == {f"{name}.yaml": files[name] for name in files}
+
+
 def test_each_risk_can_be_accepted_and_none_is_by_default():
     def accepted(values):
         arguments = control_plane(rendered(CHART, PLAIN | values))["args"]

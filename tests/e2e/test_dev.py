@@ -4,6 +4,7 @@ import stat
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from tests.support.dev import Dev
 from tests.support.processes import PATIENCE, eventually, free_port
@@ -43,7 +44,8 @@ def dev(tmp_path_factory, upstream):
     folder = tmp_path_factory.mktemp("dev")
     write_catalog(folder, upstream)
     (folder / "sidecar.py").write_text("raise SystemExit('a file of the user was run')")
-    with Dev(folder, redis=False) as dev:
+    (folder / "dev.env").write_text(f"API={upstream.url}")
+    with Dev(folder, "--vars", "dev.env", redis=False, SECRET="a secret") as dev:
         yield dev
 
 
@@ -88,6 +90,39 @@ def test_a_bad_save_is_reported_and_the_next_good_one_applies(dev):
     draft.write_text(good + "  newcomer: {allow: [{capability: ping}]}\n")
     draft.replace(path)
     assert dev.call("newcomer", "ping").ok
+
+
+INCLUDED = """
+credentials: {right: {bearer: {env: SECRET}}, wrong: {bearer: {env: SECRET}}, unused: {bearer: {env: UNSET}}}
+connectors:
+  open: {http: {base_url: "${API}/open"}, credential: right}
+  shut: {http: {base_url: "${API}/shut"}, credential: wrong}
+  shut-by-id: {http: {base_url: "${API}/shut"}, credential: wrong}
+capabilities:
+  open: {kind: query, connector: open, description: Open., result: {max_tokens: 100}}
+  shut: {kind: query, connector: shut, description: Shut.}
+"""
+
+
+def test_an_included_file_is_followed_and_the_doctor_tries_its_credentials(dev, upstream):
+    upstream.on("/open", [{"id": number} for number in range(100)])
+    upstream.on("/shut", lambda _: web.Response(status=401))
+    path = dev.folder / "catalog.yaml"
+    path.write_text(path.read_text().replace("allow: [", "allow: [{capability: open}, {capability: shut}, ", 1))
+    path.write_text(f"include: [more.yaml]\n{path.read_text()}")
+    dev.wait_for("more.yaml does not exist")
+    (dev.folder / "more.yaml").write_text(INCLUDED)
+    eventually(lambda: dev.call("support", "open").ok, "the included file")
+
+    findings = map(json.loads, dev.reach("doctor", "--json").stdout.splitlines())
+
+    assert [(each["verdict"], each["check"]) for each in findings if each["check"].startswith(("cat", "cred"))] == [
+        ("ok", "catalog"),
+        ("ok", "credential right"),
+        ("FAIL", "credential wrong"),
+        ("note", "credential wrong"),
+    ]
+    assert """reach call reach.fetch '{"ref":""" in dev.reach("call", "open", "--sidecar", "support").stderr
 
 
 def test_with_redis_limits_survive_a_restart_and_no_child_survives_even_a_kill(tmp_path, upstream):

@@ -5,6 +5,8 @@ import re
 import httpx
 
 from agent_reach.v1 import registry_pb2, registry_pb2_grpc
+from agent_reach.v1.explain_pb2 import ExplainRequest
+from agent_reach.v1.explain_pb2_grpc import ExplainerStub
 from tests.support.processes import eventually, free_port
 from tests.support.stack import Stack
 
@@ -35,6 +37,14 @@ def test_parts_follow_their_files_and_nothing_else(tmp_path):
 
         rollback = stack.rpc(registry_pb2_grpc.RegistryStub, "Rollback", registry_pb2.RollbackRequest(version=1))
         assert [difference.place for difference in rollback.differences] == ["agents.other"]
+
+        agents.write_text("agents: {support: {}}\noverrides: [{capability: ping, timeout: 1s}]")
+        assert "No capability of this part matches 'ping'" in eventually(stack.notices, "a notice")[0].message
+        mine = tmp_path / "parts/tools/mine.yaml"
+        mine.write_text("include: [catalog.yaml]\noverrides: [{capability: ping, timeout: 2s}]")
+        question = ExplainRequest(agent="support", capability="ping")
+        said = f'timeout: "2s" is from the override at {mine}:2.'
+        eventually(lambda: said in [r.detail for r in stack.rpc(ExplainerStub, "Explain", question).reasons], said)
 
 
 def test_a_mistake_in_one_part_holds_up_no_other_and_is_reported_everywhere(tmp_path):

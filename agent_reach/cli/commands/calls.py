@@ -1,6 +1,7 @@
 """Commands that make calls as the agent, through its sidecar."""
 
 import asyncio
+import shlex
 import signal
 from typing import Annotated
 
@@ -19,6 +20,7 @@ from agent_reach.cli.commands.options import (
 )
 from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.common import exact_json
+from agent_reach.common.built_ins import FETCH
 from agent_reach.common.failure import Code
 from agent_reach.core.audit.display import plain
 from agent_reach.mcp import check_installed
@@ -65,6 +67,11 @@ def call(
         if outcome.summary:
             typer.echo(plain(outcome.summary), err=True)
         typer.echo(plain(exact_json.dumps(outcome.data)))
+    if outcome.truncated and outcome.ref and not as_json:
+        # A ref holds only under the context of the call that got it.
+        again = [*(["--sidecar", sidecar] if sidecar else []), *(f"--context={pair}" for pair in context or ())]
+        fetch = shlex.join(["reach", "call", FETCH, exact_json.dumps({"ref": outcome.ref}), *again])
+        typer.echo(plain(f"This is a part. For more, add a path or an offset to: {fetch}"), err=True)
     raise typer.Exit(0 if outcome.ok else 1)
 
 

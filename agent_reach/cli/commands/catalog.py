@@ -8,10 +8,8 @@ from typing import Annotated
 import typer
 
 from agent_reach.cli.commands.control import ControlPlane, control
-from agent_reach.cli.commands.options import CapabilityName, CatalogPath, Variables
+from agent_reach.cli.commands.options import CapabilityName, CatalogPath, Variables, as_in_dev
 from agent_reach.cli.commands.output import AsJson, record_of, show
-from agent_reach.common import exact_json
-from agent_reach.common.defaults import usual_catalog
 from agent_reach.common.problems import CatalogError, problems_in
 from agent_reach.core.audit.display import plain
 from agent_reach.v1 import registry_pb2 as pb
@@ -40,9 +38,8 @@ def apply(
 ) -> None:
     """Replace one part of the catalog, all or nothing."""
     files = CatalogFiles(*paths, variables=variables)
-    request = pb.ApplyRequest(
-        part=part, document_json=exact_json.dumps(files.document), dry_run=dry_run, base_version=base_version
-    )
+    request = files.apply_request()
+    request.part, request.dry_run, request.base_version = part, dry_run, base_version
     with control(control_plane, RegistryStub) as registry:
         change = registry.Apply(request)
     if change.problems:
@@ -114,8 +111,8 @@ def check(
     """Test a capability from its example calls, against a stand-in upstream. Exits with 1 if a check fails."""
     from agent_reach.cli.check.trials import run_check  # no other command should wait for the Redis client to load
 
-    failed = False
-    for finding in run_check(CatalogFiles(catalog or usual_catalog(), variables=variables), capability, live):
+    failed, (path, variables) = False, as_in_dev(catalog, variables)
+    for finding in run_check(CatalogFiles(path, variables=variables), capability, live):
         failed |= not finding.passed
         if as_json:
             show([asdict(finding)], (), as_json)

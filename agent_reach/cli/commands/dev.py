@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import grpc
 import typer
+from msgspec.structs import replace
 
 from agent_reach.cli.commands.options import Variables
 from agent_reach.cli.dev.session import Session, announcing
@@ -67,11 +68,12 @@ def dev(
         typer.echo(f"Control plane: {stack.control_plane}")
         typer.echo(f"Webhooks: http://{stack.webhooks}/hooks/<connector>")
         typer.echo(f"Console: {stack.sign_in_link()} (works once; `reach console` prints another)")
-        apply = partial(_apply, stack, announce, set())
+        session = Session(stack.control_plane, stack.token, {}, str(catalog or ""), str(variables or ""))
+        apply = partial(_apply, stack, lambda: announce(replace(session, sidecars=stack.sidecars)), set())
         if files:
             apply(files)
         else:
-            announce(Session(stack.control_plane, stack.token, {}))
+            announce(session)
             typer.echo(f"There is no {path} here yet. Sidecars start when it is saved: try `reach init`.")
         typer.echo(f"Ready, and watching {path}. In this folder `reach` needs no token or address. Ctrl-C stops it.")
         while True:
@@ -89,11 +91,11 @@ def _reload(apply: Callable[[CatalogFiles], None], read: Callable[[], CatalogFil
         typer.echo(f"{reason}\nNot applied: the running catalog stays.", err=True)
 
 
-def _apply(stack: "DevStack", announce: Callable[[Session], None], mentioned: set[str], files: CatalogFiles) -> None:
+def _apply(stack: "DevStack", announce: Callable[[], None], mentioned: set[str], files: CatalogFiles) -> None:
     """Warnings are repeated at each save. A note on ports is given once, and `mentioned` holds those given."""
     known = set(stack.sidecars)
     change = stack.apply(files)
-    announce(Session(stack.control_plane, stack.token, stack.sidecars))
+    announce()
     for agent, address in stack.sidecars.items():
         if agent not in known:
             typer.echo(f"Sidecar of {agent}: {address}")

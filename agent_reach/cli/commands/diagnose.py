@@ -14,10 +14,10 @@ from agent_reach.cli.commands.options import (
     RunId,
     Sidecar,
     Variables,
+    as_in_dev,
     pairs,
 )
 from agent_reach.cli.commands.output import AsJson, record_of, show
-from agent_reach.common.defaults import usual_catalog
 from agent_reach.common.failure import Code
 from agent_reach.core.audit.display import plain
 from agent_reach.v1.explain_pb2 import ExplainRequest, Explanation
@@ -38,8 +38,9 @@ def doctor(
 
     findings: list[Finding] = []
     live = bool(control_plane) or has_access()
-    if catalog or usual_catalog().exists():
-        findings += check_files(catalog or usual_catalog(), variables, live)
+    path, variables = as_in_dev(catalog, variables)
+    if catalog or path.exists():
+        findings += check_files(path, variables, live)
     elif not (live or sidecar):
         findings.append(Finding("FAIL", "catalog", "There is no catalog.yaml here. `reach init` writes one."))
     if live:
@@ -74,8 +75,9 @@ def explain(
     else:
         from agent_reach.core.preflight.explain import Case
 
-        source = str(catalog or usual_catalog())
-        answer = Case(CatalogFiles(Path(source), variables=variables).validated(), request).explain(None)
+        path, variables = as_in_dev(catalog, variables)
+        files, source = CatalogFiles(path, variables=variables), str(path)
+        answer = Case(files.validated(), request).explain(None, files.origins())
     if as_json:
         show([record_of(answer)], (), as_json)
     else:

@@ -62,6 +62,15 @@ def _capabilities(incomplete: str) -> list[str]:
 CapabilityName = Annotated[str, typer.Argument(help="Its name in the catalog.", autocompletion=_capabilities)]
 
 
+def as_in_dev(catalog: Path | None, variables: Path | None) -> tuple[Path, Path | None]:
+    """The catalog and its variables. What is not given is taken from a `reach dev` in this folder."""
+    session = running_session()
+    served = Path(session.catalog) if session and session.catalog else usual_catalog()
+    if session and session.variables and (catalog or served).resolve() == served.resolve():
+        variables = variables or Path(session.variables)
+    return catalog or served, variables
+
+
 def sidecar_address(given: str | None) -> str | None:
     """Where `--sidecar` leads. Under `reach dev` it may name an agent, and defaults to the first that got a port."""
     session = running_session()

@@ -53,6 +53,8 @@ class Session(msgspec.Struct):
     control_plane: str
     token: str  # an admin's
     sidecars: dict[str, str]  # addresses by agent
+    catalog: str = ""  # the paths that it was given
+    variables: str = ""
 
 
 @contextmanager

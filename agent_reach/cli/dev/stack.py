@@ -16,7 +16,6 @@ from agent_reach.cli.dev.logs import Logs
 from agent_reach.cli.dev.ports import AgentPorts, Owner, free_address, is_serving
 from agent_reach.cli.dev.session import open_exclusively, private_folder
 from agent_reach.cli.dev.store import find_server, start_store
-from agent_reach.common import exact_json
 from agent_reach.common.problems import mistake, problems_in, suggest
 from agent_reach.common.wire import CLIENT_OPTIONS, bearer
 from agent_reach.runtime.tokens import MasterKey, Role
@@ -121,8 +120,7 @@ class DevStack:
             if agent not in in_catalog and agent not in self.sidecars:
                 raise mistake(f"The catalog has no agent {agent!r}. {suggest(agent, in_catalog)}")
         self.logs.forget_shown()
-        request = registry_pb2.ApplyRequest(document_json=exact_json.dumps(files.document))
-        change = RegistryStub(self._channel).Apply(request, metadata=bearer(self.token))
+        change = RegistryStub(self._channel).Apply(files.apply_request(), metadata=bearer(self.token))
         if change.problems:
             raise files.located(problems_in(change))
         started = [self._start_sidecar(agent) for agent in self._agents or in_catalog if agent not in self.sidecars]

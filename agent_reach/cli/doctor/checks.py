@@ -16,7 +16,7 @@ from agent_reach.catalog.model import Catalog, ConnectorSpec
 from agent_reach.cli.dev.store import find_server
 from agent_reach.common.problems import CatalogError
 from agent_reach.core.policy.grants import GrantIndex
-from agent_reach.v1.credentials_pb2 import ListCredentialsRequest
+from agent_reach.v1.credentials_pb2 import CredentialState, ListCredentialsRequest
 from agent_reach.v1.credentials_pb2_grpc import CredentialsStub
 from agent_reach.v1.fleet_pb2 import GetStatusRequest
 from agent_reach.v1.fleet_pb2_grpc import FleetStub
@@ -33,7 +33,7 @@ _EXTRAS = {
 }
 _PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443, "postgresql": 5432, "mysql": 3306, "nats": 4222}
 
-ANSWER_SECONDS = 10
+ANSWER_SECONDS = 15
 
 
 class Finding(NamedTuple):
@@ -86,7 +86,8 @@ def _check_secrets(catalog: Catalog) -> Iterator[Finding]:
             elif source.file and not os.access(source.file, os.R_OK):
                 yield Finding("FAIL", f"credential {name}", f"{source.file} cannot be read.")
             elif not source.vault:
-                yield Finding("ok", f"credential {name}", f"It is in {source.env or source.file}.")
+                untried = "Run `reach doctor` beside `reach dev` to try it on its upstream."
+                yield Finding("note", f"credential {name}", f"It is in {source.env or source.file}. {untried}")
 
 
 def _check_connectors(catalog: Catalog) -> Iterator[Finding]:
@@ -120,7 +121,7 @@ def _check_connector(name: str, spec: ConnectorSpec) -> Finding | None:
 def check_control_plane(channel: grpc.Channel) -> Iterator[Finding]:
     try:
         status = FleetStub(channel).GetStatus(GetStatusRequest(), timeout=ANSWER_SECONDS)
-        credentials = CredentialsStub(channel).List(ListCredentialsRequest(), timeout=ANSWER_SECONDS).credentials
+        credentials = CredentialsStub(channel).List(ListCredentialsRequest(with_trials=True), timeout=ANSWER_SECONDS)
     except grpc.RpcError as error:
         yield Finding("FAIL", "control plane", str(error.details()))
         return
@@ -132,13 +133,35 @@ def check_control_plane(channel: grpc.Channel) -> Iterator[Finding]:
         yield Finding("FAIL", "control plane", problem)
     for note in status.notes:
         yield Finding("note", "control plane", note)
-    for state in credentials:
-        yield Finding("FAIL" if state.problem else "ok", f"credential {state.name}", state.problem or state.source)
+    for state in credentials.credentials:
+        yield from () if state.unused else _check_credential(state)
     current = sum(sidecar.version == status.version for sidecar in status.sidecars)
     detail = f"Connected: {len(status.sidecars)}. With the current catalog: {current}."
     yield Finding("ok" if 0 < current == len(status.sidecars) else "warn", "sidecars", detail)
     for name, why in sorted({item for sidecar in status.sidecars for item in sidecar.disabled.items()}):
         yield Finding("FAIL", f"capability {name}", f"It is disabled: {why}")
+
+
+def _check_credential(state: CredentialState) -> Iterator[Finding]:
+    """It is ok only once an upstream has taken it."""
+    check, source = f"credential {state.name}", f"It is from {state.source}."
+    fix = "Check the secret, and any word that the API wants before it."
+    if state.problem:
+        yield Finding("FAIL", check, state.problem)
+    verdicts = {trial.verdict for trial in state.trials}
+    if state.refused_at and "refused" not in verdicts:
+        detail = f"An upstream refused a call that had it, at {state.refused_at}. {source} {fix}"
+        yield Finding("warn" if "accepted" in verdicts else "FAIL", check, detail)
+    for trial in state.trials:
+        match trial.verdict:
+            case "accepted":
+                yield Finding("ok", check, f"{trial.connector} takes it: {trial.detail}. {source}")
+            case "refused":
+                yield Finding("FAIL", check, f"{trial.connector} refuses it: {trial.detail}. {source} {fix}")
+            case "unclear":
+                yield Finding("warn", check, f"{trial.connector} may not take it: {trial.detail}. {source}")
+            case _:
+                yield Finding("note", check, f"It was not tried on {trial.connector}: {trial.detail}. {source}")
 
 
 def check_sidecar(address: str) -> Finding:

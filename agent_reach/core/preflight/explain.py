@@ -4,7 +4,10 @@ import difflib
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
+from msgspec.structs import asdict
+
 from agent_reach.catalog.model import Capability, Catalog, Grant
+from agent_reach.catalog.origins import Origins
 from agent_reach.catalog.scalars import money
 from agent_reach.common import exact_json
 from agent_reach.common.built_ins import BUILT_IN_PREFIX
@@ -43,7 +46,7 @@ class Case:
         """The keys of the budgets and quotas that the call would draw on."""
         return [need.key for need in self._forecast.needs]
 
-    def explain(self, spent: Mapping[str, int] | None) -> Explanation:
+    def explain(self, spent: Mapping[str, int] | None, origins: Origins | None = None) -> Explanation:
         """`spent` has each of `counters`, if a control plane was asked."""
         forecast, asks = self._forecast, list[str]()
         try:
@@ -57,7 +60,28 @@ class Case:
             if params is not None and forecast.check != "admission":
                 self._describe_approvals(entitlement, params, asks or forecast.approvals)
                 self._describe_forecast(entitlement, spent)
+        self._describe_origins(origins or {})
         return self._answer
+
+    def _describe_origins(self, origins: Origins) -> None:
+        if (capability := self._catalog.capabilities.get(self._name)) is None:
+            return
+        connector = self._catalog.connectors.get(capability.connector or "")
+        for check, section, name in (
+            ("capability", "capabilities", self._name),
+            ("connector", "connectors", capability.connector),
+            ("credential", "credentials", connector and connector.credential),
+        ):
+            for each in origins.get(section, {}).get(name or "", ()):
+                what = (
+                    f"{each.setting}: {each.value} is from the override" if each.setting else f"The rest of {name} is"
+                )
+                self._note(check, "set", f"{what} at {each.where}.")
+        if redact := self._catalog.agents[self._agent].redact:
+            for key, hidden in asdict(redact).items():
+                if hidden:
+                    shown = exact_json.preview([str(each) for each in hidden])
+                    self._note("agent", "set", f"redact.{key}: {shown} is from the agent {self._agent}.")
 
     def _describe_grants(self) -> Entitlement | None:
         capability, agent = self._catalog.capabilities.get(self._name), self._catalog.agents[self._agent]

@@ -55,6 +55,8 @@ class MountedParts:
         files, unreadable = await asyncio.to_thread(self._read)
         documents = {name: part.document for name, part in files.items()}
         invalid = await self._registry.apply_mounted(documents, keep=unreadable.keys())
+        for name in files.keys() - invalid.keys():
+            await self._registry.keep_origins(name, documents[name], await asyncio.to_thread(files[name].origins))
         for name, problems in invalid.items():
             # A change can break an entry of another part. A name in two parts is placed in the one that is refused.
             for part in sorted(files, key=name.__eq__):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from redis.asyncio import Redis
 
 from agent_reach.catalog.differences import Difference, differences
+from agent_reach.catalog.origins import Origins
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.problems import CatalogError, Problem, mistake
@@ -89,6 +90,13 @@ class Registry:
             return before.with_parts({part: document}, mounted, author, f"applied {part}")
 
         return await self._change(next_version, dry_run)
+
+    async def keep_origins(self, part: str, document: JsonObject, origins: Origins) -> None:
+        """Notes where a part's settings were written, if `document` is what is in force."""
+        await self.refresh()
+        version = self.current
+        if part in version.parts and await in_background(same_entries, document, version.parts[part]):
+            await self.store.keep_origins(version.manifest.parts[part], origins)
 
     async def apply_mounted(self, parts: Parts, keep: Collection[str]) -> dict[str, Sequence[Problem]]:
         """Replaces all mounted parts but those to `keep`, and those that it refuses, whose problems it returns.

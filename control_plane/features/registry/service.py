@@ -1,11 +1,15 @@
 """The `Registry` service, and the snapshots that sidecars are pushed."""
 
 from collections.abc import Awaitable
+from contextlib import suppress
 from pathlib import Path
 
 import grpc
+import msgspec
+from redis.exceptions import RedisError
 
 from agent_reach.catalog.documents import MAX_DEPTH
+from agent_reach.catalog.origins import Origins
 from agent_reach.common import exact_json
 from agent_reach.common.clock import rfc3339
 from agent_reach.common.exact_json import Json, JsonObject
@@ -44,6 +48,7 @@ async def apply_files(registry: Registry, path: Path, variables: Path | None) ->
         await registry.apply(DEFAULT_PART, files.document, "--catalog")
     except CatalogError as error:
         raise files.located(error.problems) from None
+    await registry.keep_origins(DEFAULT_PART, files.document, files.origins())
 
 
 class RegistryService:
@@ -57,14 +62,18 @@ class RegistryService:
             raise Refusal(f"This token may change only the part {caller.team.part}.", grpc.StatusCode.PERMISSION_DENIED)
         if not NAME.fullmatch(part):
             raise Refusal("A part's name is letters, digits, '_', '-' and inner dots.")
-        document = await in_background(_document_in, request)
+        document, origins = await in_background(lambda: (_document_in(request), _origins_in(request)))
 
         async def change() -> Change:
             if caller.team:
                 await in_background(confine, caller.team, document)
-            return await self._registry.apply(
+            made = await self._registry.apply(
                 part, document, caller.name, based_on=request.base_version, dry_run=request.dry_run
             )
+            if not request.dry_run:
+                with suppress(RedisError):  # the change is in force, and must be reported so
+                    await self._registry.keep_origins(part, document, _own(origins, document))
+            return made
 
         return await self._report(change())
 
@@ -111,6 +120,21 @@ def _document_in(request: pb.ApplyRequest) -> JsonObject:
     if not isinstance(document, dict) or exact_json.deeper_than(document, MAX_DEPTH):
         raise Refusal(f"document_json must be an object, nested at most {MAX_DEPTH} deep.")
     return document
+
+
+def _origins_in(request: pb.ApplyRequest) -> Origins:
+    try:
+        return msgspec.json.decode(request.origins_json or "{}", type=Origins)
+    except msgspec.DecodeError as error:
+        raise Refusal(f"origins_json is not valid: {error}") from None
+
+
+def _own(origins: Origins, document: JsonObject) -> Origins:
+    """One part has no say in what is told of another's entries."""
+    return {
+        section: {name: found for name, found in entries.items() if name in document.get(section, ())}
+        for section, entries in origins.items()
+    }
 
 
 def _json(value: Json) -> str:

@@ -1,24 +1,40 @@
 """The `Credentials` service."""
 
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import msgspec
+from cachetools import TTLCache
 
 from agent_reach.common.clock import rfc3339
-from agent_reach.connectors.credentials import Delivery
+from agent_reach.connectors.base import Credential
+from agent_reach.connectors.credentials import Delivery, fingerprint
 from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import credentials_pb2 as pb
 from control_plane.features.registry.registry import Registry
+from control_plane.features.registry.version import Version
 from control_plane.features.vault.delivery import Deliveries
 from control_plane.features.vault.keyring import Slot
 from control_plane.features.vault.sources import SecretError
 from control_plane.features.vault.vault import Vault
 from control_plane.state.rpc import Refusal, allow
 
+REFUSAL_REMEMBERED = 600
+_MOST_REFUSALS = 1000
+
 
 class CredentialService:
-    def __init__(self, vault: Vault, registry: Registry, deliveries: Deliveries) -> None:
-        self._vault, self._registry, self._deliveries = vault, registry, deliveries
+    def __init__(
+        self,
+        vault: Vault,
+        registry: Registry,
+        deliveries: Deliveries,
+        try_on: Callable[[Version, str], Awaitable[pb.Trial]],
+    ) -> None:
+        self._vault, self._registry, self._deliveries, self._try_on = vault, registry, deliveries, try_on
+        self._refused_at: TTLCache[Credential, float] = TTLCache(_MOST_REFUSALS, REFUSAL_REMEMBERED)
 
     @allow(Role.AGENT)
     async def obtain(self, request: pb.ObtainRequest, caller: Identity) -> pb.Obtained:
@@ -27,7 +43,9 @@ class CredentialService:
             if request.user_token and self._vault.spec(name).per_user:
                 delivery = await self._vault.exchange(name, request.user_token)
             else:
-                delivery = Delivery(await self._vault.credential(name, request.rejected))
+                delivery = Delivery(credential := await self._vault.credential(name, request.rejected))
+                if request.rejected == fingerprint(credential.secret):
+                    self._refused_at[credential] = time.time()
             self._credential_of(caller.name, request.connector)  # again: the catalog may have changed meanwhile
         except SecretError as error:
             delivery = error.delivery
@@ -35,7 +53,16 @@ class CredentialService:
 
     @allow(*READERS)
     async def list(self, request: pb.ListCredentialsRequest, caller: Identity) -> pb.CredentialStates:
-        return pb.CredentialStates(credentials=map(self._state, sorted(self._registry.current.catalog.credentials)))
+        version = self._registry.current
+        states = {name: self._state(name) for name in sorted(version.catalog.credentials)}
+        tried = {
+            name: state
+            for name, connector in version.catalog.connectors.items()
+            if request.with_trials and (state := states.get(connector.credential or "")) and not state.problem
+        }
+        for trial in await asyncio.gather(*(self._try_on(version, connector) for connector in tried)):
+            tried[trial.connector].trials.append(trial)
+        return pb.CredentialStates(credentials=states.values())
 
     @allow(Role.ADMIN)
     async def set(self, request: pb.SetCredentialRequest, caller: Identity) -> pb.CredentialState:
@@ -56,7 +83,11 @@ class CredentialService:
 
     def _state(self, name: str) -> pb.CredentialState:
         vault, spec = self._vault, self._vault.spec(name)
-        state = pb.CredentialState(name=name, problem=vault.peek(name, spec).problem)
+        delivery, connectors = vault.peek(name, spec), self._registry.current.catalog.connectors.values()
+        state = pb.CredentialState(name=name, problem=delivery.problem)
+        state.unused = all(connector.credential != name for connector in connectors)
+        if delivery.credential and (refused_at := self._refused_at.get(delivery.credential)):
+            state.refused_at = rfc3339(refused_at)
         state.kind = next(kind for kind in spec.__struct_fields__ if getattr(spec, kind))
         with suppress(SecretError):
             state.source = ", ".join(vault.keyring.choose(Slot(name, spec, field)).origin for field in spec.sources)

@@ -14,6 +14,7 @@ agents:
 
 catalog:
   # From a part's name to its YAML, as text: Helm would reorder a map, and read `no` as false.
+  # For a part of several files, a map from each file's name, without .yaml, to its text.
   parts: {}
   # From a part's name to a ConfigMap of yours that holds its files.
   configMaps: {}

@@ -8,7 +8,9 @@ kind: ConfigMap
 metadata:
   {{- include "reach.metadata" (list $ (print "-part-" $part)) | nindent 2 }}
 data:
-  {{ $part }}.yaml: {{ toJson $text }}
+  {{- range $name, $file := kindIs "string" $text | ternary (dict $part $text) $text }}
+  {{ printf "%s.yaml" $name | quote }}: {{ toJson $file }}
+  {{- end }}
 {{- end }}
 ---
 apiVersion: v1
