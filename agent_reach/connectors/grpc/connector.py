@@ -22,7 +22,7 @@ from agent_reach.connectors.base import Attempt, Connector, Credential, Send
 from agent_reach.connectors.exchange import Exchange
 from agent_reach.connectors.grpc.channel import Channel
 from agent_reach.connectors.grpc.descriptors import Descriptors
-from agent_reach.connectors.grpc.messages import is_well_known, serialized, value_of
+from agent_reach.connectors.grpc.messages import is_well_known, members_in, serialized, value_of
 from agent_reach.connectors.grpc.spec import GrpcRequest, GrpcSettings
 from agent_reach.connectors.grpc.statuses import failure_of
 from agent_reach.connectors.http.fields import Headers
@@ -37,6 +37,7 @@ from agent_reach.runtime.offload import offload_if_large
 from agent_reach.templates import ABSENT, compile_value
 
 _is_metadata_name = re.compile(r"(?!grpc-)[a-z0-9_.-]+(?<!-bin)").fullmatch
+_MEMBER_BYTES = 48  # that each member of a decoded object takes
 _DENSITY = 8  # about how many bytes of JSON one byte of protobuf stands for
 
 
@@ -91,17 +92,19 @@ class GrpcConnector(Connector[GrpcSettings, GrpcRequest]):
         )
 
     async def _read(self, method: MethodDescriptor, data: bytes) -> Json:
-        size, kind = _DENSITY * len(data), GetMessageClass(method.output_type)
         try:
-            await reserve_to_decode(data, lambda _: Footprint(size, size))
-            return await offload_if_large(size, lambda: value_of(kind.FromString(data)))
+            message = GetMessageClass(method.output_type).FromString(data)
+            await reserve_to_decode(
+                data, lambda _: Footprint(_MEMBER_BYTES * members_in(message), 2 * len(data)), unsolicited=True
+            )
+            return await offload_if_large(_DENSITY * len(data), lambda: value_of(message))
         except Failure as failure:
             failure.effect = Effect.APPLIED
             raise
         except (DecodeError, ValueError, RecursionError, json_format.Error):
-            message = f"{self.name} succeeded, but its reply is not a valid {method.output_type.full_name}."
+            words = f"{self.name} succeeded, but its reply is not a valid {method.output_type.full_name}."
             advice = "Tell the operator to import the service again."
-            raise Failure(Code.UPSTREAM_ERROR, message, advice, effect=Effect.APPLIED) from None
+            raise Failure(Code.UPSTREAM_ERROR, words, advice, effect=Effect.APPLIED) from None
 
     async def close(self) -> None:
         await self._channel.close()

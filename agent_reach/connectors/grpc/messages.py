@@ -19,6 +19,7 @@ from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from agent_reach.common import exact_json
@@ -249,3 +250,12 @@ def _shortest(single: float) -> float:
     """A 32-bit float by the fewest digits that tell it from its neighbours: 0.1, and not 0.10000000149011612."""
     rounded = (float(f"{single:.{digits}g}") for digits in range(6, 10))
     return next((each for each in rounded if array("f", [each])[0] == single), single)
+
+
+def members_in(message: Any) -> int:
+    """About how many members `value_of` gives. Defaults take no bytes on the wire, so its size cannot tell."""
+    count = len(message.DESCRIPTOR.fields)
+    for field, value in message.ListFields():
+        items = value.values() if is_map(field) else value if is_list(field) else [value]
+        count += sum(members_in(item) + 1 if isinstance(item, Message) else 1 for item in items)
+    return count

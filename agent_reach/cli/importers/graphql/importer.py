@@ -38,13 +38,13 @@ def import_graphql(
     create_connector(name, parse_connector(connector))
     access.add_connector(draft, name, connector)
 
-    inputs = {kind: InputSchemas(schema, clears=kind == "mutation") for kind in ("query", "mutation")}
+    inputs = InputSchemas(schema)
     for capability, operation in _chosen(schema, name, only, operation_files):
         note = remarks.about(capability)
         if obstacle := _obstacle(operation):
             note(f"left out, because {obstacle}")
             continue
-        draft.capabilities[capability] = _capability(operation, name, inputs[operation.kind], note)
+        draft.capabilities[capability] = _capability(operation, name, inputs, note)
         if operation.comment:
             draft.comments["capabilities", capability] = operation.comment
     draft.notes += remarks.lines()
@@ -88,16 +88,17 @@ def _obstacle(operation: Operation) -> str:
 
 
 def _capability(operation: Operation, connector: str, inputs: InputSchemas, note: Note) -> JsonObject:
-    schema, variables = inputs.parameters(operation.variables, operation.defaults, note)
+    is_mutation = operation.kind == "mutation"
+    schema, variables = inputs.parameters(operation.variables, operation.defaults, note, is_mutation=is_mutation)
     capability = {
-        "kind": "query" if operation.kind == "query" else "action",
+        "kind": "action" if is_mutation else "query",
         "connector": connector,
         "description": prose(operation.description, DESCRIPTION_LENGTH) or f"{in_words(operation.name)}.",
         "deprecated": operation.is_deprecated,
         "input": schema,
         "request": {"graphql": operation.text} | ({"variables": variables} if variables else {}),
         "response": {"extract": ".".join(("body.data", *operation.path))},
-        "paging": operation.kind == "query" and paging_of(operation),
+        "paging": not is_mutation and paging_of(operation),
     }
     for remark in operation.remarks:
         note(remark)

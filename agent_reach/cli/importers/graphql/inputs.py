@@ -53,11 +53,13 @@ def _default_of(value: Input) -> str:
 
 
 class InputSchemas:
-    """With `clears`, an optional value may be null, which is how a mutation empties a field."""
+    """Null is a value in GraphQL: it empties a field, and to drop it from a filter would widen the filter.
 
-    def __init__(self, schema: GraphQLSchema, *, clears: bool) -> None:
+    So only a query's own arguments are left to the usual cleaning, which takes null for no value.
+    """
+
+    def __init__(self, schema: GraphQLSchema) -> None:
         self._schema = schema
-        self._clears = clears
         self._definitions: dict[str, Definition] = {}
 
     def definition(self, reference: str) -> Definition:
@@ -67,13 +69,14 @@ class InputSchemas:
             if graphql.is_enum_type(kind):
                 schema: JsonObject = {"type": "string", "enum": list(kind.values)}
             else:
-                schema = self._object(kind.fields, notes.append) | {"additionalProperties": False}
+                schema = self._object(kind.fields, notes.append, keeps_null=True)
+                schema |= {"type": ["object", "null"], "additionalProperties": False}
                 schema |= {"description": "Give exactly one field."} if _is_one_of(kind) else {}
             self._definitions[reference] = Definition(schema, notes)
         return self._definitions[reference]
 
     def parameters(
-        self, variables: Mapping[str, Input], defaults: JsonObject, note: Note
+        self, variables: Mapping[str, Input], defaults: JsonObject, note: Note, *, is_mutation: bool
     ) -> tuple[JsonObject, JsonObject]:
         """A capability's `input`, and its request's `variables`.
 
@@ -82,7 +85,8 @@ class InputSchemas:
         """
         whole = _single_input(variables)
         inner: dict[str, Input] = _fields_of(variables[whole]) if whole else {}
-        schema = self._object({name: each for name, each in variables.items() if name != whole} | inner, note)
+        fields = {name: each for name, each in variables.items() if name != whole} | inner
+        schema = self._object(fields, note, keeps_null=is_mutation)
         for name, default in defaults.items():
             schema["properties"][name] = schema["properties"][name] | {"default": default}
         if required := [name for name in schema.pop("required", ()) if name not in defaults]:
@@ -93,7 +97,7 @@ class InputSchemas:
             sent[whole] = {name: f"{{{legal}}}" for name, legal in names.items() if name in inner}
         return (schema if names else {}), sent
 
-    def _object(self, fields: Mapping[str, Input], note: Note) -> JsonObject:
+    def _object(self, fields: Mapping[str, Input], note: Note, *, keeps_null: bool) -> JsonObject:
         properties, required = {}, []
         for name, field in fields.items():
             if takes_upload(field.type):
@@ -101,13 +105,13 @@ class InputSchemas:
             elif name == "clientMutationId" and not is_required(field):
                 note("its clientMutationId is left out, which a server only echoes")
             else:
-                properties[name] = self._field(field)
+                properties[name] = self._field(field, keeps_null)
                 required += [name] if is_required(field) else []
         return {"type": "object", "properties": properties} | ({"required": required} if required else {})
 
-    def _field(self, field: Input) -> JsonObject:
+    def _field(self, field: Input, keeps_null: bool) -> JsonObject:
         schema, default = self._type(field.type), _default_of(field)
-        if self._clears and not graphql.is_non_null_type(field.type):
+        if keeps_null and not graphql.is_non_null_type(field.type):
             if "$ref" in schema:
                 schema = {"anyOf": [schema, {"type": "null"}]} if graphql.is_leaf_type(field.type) else schema
             elif kinds := schema.get("type"):

@@ -64,9 +64,9 @@ def _written(schema: GraphQLSchema, document: DocumentNode) -> Operation:
         if each.selection_set and each.loc and (verdict := _unasked_verdict(schema, roots[each.name.value], each)):
             end = each.loc.end - node.loc.start - 1
             text = f"{text[:end].rstrip(' ')} {verdict} {text[end:]}"
-            operation.remarks.append("it is made to ask whether the mutation was refused, which it did not")
+            operation.remarks.append("its payload's errors are selected too, so that a refusal is seen")
     fragments = [_source_of(each) for each in document.definitions if each is not node]
-    operation.text = re.sub(r"[ \t]*\r?\n", "\n", "\n".join([text, *fragments])) + "\n"
+    operation.text = re.sub(r"[ \t]*(\r\n?|\n)", "\n", "\n".join([text, *fragments])) + "\n"
     return operation
 
 

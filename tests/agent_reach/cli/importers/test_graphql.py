@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 
 from agent_reach.catalog.documents import Document
+from agent_reach.common.params.validation import Parameters
 from agent_reach.validation.catalog import validate
 
 SDL = (Path(__file__).parents[3] / "support/tracker.graphql").read_text()
@@ -73,6 +74,12 @@ def test_inputs_become_parameters(run):
     assert found["t.issues"]["input"]["$defs"]["IssueFilter"]["properties"]["or"]["items"] == {
         "$ref": "#/$defs/IssueFilter"
     }
+
+
+def test_a_null_in_a_filter_is_not_dropped(run):
+    params = {"filter": {"title": None, "state": None, "or": None}}
+    checked = Parameters(capabilities(run())["t.issues"]["input"]).checked(params | {"first": None})
+    assert checked == params | {"first": 25}
 
 
 def test_a_field_of_a_record_is_imported_when_it_is_named(run):

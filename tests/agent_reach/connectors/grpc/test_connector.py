@@ -76,6 +76,13 @@ async def test_what_is_newer_than_the_descriptors_is_still_shown(library, upstre
     assert await put(upstream, {}) == BLANK | {"state": 9, "extra": extra}
 
 
+async def test_a_large_reply_is_read_whole(library):
+    library.answer = lambda *_: library.message("ListBooksResponse", books=[{"copies": n} for n in range(9000)])
+    async with driven(library.url) as upstream:
+        reply = await upstream.call({"method": f"{SERVICE}/ListBooks"})
+    assert [book["copies"] for book in reply["books"]] == list(range(9000))
+
+
 async def test_a_value_that_does_not_fit_is_named_and_not_sent(library, upstream):
     for book, complaint in [
         ({"copies": 2**63}, "copies: Value out of range"),
