@@ -27,8 +27,8 @@ class Settings(LinkSettings):
     max_in_flight: Annotated[int, "Calls beyond this many at once are OVERLOADED.", Meta(ge=1)] = 2048
     call_memory_mb: Annotated[int, "MiB for one call's result. Calls share a quarter as much.", Meta(ge=1)] = 256
     cache_mb: Annotated[int, "MiB for cached results, and again for last good ones.", Meta(ge=1)] = 16
-    script_workers: Annotated[int, "How many scripts run at once, each in a process.", Meta(ge=1)] = 8
-    script_memory_mb: Annotated[int, "MiB for one script.", Meta(ge=1)] = 128
+    script_workers: Annotated[int, "How many scripts run at once, each in a process.", Meta(ge=1)] = 4
+    script_memory_mb: Annotated[int, "MiB for one script.", Meta(ge=1)] = 64
     drain_timeout: Annotated[Duration, "How long calls may finish after SIGTERM."] = Duration("25s")
     log_format: LogFormat = "text"
 

@@ -138,6 +138,7 @@ class Call(msgspec.Struct, eq=False):
     nested_cost: int = 0  # the part of `cost` that its nested calls ran up
     shown_as: "Plan | None" = None  # whose result this is, if a built-in has only waited for it
     next_steps: Sequence[str] = ()  # those that the gate found room for beside a failure
+    made_from: Mapping[str, str] = {}  # the policy hash of each other capability whose results went into this one
     tokens_saved: int = 0  # by the gate, as an estimate
     attempts: list[AttemptNote] = []
     secrets: Collection[str] = ()  # that came from other calls, and which its record and its children's must hide

@@ -129,7 +129,7 @@ async def test_no_effect_of_a_script_is_doubled_unlisted_or_unrecorded(tmp_path,
     upstream.on("/ticket", lambda request: next(tickets))
     with Stack(tmp_path) as stack:
         stack.apply(catalog(upstream.url))
-        for sidecar in [stack.start_sidecar("worker", wait=False) for _ in range(2)]:
+        for sidecar in [stack.start_sidecar("worker", "--script-workers", "8", wait=False) for _ in range(2)]:
             sidecar.wait_until_ready()
         storm = Storm(stack)
         await storm.run()

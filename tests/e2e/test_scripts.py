@@ -38,6 +38,11 @@ capabilities:
     description: Change something.
     input: {type: object, properties: {what: {type: string}, n: {}, password: {type: string}}}
     request: {method: POST, path: "/{what}", json: {n: "{n}", password: "{password}"}}
+  download: {kind: query, connector: api, description: Read a file., request: {path: /picture, reply: binary}}
+  upload:
+    <<: *post
+    input: {type: object, properties: {what: {type: string}, file: {type: string, contentEncoding: base64}}}
+    request: {method: PUT, path: "/{what}", binary: "{file}"}
   merge: {<<: *post, approval: true}
 agents:
   writer:
@@ -47,6 +52,8 @@ agents:
       - capability: report
       - capability: post
       - capability: merge
+      - capability: download
+      - capability: upload
       - {capability: hidden, direct: false}
 """
 
@@ -294,6 +301,35 @@ def test_a_script_whose_readings_are_lost_is_stopped_before_a_different_action(s
     stopped = run(code)
     assert stopped.error.code == "DUPLICATE_ACTION" and stopped.data["actions"][0]["capability"] == "post"
     assert run(code).error.code == "DUPLICATE_ACTION" and len(sent()) == 1
+
+
+def test_a_secret_that_a_script_passes_on_is_masked_and_hides_nothing_else(stack, upstream, run):
+    upstream.on("/keys", [{"token": f"secret-{n:04}"} for n in range(500)])
+    outcome = run(
+        'key = (await call("get", what="keys"))[400]["token"]\nawait call("post", what="HERE", n=[key, "ok"])'
+    )
+    records = stack.audit(3, trace_id=outcome.trace_id)
+    assert "secret-0400" not in str(records)
+    assert [each["params"]["n"][1] for each in records if each["capability"] == "post"] == ["ok"]
+
+
+def test_a_scripts_ref_closes_with_what_the_script_read(stack, client, run):
+    ref = run('await call("get", what="prices")\nlist(range(5000))').ref
+    ref, stop = run(f'await fetch("{ref}")').ref, registry_pb2.Stop(scope="capability", name="get")
+    stack.rpc(PausesStub, "Pause", stop)
+    eventually(lambda: not client.fetch(ref).ok, "the ref to close")
+    stack.rpc(PausesStub, "Resume", stop)
+    eventually(lambda: client.fetch(ref).ok, "the ref to open")
+
+
+def test_a_script_moves_a_file_that_the_model_never_reads(upstream, client, run, place):
+    content = bytes(range(256)) * 2**11
+    upstream.on("/picture", lambda request: web.Response(body=content, content_type="application/octet-stream"))
+    upstream.on(f"/{place}", {})
+    ref = client.call("download").data["ref"]
+    for file in ('await call("download")', f'await fetch("{ref}")'):
+        assert run(f'await call("upload", {{"what": "HERE", "file": {file}}})').ok
+    assert [seen.body for seen in upstream.requests(f"/{place}")] == [content] * 2
 
 
 def test_the_trace_shows_the_code_with_its_calls_beneath_it_and_no_secret(stack, run):

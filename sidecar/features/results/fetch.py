@@ -70,9 +70,12 @@ class Fetch:
         await self._end_users.check(call, plan.name, access_label=kept.access_label)
         if belongs_to_another(kept.access_label, call.end_user):
             raise Failure(Code.NOT_ALLOWED, f"ref: {WITHHELD_FROM_ANOTHER}", _GET_IT_AGAIN)
-        if policy_hash_of(plan) != policy_hash_in(kept.access_label):
-            message = f"What this agent may see of {plan.name} has changed since the result was kept."
-            raise Failure(Code.NOT_ALLOWED, message, _GET_IT_AGAIN)
+        call.made_from = {plan.name: policy_hash_in(kept.access_label), **kept.made_from}
+        for capability, policy_hash in call.made_from.items():
+            (origin := self._table.look_up(capability)).standing.check()
+            if policy_hash_of(origin) != policy_hash:
+                message = f"What this agent may see of {capability} has changed since the result was kept."
+                raise Failure(Code.NOT_ALLOWED, message, _GET_IT_AGAIN)
         call.notes["fetched"] = plan.name
 
         tokens, note = _room(call, plan.capability.result)

@@ -33,6 +33,7 @@ class Kept(msgspec.Struct, array_like=True):
     source: str
     compressed: bytes
     holds_files: bool = False  # it is a list of file values, which no model may read
+    made_from: dict[str, str] = {}  # as in `Call`
 
     def data_json(self) -> bytes:
         return zlib.decompress(self.compressed)
@@ -59,9 +60,8 @@ class Refs:
     async def keep(self, plan: Plan, call: Call, source: str, data_json: bytes, *, holds_files: bool = False) -> str:
         """The new ref: empty if the result is too large to keep."""
         compressed = await offload_if_large(len(data_json), lambda: zlib.compress(data_json, 1))
-        content = msgspec.msgpack.encode(
-            Kept(plan.name, access_label_for(policy_hash_of(plan), call.end_user), source, compressed, holds_files)
-        )
+        label = access_label_for(policy_hash_of(plan), call.end_user)
+        content = msgspec.msgpack.encode(Kept(plan.name, label, source, compressed, holds_files, dict(call.made_from)))
         if len(content) > MAX_RESULT_BYTES:
             return ""
         ref = secrets.token_hex(REF_BYTES)

@@ -29,6 +29,7 @@ COMPUTE_SECONDS = 5.0  # not counting the time that a script waits for its calls
 MAX_PRINTED = 100_000  # characters
 MAX_JSON_BYTES = 32 * 2**20  # of a result, or of one call's parameters
 
+_LONGEST_ERROR = 10_000  # characters
 _SMALL_BYTES = 2**16
 _BYTES_A_MEMBER = 32
 _TOO_LONG = 10**MAX_DIGITS
@@ -155,7 +156,7 @@ def _function(name: str) -> object:
 
 def _stop_for(error: monty.MontyError, program: Program) -> Stop:
     if isinstance(error, monty.MontySyntaxError | monty.MontyRuntimeError):
-        said = error.display("type-msg")
+        said = error.display("type-msg")[:_LONGEST_ERROR]
         line = next(filter(None, (program.line_of(frame.line) for frame in reversed(error.traceback()))), 0)
         if not said.startswith("TimeoutError: feed time limit"):
             return Stop(Failure(SCRIPT_ERROR, said, fix_for(said)), line)

@@ -16,6 +16,7 @@ from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.core.actions.states import Move
 from agent_reach.core.policy.approvals import rules_of
+from agent_reach.core.results.tokens import shorten
 from sidecar.features.scripts.dialect import capabilities_in
 from sidecar.features.scripts.journal import Journal, Journals
 from sidecar.features.scripts.steps import Steps, Stop
@@ -31,7 +32,8 @@ MAX_CODE = 100_000  # characters
 SCRIPT_TIMEOUT = 30.0
 
 _MAX_CAVEATS = 3
-_PRINTED_WITH_FAILURE = 300
+_PRINTED_TOKENS = 1000  # beside a result
+_PRINTED_WITH_FAILURE = 300  # characters, from the end
 _NOTICEABLE = 5.0  # seconds by which a script's clock is behind
 
 _CAPABILITY = Capability(
@@ -85,6 +87,7 @@ class Scripts:
         except BaseException:
             steps.withhold_receipts()
             await steps.finish(cut_short=True)
+            call.secrets = steps.secrets_among(call.params)
             raise
         # The calls beside one that needs approval go on, so that a person is asked about them all at once.
         is_held = stop is not None and stop.failure.code == Code.APPROVAL_REQUIRED
@@ -135,9 +138,12 @@ class _Outcome:
         elif not (stop or self._unknown):
             journal.close()
         if stop is None:
+            call.secrets = self._steps.secrets_among([call.params, value, self._printed])
             return self._result(value, is_replay)
         self._steps.withhold_receipts()
-        raise self._failure(stop)
+        failure = self._failure(stop)
+        call.secrets = self._steps.secrets_among([call.params, failure.message, failure.data])
+        raise failure
 
     def _result(self, value: Json, is_replay: bool) -> Result:
         caveats = sorted(self._steps.caveats, key=lambda caveat: not self._steps.caveats[caveat])
@@ -153,10 +159,10 @@ class _Outcome:
         if value is None and self._printed:
             value = self._printed
         elif self._printed:
-            said.append(f"Printed: {self._printed}")
+            said.append(f"Printed: {shorten(self._printed, _PRINTED_TOKENS)}")
         elif value is None and not self._applied:
             said.append("A script's result is its last line, if that is an expression.")
-        return Result(value, summary=" ".join(said), degraded=self._is_in_doubt or any(self._steps.caveats.values()))
+        return Result(value, summary=" ".join(said), degraded=self._is_in_doubt or self._steps.is_degraded)
 
     def _failure(self, stop: Stop) -> Failure:
         cause = stop.failure

@@ -15,11 +15,13 @@ from decimal import Decimal
 from msgspec import structs
 
 from agent_reach.common.built_ins import FETCH, RUN, SCRIPT_ERROR, WAIT
-from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.exact_json import Json, JsonObject, dumps
 from agent_reach.common.failure import Code, Effect, Failure, invalid_params
 from agent_reach.common.params.reading import fingerprint
 from agent_reach.core.actions.states import Move
+from sidecar.features.actions.duplicates import REPLAYED, UNHEARD
 from sidecar.features.audit.records import secrets_in, secrets_of
+from sidecar.features.results.refs import policy_hash_of
 from sidecar.features.scripts.journal import Journal
 from sidecar.pipeline.call import Call, Result, Unfinished
 from sidecar.pipeline.caller import Caller, caller_has_gone
@@ -35,6 +37,7 @@ MAX_SENT_BYTES = 128 * 2**20  # of the parameters of all of a script's calls
 
 _PASSING = (Code.UNAVAILABLE, Code.OVERLOADED, Code.DEADLINE_EXCEEDED, Code.CALLER_GONE)
 _USAGE = 'Write await call("name", {"param": value}), the same with pages, or await fetch("ref").'
+_MOST_SEARCHED = 10**8  # characters
 _SHOWN_LENGTH = 60
 _SHOWN_MEMBERS = 6
 _IDENTIFIERS = ("id", "number", "key", "sha")
@@ -95,13 +98,14 @@ class Steps:
         self._identical: dict[str, list[Step | None]] = {}  # who holds each key of an action, by its fingerprint
         self._asked: Counter[tuple[str, str]] = Counter()
         self._count = self._bytes = 0
-        self._secrets: set[str] = set()
+        self._secrets: set[str] = set()  # of all of its calls' parameters and results
+        self._made_from: dict[str, str] = {}
         self.actions: list[Step] = []
         self.failures: dict[str, Stop] = {}  # by the text that the script was given
         self.caveats: dict[str, bool] = {}  # what results said of themselves, and whether they were degraded
-        self.read_again = False
+        self.read_again = self.is_degraded = False
         self._is_catching_up = False
-        script.secrets, script.progress = self._secrets, {"actions": []}
+        script.made_from, script.progress = self._made_from, {"actions": []}
 
     @property
     def waiting(self) -> Step | None:
@@ -161,6 +165,12 @@ class Steps:
             if step.is_action and not step.task.cancelled() and not isinstance(answer := step.task.result(), Result):
                 return answer if isinstance(answer, Stop) else Stop(answer, step.line)
         return None
+
+    def secrets_among(self, value: Json) -> list[str]:
+        """A script can pass a secret on under any name. A record that had to hide them all would show nothing."""
+        text = dumps(value) if self._secrets else ""
+        is_too_long = len(text) * len(self._secrets) > _MOST_SEARCHED
+        return [secret for secret in self._secrets if is_too_long or dumps(secret)[1:-1] in text]
 
     def withhold_receipts(self) -> None:
         for step in self.actions:
@@ -229,6 +239,7 @@ class Steps:
             all_pages=step.function == "pages",
         )
         call.notes["line"], call.recorded = step.line, self._journal.recorded(step.question)
+        call.secrets = self.secrets_among(step.params)
         if step.is_action:
             call.heard_with = script
             script.progress["actions"].append(step.described() | {"effect": "unknown"})
@@ -244,14 +255,15 @@ class Steps:
             self._secrets.update(secrets_of(call))
             self.read_again |= call.recorded is not None
         self._secrets.update(secrets_in(call.plan, result.data, ()))
+        self._made_from.update(call.made_from)
+        if call.plan and call.plan.name not in self._made_from:
+            self._made_from[call.plan.name] = policy_hash_of(call.plan)
         if step.is_action:
             step.effect, step.identifiers = Effect.APPLIED, _identifiers(result.data)
-        if result.summary and (result.degraded or not step.is_action):
-            caveat = (
-                result.summary.replace(result.more, "One page of several: use pages().")
-                if result.more
-                else result.summary
-            )
+        self.is_degraded |= result.degraded
+        caveat = result.summary.removeprefix(REPLAYED).removesuffix(UNHEARD).strip()
+        if caveat and (result.degraded or not step.is_action):
+            caveat = caveat.replace(result.more, "One page of several: use pages().") if result.more else caveat
             self.caveats[f"{step.capability}: {caveat}"] = result.degraded
         is_gathered = step.function == "pages" and call.recorded is None
         return replace(result, data=result.all_items()) if is_gathered else result
