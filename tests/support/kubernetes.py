@@ -13,6 +13,7 @@ import httpx
 import yaml
 
 from tests.support.certificates import Authority
+from tests.support.grpc_servers import running_etcd
 from tests.support.processes import PATIENCE, Process, eventually, free_port
 from tests.support.tools import tool
 
@@ -52,7 +53,7 @@ class Kubernetes(ExitStack):
 
     def __enter__(self):
         try:
-            self.server = self._start_api_server(self._start_etcd())
+            self.server = self._start_api_server(self.enter_context(running_etcd(self.folder)))
             self.url = f"https://{self.server.address}"
             trust = ssl.create_default_context(cafile=self.tls / "ca.crt")
             admin = {"Authorization": f"Bearer {self.admin_token}"}
@@ -93,14 +94,6 @@ class Kubernetes(ExitStack):
         if pod:
             spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Pod", "name": pod}
         return self.send("POST", namespace, f"serviceaccounts/{account}/token", {"spec": spec})["status"]["token"]
-
-    def _start_etcd(self):
-        port, peer = free_port(), f"http://127.0.0.1:{free_port()}"
-        url = f"http://127.0.0.1:{port}"
-        options = {"data-dir": self.folder / "etcd", "initial-cluster": f"default={peer}"}
-        options |= {"listen-client-urls": url, "advertise-client-urls": url}
-        self._start("etcd", port, options | {"listen-peer-urls": peer, "initial-advertise-peer-urls": peer})
-        return url
 
     def _start_api_server(self, etcd):
         port, key = free_port(), self.tls / "tls.key"
