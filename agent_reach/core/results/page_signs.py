@@ -12,6 +12,7 @@ from agent_reach.replies.reply import Reply
 
 _DEEPEST_LIST = 5
 _MOST_KEYS = 40  # of an envelope
+LINK_HEADER: Path = ("headers", "link")
 
 _LINK = re.compile(r'<([^<>]*)>((?:[^,"<]|"(?:[^"\\]|\\.)*"?)*)')  # an open quote runs to the end, once
 _LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*("(?:[^"\\]|\\.)*"|[^\s;]*)')
@@ -26,12 +27,13 @@ _ABOUT_PAGING = re.compile(
 _ROLES = {
     "more": r"(has|is)?more(results|items|records|pages|data)?(available|incollection)?|hasnext(page)?|(is)?truncated",
     "last": r"is(last|end)(page)?|last(page)?",
-    "next": r"(odata)?next(page|records|results)?(url|uri|link|href|path)?|next(page)?(cursor|token|marker|key)"
-    r"|next(page)?(offset|start|index|number)"
+    "next": r"(odata)?next(page|records|results)?(url|uri|link|href|path)?|next(?!sync).*(cursor|token|marker|key)"
+    r"|next(page)?(offset|start|index|number)|(after|forward)cursor"
     r"|(next)?continu(e|ation)(token)?|endcursor|scrollid|(cursors?|paging|next)after",
     "cursor": r"cursor|after|marker|bookmark|(page|pagination)token|offset|lastid",
     "total": r"(odata|item|record|result|all)count|total(count|items?|results?|records?|entries|elements|size|hits|rows"
     r"|value)(count)?|(num|nb)(found|hits|results)",
+    "remaining": r"remaining(item)?count",
     "bare_total": r"total|count",
     "pages": r"(total|num|nb)pages?|pagecount|pages|lastpage",
     "page": r"(current)?page(number|num|no|index)?|number",
@@ -116,12 +118,10 @@ class Signs:
     next: Sign | None = None  # a link, a cursor or a number, whose value is None after the last page
     cursor: Sign | None = None  # the next page's, unless it is the one that was sent
     total: int | None = None
+    remaining: int | None = None
     pages: int | None = None
     page: int | None = None
     size: int | None = None
-
-
-LINK_HEADER: Path = ("headers", "link")
 
 
 def read_signs(reply: Reply, *, takes_pages: bool) -> Signs:

@@ -71,6 +71,8 @@ class Pages:
         self._last, self.count = items, self.count + 1
         if signs.total is not None and signs.total >= len(self.items):
             self.total = signs.total
+        elif signs.remaining and self.began_at_first:
+            self.total = len(self.items) + signs.remaining
 
     def result(self) -> Json:
         """The last page, which tells of the next one, with the items of all pages."""
@@ -88,9 +90,11 @@ class Pages:
         spec = self._spec
         if spec and spec.by in ("page", "offset"):
             return self._start <= (self._first_page if spec.by == "page" else 0)
-        numbered = (self._controls.roles.get("page"), self._controls.roles.get("offset"))
-        given = {name: self._given.get(name or "") for name in ((spec.param, spec.back_param) if spec else ())}
-        return all(not value or (name == numbered[0] and value == 1) for name, value in given.items())
+        roles = self._controls.roles
+        names = (spec.param, spec.back_param) if spec else (roles.get("cursor"), roles.get("after"))
+        return all(
+            not (value := self._given.get(name)) or (name == roles.get("page") and value == 1) for name in names if name
+        )
 
     @property
     def was_capped(self) -> bool:
@@ -100,7 +104,8 @@ class Pages:
 
     def quote_only(self, allowed: Reply) -> None:
         """Forgets the total, and a position that no catalog names, unless the allowlist has left them in the reply."""
-        self.total = read_signs(allowed, takes_pages=True).total if self.total else None
+        if read_signs(allowed, takes_pages=True).total != self.total:
+            self.total = None
         if not self.is_declared:
             visible = Pages(None, self._controls, self._given)
             with suppress(Failure):
@@ -120,6 +125,8 @@ class Pages:
         size = self._controls.roles.get("size")
         if self.position.params:
             way = "call again with " + " and ".join(f"{k} = {dumps(v)}" for k, v in self.position.params.items())
+        elif self.position.link and self.is_declared and not self._follows:
+            way = "use pages() in a script, or narrow the query"
         else:
             way = f"{f'raise {size} or ' if size else ''}narrow the query to reach it"
         return f"{total}There {'is' if self.more is More.YES else 'may be'} more after {these}: {way}."
@@ -209,7 +216,7 @@ class Pages:
             if linked := self._controls.positions_in(found, param) if as_text(found).startswith("http") else {}:
                 return Position(linked)  # a document need not say that its `next` is a URL
             found = None if found in ("0", 0, -1) else self._controls.typed(param, found)
-        is_stuck = found == (self._given | self.position.params).get(param) and not items
+        is_stuck = found == (self._given | self.position.params).get(param) and not (items and self._follows)
         return _NOWHERE if found is None or is_stuck else Position({param: found})
 
     def _judge(self, items: list[Json], signs: Signs, flag: bool | None) -> More:
@@ -232,7 +239,9 @@ class Pages:
             # Some upstreams give the page's own length as the total.
             return More.UNLIKELY if more is More.NO and is_full and signs.total == len(items) and by else more
         if by is None:
-            return More.MAYBE if len(items) == size else More.NO
+            # An upstream that takes a cursor would have given one.
+            has_only_a_size = self._controls.roles.keys() == {"size"}
+            return More.MAYBE if len(items) == size or (has_only_a_size and is_full) else More.NO
         return More.MAYBE if is_full or self._follows else More.UNLIKELY
 
     def _is_full(self, count: int, size: int | None) -> bool:

@@ -80,7 +80,13 @@ def slack(limit=10, cursor="c0"):
 
 def kubernetes(limit=10, marker="k0"):
     rows, rest = cut(marker[1:], limit)
-    return Reply({"kind": "PodList", "metadata": {"continue": f"k{rest}"} if rest else {}, "items": rows})
+    return Reply(
+        {
+            "kind": "PodList",
+            "metadata": {"continue": f"k{rest}", "remainingItemCount": 23 - rest} if rest else {},
+            "items": rows,
+        }
+    )
 
 
 def odata(top=10, skip=0):
@@ -199,7 +205,9 @@ async def test_the_summary_gives_the_total_and_is_certain_only_if_the_reply_is()
         "23 in all. There is more after these 10 items: call again with page = 2."
     )
     assert (await Rig(counted).call({"page": 3})).summary == "23 in all. This is the last page."
+    assert (await Rig(kubernetes).call()).summary.startswith("23 in all. There is more")
     assert (await Rig(silent).call()).summary.startswith("There may be more")
+    assert (await Rig(lambda limit=20: Reply(ROWS[:limit])).call()).summary.startswith("There may be more")
 
 
 @pytest.mark.parametrize(
