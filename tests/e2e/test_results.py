@@ -45,6 +45,7 @@ def catalog():
                 "make": capability("/made", "action"),
                 "merge": capability("/merged/{index}", "action", input={"properties": {"index": {"type": "integer"}}}),
                 "page": capability("/page", cache={"ttl": "1m"}),
+                "long_page": capability("/page", result={"max_items": 1}),
                 "paged": {"kind": "query", "description": "Read.", "steps": [{"id": "list", "capability": "page"}]},
                 "lazy": capability("/one", result={"on_demand": ["log"]}),
                 "bad": capability("/bad", result=RESULT),
@@ -129,10 +130,12 @@ def test_an_action_with_an_empty_reply_reads_as_done(client):
     assert client.call("merge", {"index": 3}, brief=True).text.startswith("Done: merge, index 3.\nSource:")
 
 
-def test_one_page_is_announced_also_from_the_cache_and_through_a_workflow(client):
+def test_one_page_is_announced_also_from_the_cache_a_ref_and_through_a_workflow(client):
     for outcome in (client.call("page"), client.call("page")):
         assert (outcome.status, outcome.data) == (Status.OK, [1, 2])
         assert "135 in all. There is more after these 2 items" in outcome.summary
+    kept = client.call("long_page")
+    assert client.fetch(kept.ref, "length(@)").summary == "This ref holds only one page of the list."
     assert client.call("paged").summary == "These steps read only one page of a longer list: list."
 
 

@@ -50,6 +50,7 @@ _CAPABILITY = Capability(
 )
 _UNLIMITED = 2**40
 _PACKING = 5  # how many times smaller JSON usually is when compressed
+_ONE_PAGE = "This ref holds only one page of the list."
 _GET_IT_AGAIN = "If it came from a query, call that again. Do not repeat an action."
 
 
@@ -79,10 +80,11 @@ class Fetch:
         call.notes["fetched"] = plan.name
 
         tokens, note = _room(call, plan.capability.result)
+        more = _ONE_PAGE if kept.one_page else ""
         budget = (
             _UNLIMITED
             if call.request.full or call.parent
-            else token_budget(tokens, kept.source, note, (), truncated=True)
+            else token_budget(tokens, kept.source, more + note, (), truncated=True)
         )
         await reserve_to_read(_PACKING * len(kept.compressed), buffered=len(kept.compressed))
         await reserve_to_decode(data_json := await offload(kept.data_json), unsolicited=True)
@@ -92,7 +94,8 @@ class Fetch:
         gated, data = await offload(lambda: _read(data_json, call, budget))
         return Result(
             data,
-            summary=f"{gated.summary} {note}" if note and gated.truncated else gated.summary,
+            summary=" ".join(filter(None, [more, gated.summary, note if gated.truncated else ""])),
+            more=more,
             source=kept.source,
             data_json=gated.data_json,
             truncated=gated.truncated,

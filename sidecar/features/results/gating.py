@@ -137,7 +137,11 @@ class Gating:
             return gate.fit(arranged, budget, whole, brief=call.request.brief), whole
 
         gated, whole = await offload_if_large(len(encoded), fit)
-        ref = await self._refs.keep(plan, call, result.source, whole) if gated.truncated else ""
+        ref = (
+            await self._refs.keep(plan, call, result.source, whole, one_page=bool(result.more))
+            if gated.truncated
+            else ""
+        )
         if gated.truncated:
             call.tokens_saved = max(0, estimate_by_sample(whole) - estimate(gated.summary.encode() + gated.data_json))
         summary = f"{said} {gated.summary}".strip()

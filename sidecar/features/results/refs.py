@@ -34,6 +34,7 @@ class Kept(msgspec.Struct, array_like=True):
     compressed: bytes
     holds_files: bool = False  # it is a list of file values, which no model may read
     made_from: dict[str, str] = {}  # as in `Call`
+    one_page: bool = False  # of a longer list
 
     def data_json(self) -> bytes:
         return zlib.decompress(self.compressed)
@@ -57,11 +58,21 @@ class Refs:
             MAX_RESULT_BYTES + OVERHEAD_BYTES, LIFETIME, getsizeof=lambda content: len(content) + OVERHEAD_BYTES
         )
 
-    async def keep(self, plan: Plan, call: Call, source: str, data_json: bytes, *, holds_files: bool = False) -> str:
+    async def keep(
+        self,
+        plan: Plan,
+        call: Call,
+        source: str,
+        data_json: bytes,
+        *,
+        holds_files: bool = False,
+        one_page: bool = False,
+    ) -> str:
         """The new ref: empty if the result is too large to keep."""
         compressed = await offload_if_large(len(data_json), lambda: zlib.compress(data_json, 1))
         label = access_label_for(policy_hash_of(plan), call.end_user)
-        content = msgspec.msgpack.encode(Kept(plan.name, label, source, compressed, holds_files, dict(call.made_from)))
+        kept = Kept(plan.name, label, source, compressed, holds_files, dict(call.made_from), one_page)
+        content = msgspec.msgpack.encode(kept)
         if len(content) > MAX_RESULT_BYTES:
             return ""
         ref = secrets.token_hex(REF_BYTES)
