@@ -48,7 +48,7 @@ class Shared:
     store: Store
     reader: Reader
     meaning: Meaning
-    report: Callable[[], None]  # called when a folder's problems have changed
+    report: Callable[[], None]  # called when a folder has a new problem
 
 
 class Folder:
@@ -124,7 +124,7 @@ class Folder:
 
     async def _keep_in_step(self) -> None:
         done, self._next_sync = self._next_sync, asyncio.Event()
-        self._syncing_since, before = time.monotonic(), (self.fault, dict(self.problems))
+        self._syncing_since, before = time.monotonic(), self.fault
         self._scan_wanted.clear()
         try:
             await self._sync()
@@ -136,7 +136,7 @@ class Folder:
         finally:
             self._syncing_since = None
             done.set()
-        if before != (self.fault, self.problems):
+        if self.fault != before:
             self._shared.report()
         await wait_for_event(self._scan_wanted, max(SCAN_INTERVAL, _REST * self._scan_cost))
 
@@ -210,6 +210,7 @@ class Folder:
             self._changed.add(path)
             if file.problem:
                 self.problems[path] = file.problem
+                self._shared.report()
                 log.warning("%s: %r cannot be searched, because %s", self._name, path, file.problem)
 
     async def _build(self) -> None:

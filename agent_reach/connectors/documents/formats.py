@@ -3,6 +3,7 @@
 import io
 import re
 import tomllib
+import zipfile
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from copy import copy
@@ -24,6 +25,7 @@ _EMBEDDED = re.compile(r"(?<![A-Za-z\d+/])[A-Za-z\d+/]{500,}")  # such as a pict
 _DESCRIBING_KEYS = ("description", "summary", "tags", "keywords")
 _OLE_SIGNATURE = b"\xd0\xcf\x11\xe0"  # the container of an encrypted .docx, and of a .doc
 _WORD_STYLES = "p[style-name='Title'] => h1.title:fresh"
+_MAX_WORD_XML = 64 << 20
 _PAGES_NAMED = 10
 
 _blocks = MarkdownIt("commonmark").disable("inline")
@@ -186,6 +188,9 @@ def _span(cell: Tag, attribute: str) -> int:
 def _word(data: bytes) -> Document:
     if data.startswith(_OLE_SIGNATURE):
         raise UnreadableError("it is encrypted, or in Word's old format. Save it as .docx with no password")
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:  # which never gives more than the size that it declares
+        if sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml")) > _MAX_WORD_XML:
+            raise UnreadableError(f"its text unpacks to more than {_MAX_WORD_XML >> 20} MiB. Split it")
     no_images = mammoth.images.img_element(lambda image: {})
     return _html(mammoth.convert_to_html(io.BytesIO(data), style_map=_WORD_STYLES, convert_image=no_images).value)
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import sqlite3
+import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from agent_reach.runtime.offload import in_background
 MAX_OPEN_FOLDERS = 256
 PRUNE_INTERVAL = 3600.0
 _REPORT_INTERVAL = 61.0  # the sidecar passes on one notice a minute for each subject
+_GATHERING = 10.0  # how long a notice waits for the problems of files that are still being read
 _NAMED_IN_NOTICE = 10
 
 
@@ -90,8 +92,11 @@ class Library:
     async def _report(self) -> None:
         """One notice stands for all of a connector's files, which would otherwise flood the inbox."""
         await self._troubled.wait()
-        self._troubled.clear()
         name, folders = self._shared.name, self._folders.values()
+        gathers_until = time.monotonic() + _GATHERING
+        while any(folder.unread for folder in folders) and time.monotonic() < gathers_until:
+            await asyncio.sleep(0.1)
+        self._troubled.clear()
         problems = [(folder.fence / path, why) for folder in folders for path, why in folder.problems.items()]
         problems.sort(key=lambda problem: format_of(problem[0].name) is None)
         said = [f"{name} cannot be searched: {fault}." for fault in {folder.fault for folder in folders} if fault]

@@ -25,7 +25,7 @@ from agent_reach.connectors.files.paths import Location, Root
 
 MAX_FILE_PASSAGES = 20_000
 _DEEPEST = 20_000  # calls; HTML with unclosed tags nests deeply
-_NICENESS = 10  # calls come first
+_NICENESS = 5  # calls come first
 
 
 @dataclass(frozen=True)

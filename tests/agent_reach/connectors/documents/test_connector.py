@@ -15,6 +15,7 @@ from agent_reach.core.results.tokens import fits
 from agent_reach.core.search.vectors import PROBES, pack
 from tests.support.connectors import Driven, until
 from tests.support.documents import pdf, word
+from tests.support.processes import PATIENCE
 
 REFUNDS = "# Refunds\n\nWe pay within 30 days.\n"
 
@@ -117,7 +118,8 @@ async def test_a_large_folder_shows_no_stale_passage_and_a_result_fits_whole(tmp
         ]
 
 
-async def test_a_file_that_cannot_be_read_is_reported_and_harms_no_other(tmp_path):
+async def test_a_file_that_cannot_be_read_is_reported_and_harms_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("agent_reach.connectors.documents.library._GATHERING", PATIENCE)
     root = write(
         tmp_path,
         {
@@ -204,6 +206,13 @@ async def test_an_index_that_is_damaged_or_deleted_is_made_again(tmp_path):
         assert (await documents.failure({"search": "refund"})).retryable
         await asyncio.sleep(0)
         assert await documents.paths("refund") == ["refunds.md"]
+
+
+async def test_a_file_that_takes_too_long_is_given_up_and_the_next_is_read(tmp_path):
+    write(tmp_path, {"deep.html": "<div>" * 5000 + "text", "refunds.md": REFUNDS + " " * 30_000})
+    async with Documents(tmp_path, read_timeout="200ms") as documents:
+        passage, gap = await documents.search("deep refund")
+        assert (passage["path"], gap["text"]) == ("refunds.md", "Reading it takes more than 200ms (read_timeout).")
 
 
 async def test_a_missing_root_is_a_failure_and_not_an_empty_result(tmp_path):
