@@ -51,6 +51,7 @@ class Attempt(msgspec.Struct):
     traceparent: str = ""
     link: str = ""  # from an earlier reply: where to send the request instead, within the same origin
     recent_credentials: tuple[Credential, ...] = ()  # never sent, but an upstream may still echo them
+    grants_link: Callable[[str], bool] | None = None  # whether the caller could have given this as the request's `url`
     credential_owner: str = ""  # stands for the end user, if the credential is their own
 
 

@@ -26,6 +26,7 @@ from agent_reach.validation.params import check_parameter_options
 from agent_reach.validation.recovery import check_recovery
 from agent_reach.validation.references import check_placeholders, no_connector
 from agent_reach.validation.replies import check_multi_request, check_outputs, check_readings
+from agent_reach.validation.sql import check_statements
 from agent_reach.validation.variants import check_variants
 from agent_reach.validation.workflows import check_workflows
 
@@ -119,6 +120,7 @@ _CHECKS = [
     check_outputs,
     check_parameter_options,
     check_variants,
+    check_statements,
     check_recovery,
     check_multi_request,
     check_readings,

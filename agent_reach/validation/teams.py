@@ -82,7 +82,7 @@ def _remote_urls(kind: str, settings: Any) -> list[str] | None:
     """The URLs that a connector reaches. None if it could read a sidecar's token, and so its credentials."""
     match kind:
         case "http" if settings.tls.certificate_file is None:
-            return [url for url in (settings.base_url, settings.proxy) if url]
+            return [url for url in (settings.base_url, settings.proxy, *settings.other_origins) if url]
         case "grpc" if settings.tls.certificate_file is None:
             return [url for url in (settings.url, settings.proxy) if url]
         case "sql" if settings.dialect != "sqlite":

@@ -25,6 +25,7 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply | Unfi
         raise ValueError("its connector is missing")
     send = mapped(plan.capability, prepare_request(upstream.connector, plan.capability))
     classifier = ResponseClassifier(upstream.name, plan.capability.response)
+    grants_link = plan.policy.link_check(plan.capability.request.get("url"))
     is_action = plan.capability.is_action
     overtime = LATE_REPLY_GRACE if is_action else _DEADLINE_FIRST
 
@@ -36,6 +37,8 @@ def exchange(plan: Plan, relay: Callable[[Call, Attempt], Awaitable[Reply | Unfi
         timeout = call.attempt_timeout or call.deadline - started + overtime
         credential = call.credential or upstream.credential()
         attempt = Attempt(call.scope(), timeout, credential, call.upstream_key, call.traceparent, call.link)
+        if grants_link:
+            attempt.grants_link = grants_link
         if credential:
             attempt.recent_credentials = upstream.delivered.recent
             if upstream.delivered.per_user:

@@ -21,6 +21,7 @@ WAV = b"RIFF\0\0\0\0WAVE" + bytes(100)
 LARGE = random.Random(2).randbytes(1_000_000)  # more, in base64, than a caller may send as parameters
 SOURCE = "".join(f"line {number}\n" for number in range(3000))
 TEXT = {"type": "string"}
+ONLY_IMAGES = {"capability": "open", "params": {"url": {"pattern": "^/(moved/|get/png$)"}}}
 
 
 def b64(data):
@@ -44,6 +45,9 @@ def upstream():
         upstream.on("/get/source", wrapped(SOURCE.encode()))
         upstream.on("/get/echo", wrapped(f"{'x' * 45} {TOKEN}".encode()))
         upstream.on("/get/album", [{"id": number, "photo": b64(PNG[: 300 + number])} for number in range(100)])
+        upstream.on(
+            "/moved/", lambda request: web.Response(status=302, headers={"location": f"/get/{request.url.name}"})
+        )
         upstream.on("/put", {"stored": True})
         yield upstream
 
@@ -71,9 +75,12 @@ def stack(tmp_path_factory, upstream):
                     "store": capability(
                         {"statement": "insert into photos values (:f)"}, "action", "db", f=TEXT | {"format": "binary"}
                     ),
+                    "open": capability({"url": "{url}", "links": ["/get/*", "/moved/*"]}, url=TEXT),
                     "sql": capability({"read_only_sql": "{sql}"}, connector="db", sql=TEXT),
                 },
-                "agents": {"clerk": {"allow": [{"capability": "*", "actions": True}, {"capability": "reach.run"}]}},
+                "agents": {
+                    "clerk": {"allow": [{"capability": "*", "actions": True}, {"capability": "reach.run"}, ONLY_IMAGES]}
+                },
             }
         )
         stack.mcp = f"127.0.0.1:{free_port()}"
@@ -112,6 +119,11 @@ def test_a_ref_stands_for_its_file_in_a_call_for_the_same_user_only(client, upst
     assert client.call("put", {"file": file}, context={"user": "bob"}).error.code == "INVALID_PARAMS"
     assert client.call("put", {"file": {"ref": file["ref"]}}, context={"user": "ann"}).ok
     assert upstream.seen[-1].body == LARGE
+
+
+def test_a_download_is_redirected_only_where_its_grant_allows(client):
+    assert client.call("open", {"url": "/moved/png"}).data["size"] == len(PNG)
+    assert "grant does not allow" in client.call("open", {"url": "/moved/log"}).text
 
 
 def test_a_blob_is_stored_from_a_ref_and_read_as_one(client):

@@ -1,6 +1,6 @@
 """The HTTP connector.
 
-- A request, and so a credential, goes only to the origin of `base_url`.
+- A credential goes only to the origin of `base_url`, and a request only there or to one of `other_origins`.
 - An action is sent once. A redirect repeats it only if its capability says that this is safe.
 - Once an action has been redirected, no later failure is reported as "nothing happened".
 """
@@ -11,16 +11,18 @@ import msgspec
 
 from agent_reach.catalog.model import Capability
 from agent_reach.common.failure import Failure
+from agent_reach.common.problems import mistake
 from agent_reach.connectors.base import Attempt, Connector, Send
 from agent_reach.connectors.http import soap
 from agent_reach.connectors.http.bodies import compile_body, with_secret
 from agent_reach.connectors.http.client import HttpClient, NeverSentError, NoReplyError, Received
 from agent_reach.connectors.http.fields import Headers, check_header, check_headers, header_value
 from agent_reach.connectors.http.graphql import GraphqlReplies, check_operation
+from agent_reach.connectors.http.links import Links
 from agent_reach.connectors.http.replies import ReplyHeaders, ReplyReader
 from agent_reach.connectors.http.signing import Signer, repeated, signer_for
-from agent_reach.connectors.http.spec import HttpRequest, HttpSettings
-from agent_reach.connectors.http.urls import UrlTemplate, parse_url, within_origin
+from agent_reach.connectors.http.spec import HttpRequest, HttpSettings, Tls
+from agent_reach.connectors.http.urls import UrlTemplate, parse_url
 from agent_reach.replies.reply import Reply
 from agent_reach.runtime.memory import UNCOUNTED_BYTES
 from agent_reach.runtime.offload import offload_if_large
@@ -40,9 +42,13 @@ class HttpConnector(Connector[HttpSettings, HttpRequest]):
         self.base = parse_url(settings.base_url, "base_url")
         if settings.proxy:
             parse_url(settings.proxy, "proxy")
+        self.other_origins = [parse_url(each, "other_origins") for each in settings.other_origins]
+        if any(each.path != "/" for each in self.other_origins):
+            raise mistake("An origin has no path. Write one such as https://cdn.example.com.", "other_origins")
         check_headers(settings.headers)
         self.headers = {header.lower(): str(value) for header, value in settings.headers.items()}
         self.client = HttpClient(settings)
+        self.anonymous_client = HttpClient(msgspec.structs.replace(settings, tls=Tls(settings.tls.ca_file)))
 
     def prepare(self, capability: Capability, request: HttpRequest) -> Send:
         send = _Operation(self, capability, request).send
@@ -58,6 +64,7 @@ class HttpConnector(Connector[HttpSettings, HttpRequest]):
 
     async def close(self) -> None:
         await self.client.close()
+        await self.anonymous_client.close()
 
 
 class _Outgoing(msgspec.Struct):
@@ -73,7 +80,11 @@ class _Operation:
     def __init__(self, connector: HttpConnector, capability: Capability, request: HttpRequest) -> None:
         self._connector = connector
         self._method = (request.method or ("POST" if request.soap or request.graphql else "GET")).upper()
-        self._url = UrlTemplate(connector.base, request)
+        self._only_reads = self._method in ("GET", "HEAD") and not (capability.is_action or request.body_kind)
+        if request.links and not self._only_reads:
+            raise mistake("Links are for a query that sends a GET with no body.", "links")
+        self._links = Links(connector.base, connector.other_origins, request.links)
+        self._url = UrlTemplate(connector.base, request, self._links)
         self._headers = Headers(connector.headers | (soap.headers(request.soap) if request.soap else {}), request)
         self._body = compile_body(request, connector.headers, capability.parameters)
         self._secret_in = request.secret_in
@@ -94,7 +105,7 @@ class _Operation:
         deadline = time.monotonic() + attempt.timeout
         received = await self._exchange(outgoing, signer, attempt.timeout)
         if received.status in _REDIRECTS:
-            return await self._follow(outgoing, received, signer, deadline)
+            return await self._follow(outgoing, received, signer, deadline, attempt)
         return await self._read(received, signer)
 
     async def _read(self, received: Received, signer: Signer | None) -> Reply:
@@ -118,11 +129,13 @@ class _Operation:
         return outgoing
 
     async def _exchange(self, outgoing: _Outgoing, signer: Signer | None, timeout: float) -> Received:
-        url, headers = outgoing.url, outgoing.headers
-        if signer:
+        url, headers, client = outgoing.url, outgoing.headers, self._connector.client
+        if self._links.is_elsewhere(url):
+            headers, client = {}, self._connector.anonymous_client
+        elif signer:
             url = signer.sign(url, headers := headers.copy())
         try:
-            return await self._connector.client.exchange(
+            return await client.exchange(
                 outgoing.method,
                 url,
                 headers,
@@ -136,7 +149,9 @@ class _Operation:
         except NoReplyError as error:
             raise self._connector.interrupted(str(error)) from None
 
-    async def _follow(self, outgoing: _Outgoing, first: Received, signer: Signer | None, deadline: float) -> Reply:
+    async def _follow(
+        self, outgoing: _Outgoing, first: Received, signer: Signer | None, deadline: float, attempt: Attempt
+    ) -> Reply:
         def stop(reason: str) -> Reply:
             return Reply(
                 f"The redirect was not followed to its end: {reason}", first.status, ReplyHeaders(first, signer)
@@ -145,8 +160,10 @@ class _Operation:
         received = first
         for _ in range(MAX_REDIRECTS):
             location = received.header("location")
-            if not location or not (url := within_origin(outgoing.url, location)):
-                return stop("it does not lead to the connector's origin")
+            if not location or not (url := self._links.redirected(outgoing.url, location, only_reads=self._only_reads)):
+                return stop("it does not lead to the connector's origin, or to a place that the catalog names")
+            if attempt.grants_link and not self._links.is_granted(url, attempt.grants_link):
+                return stop("this agent's grant does not allow the link that it leads to")
             if not (redirected := self._redirected(outgoing, received.status, url)):
                 return stop("that would send the action again")
             outgoing = redirected

@@ -26,7 +26,10 @@ class Tls(Spec):
 
 class HttpSettings(Spec):
     base_url: str
-    """The API's address. Every request, redirect and link stays within its origin."""
+    """The API's address. Every request, redirect and link stays within its origin, but for `other_origins`."""
+    other_origins: tuple[str, ...] = ()
+    """Origins that serve the API's files, such as `https://cdn.example.com`. A query's GET may be redirected there, and
+    `links` may name them. They are sent no credential, header or client certificate."""
     headers: dict[str, str | int] = {}
     """Headers to send with every request. A value may read the context, such as `{context.user}`."""
     tls: Tls = Tls()
@@ -98,8 +101,11 @@ class HttpRequest(Spec):
     path: str = ""
     """The path that follows `base_url`."""
     url: str | None = None
-    """A whole URL that replaces `path` and `query` when it has a value. Whoever supplies it can reach the whole
-    origin."""
+    """A whole URL that replaces `path` and `query` when it has a value. Without `links`, whoever supplies it can
+    reach the whole origin."""
+    links: tuple[str, ...] = ()
+    """The only places to which `url` and redirects may lead, as patterns of paths or URLs. `*` is one segment, `**` is
+    several, and `?*` at the end allows a query string."""
     query: JsonObject = {}
     """Query parameters, as a map of names to values."""
     headers: JsonObject = {}

@@ -1,4 +1,4 @@
-"""A request's URL. Whatever a caller or an upstream supplies, it stays within the connector's origin.
+"""A request's URL. Whatever a caller or an upstream supplies, it stays within the connector's origins.
 
 URLs are parsed by the client's own parser, so that what is checked is what is sent.
 """
@@ -12,6 +12,7 @@ from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.common.problems import mistake
 from agent_reach.connectors.http import styles
 from agent_reach.connectors.http.fields import PLAIN, Fields, check_styles
+from agent_reach.connectors.http.links import Links, refuse_detours
 from agent_reach.connectors.http.spec import HttpRequest
 from agent_reach.templates import ABSENT, Placeholder, Scope, Text, compile_value
 
@@ -44,14 +45,14 @@ def within_origin(base: Url | str, reference: str) -> str | None:
 
 
 class UrlTemplate:
-    def __init__(self, base: Url, request: HttpRequest) -> None:
+    def __init__(self, base: Url, request: HttpRequest, links: Links | None = None) -> None:
         if "#" in request.path or "://" in request.path.partition("?")[0]:
             raise mistake("Write only what follows the connector's base_url, with no # part: /tickets/{id}", "path")
         path, mark, inline_query = request.path.partition("?")
         start = f"{str(base).rstrip('/')}/" if path else str(base)
         text = Text(path.removeprefix("/"))
         check_styles("path", request.styles.path, [each.name for each in text.placeholders], styles.PATH_STYLES)
-        self._base = base
+        self._base, self._links = base, links if request.links else None
         self._parts = [start, *text.parts]
         self._styles = request.styles.path
         self._inline_query = Text(mark + inline_query) if inline_query else None
@@ -62,7 +63,10 @@ class UrlTemplate:
         if link:
             url = self._follow(link, scope)
         elif self._whole and (whole := self._whole(scope)) is not ABSENT and whole is not None:
-            url = self._follow(as_text(whole), scope)
+            refuse_detours(whole := as_text(whole))
+            url = self._links.allowed(whole) if self._links else self._follow(whole, scope)
+        elif self._links and self._whole and len(self._parts) == 1:
+            raise invalid_params("A link is required, but none came.")
         else:
             url = self._path(scope)
             if self._inline_query:

@@ -86,7 +86,8 @@ class Statement:
         self._dialect, self._parameters = dialect, parameters
         tokens = _one_statement(list(_tokens(text, dialect)))
         self.verb = verb = tokens[0][0].lower()
-        self.starts_with_value = bool(tokens[0]["name"]) or all(t["name"] or t[0] in "()" for t in tokens)
+        first = next((token for token in tokens if token[0].lower() not in ("(", "explain")), tokens[0])
+        self.in_place_of_verb = first["name"]  # the parameter that stands there, if one does
         self.not_reading = _not_reading(text, tokens, dialect)
         if verb in _SESSION_VERBS:
             raise ValueError(f"{verb.upper()} would change the connection for later calls, so it cannot be used.")
@@ -94,7 +95,8 @@ class Statement:
         end = 0
         for token in tokens:
             if token["foreign"]:
-                raise ValueError(f"Write a parameter as :name, not as {token[0]}.")
+                whole = " For SQL that a model writes, use read_only_sql." * (len(tokens) == 1)
+                raise ValueError(f"Write a parameter as :name, not as {token[0]}.{whole}")
             if name := token["name"] or token["members"]:
                 slot = _Slot(
                     Placeholder(name), bool(token["members"]), bool(token["negated"]), token["null_test"] == ""

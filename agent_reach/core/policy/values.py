@@ -1,7 +1,7 @@
 """What grants demand of one call: its context, and the values of its parameters."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -73,6 +73,11 @@ class ValuePolicy:
         if complaints:
             message = f"This agent may not use these values. {'. '.join(complaints)}."
             raise Failure(Code.NOT_ALLOWED, message, "Use allowed values, or ask a person to do it.")
+
+    def link_check(self, url: Json) -> Callable[[str], bool] | None:
+        """What the grants demand of the parameter that is a request's whole `url`, if anything."""
+        schemas = [schema for name, _, schema in self._constraints if url == f"{{{name}}}"]
+        return (lambda link: all(schema.accepts(link) for schema in schemas)) if schemas else None
 
     def visible_schema(self) -> JsonObject:
         """The capability's parameters as a model should see them: with the constraints, and without the bound ones."""
