@@ -45,7 +45,10 @@ def _path(inputs: Inputs, path: str, declared: list[JsonObject]) -> tuple[str, d
     found = {}
     for spelling in dict.fromkeys(paths.VARIABLE.findall(template)):
         variable = paths.variable_of(spelling, unused)
-        if variable.name not in unused:
+        if variable.name not in unused and len(unused) == 1 and len(paths.VARIABLE.findall(template)) == 1:
+            inputs.note(f"its path has {spelling!r}, which is taken to be the path parameter {min(unused)!r}")
+            unused = {variable.name: unused.popitem()[1]}
+        elif variable.name not in unused:
             inputs.note(f"the path parameter {spelling!r} is not declared, so it is taken to be text or a whole number")
         parameter = unused.pop(variable.name, {"in": "path", "schema": {"type": ["string", "integer"]}})
         schema = inputs.schemas.merged(parameter.get("schema"), inputs.note)
