@@ -17,6 +17,7 @@ import yaml
 from redis.asyncio import Redis
 
 from agent_reach import Client
+from agent_reach.cli.importers.openapi.importer import Filters, import_openapi
 from agent_reach.cli.manifests.manifests import inject
 from agent_reach.cli.manifests.sidecar import Sidecar
 from agent_reach.common.wire import bearer
@@ -40,6 +41,7 @@ from tests.support.releases import (
     started,
 )
 from tests.support.servers import PASSWORD, USER, running_postgresql
+from tests.support.stack import Stack
 
 CATALOG = """
 credentials: {tickets: {bearer: {env: TICKETS_TOKEN}}}
@@ -318,3 +320,35 @@ def test_a_sidecar_keeps_serving_while_the_api_server_is_away(cluster, installed
         assert agent.client.call("tickets.get", {"id": 5}).ok
     finally:
         cluster.server.start()
+
+
+@pytest.mark.parametrize("source", ["/openapi/v3/api/v1", pytest.param("/openapi/v2", marks=pytest.mark.long)])
+def test_the_api_server_is_patched_through_an_import_of_its_own_document(cluster, tmp_path, source):
+    (document := tmp_path / "kubernetes.json").write_bytes(cluster.http.get(source).content)
+    filters = Filters(paths=["/api/v1/namespaces/{namespace}/configmaps"])
+    draft = import_openapi(str(document), "kube", base_url=cluster.url, filters=filters)
+    catalog = {
+        "credentials": {"kube": {"bearer": {"env": "KUBE_TOKEN"}}},
+        "connectors": {
+            "kube": {
+                "http": {"base_url": cluster.url, "tls": {"ca_file": str(cluster.tls / "ca.crt")}},
+                "credential": "kube",
+            }
+        },
+        "capabilities": draft.capabilities,
+        "agents": {"operator": {"allow": [{"connector": "kube", "actions": True}]}},
+    }
+    at = {"namespace": AGENTS, "name": f"patched-{len(source)}"}
+    with Stack(tmp_path, env={"KUBE_TOKEN": cluster.admin_token}) as stack:
+        stack.apply(catalog)
+        client = stack.client("operator")
+
+        def call(verb, params):
+            return client.call(f"kube.{verb}CoreV1NamespacedConfigMap", params, full=True).unwrap()
+
+        call("create", {"namespace": AGENTS, "metadata": {"name": at["name"]}, "data": {"a": "1", "b": "2"}})
+        call("patch", at | {"body": {"data": {"b": None, "c": "3"}}})
+        assert (
+            cluster.get(AGENTS, f"configmaps/{at['name']}")["data"] == call("read", at)["data"] == {"a": "1", "c": "3"}
+        )
+        assert call("delete", at)["status"] == "Success"
