@@ -127,7 +127,8 @@ def test_a_script_that_counts_one_page_is_told_that_there_are_more(run):
 
 def test_a_large_result_is_kept_for_the_next_script(run):
     ref = run("list(range(5000))").ref
-    assert run(f'sum(await fetch("{ref}"))').data == sum(range(5000))
+    outcome = run(f'sum(await fetch("{ref}"))')
+    assert (outcome.data, outcome.summary) == (sum(range(5000)), "")
 
 
 @pytest.mark.parametrize(
@@ -311,6 +312,11 @@ def test_a_secret_that_a_script_passes_on_is_masked_and_hides_nothing_else(stack
     records = stack.audit(3, trace_id=outcome.trace_id)
     assert "secret-0400" not in str(records)
     assert [each["params"]["n"][1] for each in records if each["capability"] == "post"] == ["ok"]
+
+
+def test_a_secret_in_a_script_that_makes_no_call_is_masked_by_its_name(stack, run):
+    (record,) = stack.audit(trace_id=run('call("post", {"password": "hunter2222", "n": "seen"}').trace_id)
+    assert "hunter2222" not in str(record) and "seen" in record["params"]["code"]
 
 
 def test_a_scripts_ref_closes_with_what_the_script_read(stack, client, run):

@@ -61,6 +61,8 @@ _TOKEN = re.compile(
 _BY_GROUP = dict(enumerate(_STAND_INS.values(), 3))
 _REFERENCE = re.compile(r"""\b(?:call|pages)\b(?:\(\s*(['"])([\w.-]+)\1\s*[,)])?""")
 
+_NAMED_TEXT = re.compile(r"""\b([\w-]{1,64})['"]?\s*[:=]\s*(['"])((?:(?!\2).){1,4096})\2""")
+
 _NO_WAY_OUT = "A script has no files, network or environment. Use await call(name, params)."
 _FIXES = [
     (re.compile(pattern), fix)
@@ -122,6 +124,11 @@ def program_of(code: str) -> Program:
 def capabilities_in(code: str) -> set[str]:
     """Those that the code names in its calls. An empty name stands for any that it does not spell out."""
     return {reference[2] or "" for reference in _REFERENCE.finditer(code)}
+
+
+def named_texts_in(code: str) -> list[dict[str, str]]:
+    """Each string that the code assigns to a name, or gives as a keyword or under a key."""
+    return [{name: text} for name, _, text in _NAMED_TEXT.findall(code)]
 
 
 def fix_for(error: str) -> str:

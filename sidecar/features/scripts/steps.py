@@ -22,6 +22,7 @@ from agent_reach.core.actions.states import Move
 from sidecar.features.actions.duplicates import REPLAYED, UNHEARD
 from sidecar.features.audit.records import secrets_in, secrets_of
 from sidecar.features.results.refs import policy_hash_of
+from sidecar.features.scripts.dialect import named_texts_in
 from sidecar.features.scripts.journal import Journal
 from sidecar.pipeline.call import Call, Result, Unfinished
 from sidecar.pipeline.caller import Caller, caller_has_gone
@@ -98,7 +99,9 @@ class Steps:
         self._identical: dict[str, list[Step | None]] = {}  # who holds each key of an action, by its fingerprint
         self._asked: Counter[tuple[str, str]] = Counter()
         self._count = self._bytes = 0
-        self._secrets: set[str] = set()  # of all of its calls' parameters and results
+        # Those that the code names as such, and then those of its calls' parameters and results.
+        script.secrets = list(script.secret_names.params.values_in(named_texts_in(script.params["code"])))
+        self._secrets = set(script.secrets)
         self._made_from: dict[str, str] = {}
         self.actions: list[Step] = []
         self.failures: dict[str, Stop] = {}  # by the text that the script was given
