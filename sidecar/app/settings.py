@@ -28,7 +28,7 @@ class Settings(LinkSettings):
     call_memory_mb: Annotated[int, "MiB for one call's result. Calls share a quarter as much.", Meta(ge=1)] = 256
     cache_mb: Annotated[int, "MiB for cached results, and again for last good ones.", Meta(ge=1)] = 16
     script_workers: Annotated[int, "How many scripts run at once, each in a process.", Meta(ge=1)] = 4
-    script_memory_mb: Annotated[int, "MiB for one script.", Meta(ge=1)] = 64
+    script_memory_mb: Annotated[int, "MiB for one script.", Meta(ge=1)] = 96
     drain_timeout: Annotated[Duration, "How long calls may finish after SIGTERM."] = Duration("25s")
     log_format: LogFormat = "text"
 
