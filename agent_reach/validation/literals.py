@@ -98,10 +98,7 @@ def _check_request(capability: Capability, kind: str, place: Place) -> Iterator[
     for path, placeholder in filled:
         yield from _check_has_value(capability, placeholder, (*place, *path))
     for path, text in fixed.items():
-        is_code = path[0] in verbatim and bool(re.search(r"\s", text))  # SQL and GraphQL are checked by their parsers
-        for placeholder in () if is_code else placeholders_in(text):
-            if placeholder.reads_context or placeholder.root in capability.parameters:
-                yield _as_text(placeholder, (*place, *path), "Write a capability or a variant for each value.")
+        yield from _check_fixed(capability, str(path[0]), text, (*place, *path))
     for path, text in live.items():
         for match in _NEAR_PLACEHOLDER.finditer(text) if "{" in text else ():
             if is_meant(name := match[1]):
@@ -111,6 +108,17 @@ def _check_request(capability: Capability, kind: str, place: Place) -> Iterator[
             if name in unsent:
                 yield Problem((*place, *path), f"{name} would be sent as it is. Write {{{name}}}.")
     yield from _check_keys({key: request[key] for key in request.keys() - verbatim}, unsent, place)
+
+
+def _check_fixed(capability: Capability, key: str, text: str, place: Place) -> Iterator[Problem]:
+    parameters, fix = capability.parameters, "Write a capability or a variant for each value."
+    if key == "graphql":  # outside its strings, {id} selects a field
+        text, fix = " ".join(text.split('"')[1::2]), "Declare a $variable, and give its value under 'variables'."
+    elif key == "statement":  # whose own check knows the parameters
+        parameters, fix = {}, "Write :context.KEY, outside quotes."
+    for placeholder in placeholders_in(text):
+        if placeholder.reads_context or placeholder.root in parameters:
+            yield _as_text(placeholder, place, fix)
 
 
 def _check_keys(template: Json, unsent: Collection[str], place: Place) -> Iterator[Problem]:

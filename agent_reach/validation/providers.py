@@ -23,14 +23,18 @@ _TASK_KEYS = _SHARED_KEYS | {"task"}
 _CONNECTOR = {"provider": {}, "breaker": {"failures": 1000, "open_for": "1s"}}
 
 
-def entries_of(agent: str, provides: Sequence[str], declared: Json) -> JsonObject:
-    """The catalog entries for what a process declares. Raises `CatalogError`."""
+def entries_of(agent: str, provides: Sequence[str], declared: Json, stored: JsonObject) -> JsonObject:
+    """The catalog entries for what a process declares. Raises `CatalogError`.
+
+    An entry that is `stored` as it is has been accepted, so a provider can reconnect to a release with more checks.
+    """
     if not isinstance(declared, dict) or not 0 < len(declared) <= MAX_CAPABILITIES:
         raise mistake(f"Provide from 1 to {MAX_CAPABILITIES} capabilities.")
     if problems := [problem for name, entry in declared.items() for problem in _check(agent, provides, name, entry)]:
         raise CatalogError(*problems)
     entries = {name: _completed(agent, entry) for name, entry in declared.items()}
-    validate({section: {} for section in SECTIONS} | part_of(agent, entries))
+    unchanged = {("capabilities", name) for name, entry in entries.items() if stored.get(name) == entry}
+    validate({section: {} for section in SECTIONS} | part_of(agent, entries), lambda each: each.place[:2] in unchanged)
     return entries
 
 

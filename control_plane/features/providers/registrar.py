@@ -30,7 +30,8 @@ class Registrar:
             raise mistake(f"A registration is at most {MAX_REGISTRATION_BYTES:,} characters, {MAX_DEPTH} deep.")
         await self._registry.refresh()
         entry = self._registry.current.catalog.agents.get(agent)
-        return await asyncio.to_thread(entries_of, agent, entry.provides if entry else (), declared)
+        provides = entry.provides if entry else ()
+        return await asyncio.to_thread(entries_of, agent, provides, declared, self._entries(agent))
 
     async def register(self, agent: str, entries: JsonObject) -> None:
         """Applies the entries to the agent's part of the catalog. Raises `CatalogError`."""

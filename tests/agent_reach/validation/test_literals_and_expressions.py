@@ -13,6 +13,7 @@ credentials:
 connectors:
   api: {http: {base_url: "http://127.0.0.1:1"}}
   ws: {websocket: {url: "ws://127.0.0.1:1"}}
+  db: {sql: {url: "sqlite:///a.db"}}
   mcp: {mcp: {url: "http://127.0.0.1:1"}}
 capabilities:
   get: &query
@@ -23,6 +24,7 @@ capabilities:
       properties: {id: {type: string}, to: {properties: {city: {}}, additionalProperties: false}}
   put: {<<: *query, kind: action}
   ask: {<<: *query, connector: ws, request: {text: hi}}
+  row: {<<: *query, connector: db, request: {statement: select 1}}
   tool: {<<: *query, connector: mcp, request: {tool: t}}
   news: {kind: subscription, connector: api, description: News., request: {path: /, headers: {A: b}}}
 """
@@ -66,6 +68,8 @@ def problems_with(change):
         ("connector: ws, websocket: {headers: {X-User: '{context.user}'}}", "is not filled in here"),
         ("connector: api, http: {headers: {B: '{context.user}'}}", "news.connector: One source serves all"),
         ("connector: api, http: {headers: {A: '{context.user}'}}, health: {capability: get}", "A probe has no context"),
+        ("""capability: get, request: {graphql: '{ a(id: "{id}") {id} }'}""", "Declare a $variable"),
+        ("""capability: row, request: {statement: "select '{context.user}'"}""", "Write :context.KEY"),
         ("capability: tool, request: {tool: '{id}'}", "{id} is not filled in here"),
         ("capability: put, request: {text: a, content_type: 'text/{id}'}", "{id} is not filled in here"),
         ("capability: put, request: {json: {'{id}': 1}}", "For keys that vary"),
@@ -90,6 +94,7 @@ def test_what_cannot_work_is_refused_with_its_fix(change, said):
         "connector: mcp, mcp: {headers: {A: 'user={context.user}'}}",
         "capability: put, request: {json: {query: 'query { id }', id: '{id}', clear: {id: null}}}",
         "capability: put, request: {json: {to: null}}",
+        """capability: get, request: {graphql: '{ a(is: "b") {id} }'}""",
         "capability: get, request: {path: '/a/{id}:cancel', query: {q: '{to.city}'}}",
         "grant: {approval: {when: {params.to.city: Rome, context.user: ann}}}",
     ],

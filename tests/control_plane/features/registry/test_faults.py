@@ -7,6 +7,7 @@ import pytest
 
 from agent_reach.common.problems import CatalogError
 from agent_reach.validation import catalog as validation
+from agent_reach.validation.providers import entries_of, part_of
 from control_plane.features.registry.registry import Registry
 from control_plane.state.bus import Bus
 
@@ -66,6 +67,19 @@ async def test_an_entry_that_cannot_be_read_does_not_switch_off_the_checks_of_ot
     with pytest.raises(CatalogError, match="typo"):
         await registry.apply("b", part("b", "/{typo}"), "admin")
     assert (await registry.apply("b", part("b"), "admin")).number == 2
+
+
+async def test_a_provider_registers_again_what_is_stored_and_nothing_new_with_that_fault(upgraded):
+    declared = {"p.get": {"kind": "query", "description": "Read.", "approval": {"reason": "For {context.user}"}}}
+    with patch.object(validation, "_CHECKS", []):
+        stored = entries_of("p", ["p.*"], declared, {})
+    registry = await upgraded(lambda old: old.apply("provider:p", part_of("p", stored), "agent p"))
+
+    more = entries_of("p", ["p.*"], declared | {"p.new": {"kind": "query", "description": "Read."}}, stored)
+
+    assert (await registry.apply("provider:p", part_of("p", more), "agent p")).number == 2
+    with pytest.raises(CatalogError, match="not filled in"):
+        entries_of("p", ["p.*"], {"p.copy": declared["p.get"]}, stored)
 
 
 async def test_a_rollback_restores_a_part_with_its_fault(upgraded):
