@@ -43,6 +43,14 @@ capabilities:
     <<: *post
     input: {type: object, properties: {what: {type: string}, file: {type: string, contentEncoding: base64}}}
     request: {method: PUT, path: "/{what}", binary: "{file}"}
+  undoable: {<<: *post, undo: {capability: post, params: {what: "{what}", n: undone}}}
+  both:
+    kind: action
+    description: Change two things.
+    input: {type: object, properties: {what: {type: string}}}
+    steps:
+      - {id: one, capability: undoable, params: {what: "{what}", n: 1}}
+      - {id: two, capability: undoable, needs: [one], params: {what: "{what}", n: 2}}
   merge: {<<: *post, approval: true}
 agents:
   writer:
@@ -52,6 +60,8 @@ agents:
       - capability: report
       - capability: post
       - capability: merge
+      - capability: both
+      - {capability: undoable, direct: false}
       - capability: download
       - capability: upload
       - {capability: hidden, direct: false}
@@ -234,6 +244,21 @@ def test_an_attempt_with_no_effect_does_not_hide_what_another_did_meanwhile(run,
         released.set()
     assert first.result().data is None
     assert "1 earlier" in run(code).summary and len(sent()) == 1
+
+
+def test_the_failure_that_stopped_a_script_is_tried_again_beside_its_gathered_actions(run, sent, upstream, place):
+    statuses = iter([400, 200])
+    upstream.on(f"/shaky{place}", lambda request: web.json_response({}, status=next(statuses)))
+    code = 'await asyncio.gather(call("get", what="shakyHERE"), *[call("post", what="HERE", n=n) for n in range(7)])'
+    assert run(code).error.code == "UPSTREAM_ERROR"
+    assert run(code).ok and sorted(sent()) == list(range(7))
+
+
+def test_a_workflow_in_a_script_runs_once_and_can_be_rolled_back(client, run, sent, place):
+    code = 'await call("both", what="HERE")\n1 / 0'
+    assert [len(run(code, run_id=place).data["actions"]) for _ in range(2)] == [1, 1]
+    assert client.call("reach.rollback", run_id=place).ok
+    assert sent() == [1, 2, "undone", "undone"]
 
 
 def test_a_corrected_script_gets_the_outcome_of_what_the_failed_one_did(run, sent):

@@ -130,6 +130,7 @@ class Journal:
         self._by_code = self._by_key = ""  # the names of the marks that lead to the execution
         self._trouble: Failure | None = unavailable("The script could not be recorded, so it may not act.")
         self._recorded: dict[str, Recorded] = {}
+        self._given: dict[str, Recorded] = {}  # since the last commit
         self._unkept: dict[str, Recorded] = {}
         self._marked: dict[str, bool] = {}  # by key, with whether an earlier attempt had done so
         self._chunks = self._bytes = 0
@@ -185,7 +186,11 @@ class Journal:
             recorded = Recorded(label, answer.encoded(), answer.summary, answer.degraded)
         self._bytes += len(recorded.data)
         if self._bytes <= MAX_RESULT_BYTES:
-            self._unkept[question] = recorded
+            self._given[question] = recorded
+
+    def commit(self) -> None:
+        """The script goes on from what it has been given. A failure that ends it is not kept, and so is tried again."""
+        self._unkept, self._given = self._unkept | self._given, {}
 
     async def keep_readings(self) -> None:
         """Keeping them can fail, and the marks then stand alone."""

@@ -93,6 +93,7 @@ class Scripts:
         is_held = stop is not None and stop.failure.code == Code.APPROVAL_REQUIRED
         unawaited = await steps.finish(cut_short=stop is not None and not is_held)
         if is_held:
+            journal.commit()
             await journal.keep_readings()
         return _Outcome(call, steps, journal, await journal.unreached(), printed).of(value, stop or unawaited)
 

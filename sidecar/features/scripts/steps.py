@@ -200,6 +200,7 @@ class Steps:
             holders[occurrence := holders.index(None)] = step
             step.key = self._journal.key_of(step.fingerprint, occurrence)
             self.actions.append(step)
+            self._journal.commit()
         step.task = asyncio.create_task(self._make(step, earlier))
 
     async def _slept(self, seconds: float) -> Result:
