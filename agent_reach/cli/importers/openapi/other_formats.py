@@ -33,7 +33,7 @@ _FORMATS = [
     (r'(^|")swaggerVersion"?\s*:', "a Swagger 1 document", _CONVERT),
     (r'"serverRelativeURL"', "Kubernetes' index of documents", "Import one of them, such as /openapi/v3/api/v1."),
     (r'"__schema"\s*:', "a GraphQL introspection result", _GRAPHQL),
-    (r'^\s*(syntax|edition)\s*=\s*"|\A\n.{1,200}?\.proto\x12', "a Protocol Buffers file", "Use `reach import grpc`."),
+    (r'^ *(syntax|edition)\s*=\s*"|\A\n.{1,200}?\.proto\x12', "a Protocol Buffers file", "Use `reach import grpc`."),
     (r"^(schema|(extend )?type \w+[^\n{:]*|(query|mutation) \w+[^\n{]*)\s*\{", "GraphQL", _GRAPHQL),
     (r'"skills"\s*:\s*\[', "an A2A agent's card", "Use `reach import a2a`."),
     (r'"mcpServers"\s*:|"inputSchema"\s*:', "about MCP servers", "Use `reach import mcp`."),

@@ -13,7 +13,7 @@ from agent_reach.templates import literal
 
 _PLACES = {"path": "path", "query": "query", "header": "headers", "cookie": "cookies"}
 _CONNECTOR_HEADERS = ("accept", "accept-encoding", "content-type", "content-length", "transfer-encoding", "host")
-_names_a_version = re.compile(r"(.*api[-_.]?)version|v", re.IGNORECASE).fullmatch
+_names_a_version = re.compile(r".*api[-_.]?version|v", re.IGNORECASE).fullmatch
 # Documents ask for these in prose. They only show that no browser's form has made the request.
 _NOT_FROM_A_FORM = re.compile(r"\b(X-[\w-]+): ?(no-?check|XMLHttpRequest)\b")
 
@@ -87,14 +87,22 @@ def _add(inputs: Inputs, parameter: JsonObject, name: str) -> str:
     for media_type, content in members(parameter.get("content")).items():
         schema = members(content).get("schema")
         parameter = parameter | {"style": "json" if "json" in media_type else None}
-    required, usual = parameter.get("required") is True, None
-    # Elsewhere a default is the server's to apply, or is a careless example, such as the id of what to delete.
-    is_version = place != "path" and bool(_names_a_version(sent))
-    if required or is_version or (place == "header" and "version" in sent.lower()):
-        usual = inputs.usual_value(schema, takes_default=is_version or place == "header")
-    elif place == "header" and "default" in inputs.schemas.merged(schema, inputs.note):
-        usual = inputs.usual_value(schema, takes_default=True)
+    required, usual = parameter.get("required") is True, _constant(inputs, parameter, schema)
     description = parameter.get("description")
     placeholder = inputs.add(name, schema, sent=sent, required=required, description=description, default=usual)
     inputs.set_style(_PLACES[place], placeholder[1:-1] if place == "path" else sent, parameter, schema)
     return placeholder
+
+
+def _constant(inputs: Inputs, parameter: JsonObject, schema: Json) -> Json:
+    """The value to send when none is given, if the protocol has one.
+
+    Any other default is the server's to apply, or is a careless example, such as the id of what to delete.
+    """
+    name, place, required = text(parameter["name"]), parameter["in"], parameter.get("required") is True
+    if _names_a_version(name) or (place == "header" and "version" in name.lower()):
+        return inputs.usual_value(schema, takes_default=True)
+    if place == "header" and "default" in inputs.schemas.merged(schema, inputs.note):
+        return inputs.usual_value(schema, takes_default=True)
+    selects = place == "query" and inputs.request["method"] == "GET"
+    return inputs.usual_value(schema, takes_default=selects) if required else None

@@ -12,6 +12,8 @@ from agent_reach.cli.importers.openapi.operations import FORM, MULTIPART, Operat
 from agent_reach.cli.importers.openapi.schemas import Schemas
 from agent_reach.cli.importers.openapi.source import UnresolvedError, members, text
 
+_ENOUGH_USES = 3
+
 _is_token = re.compile(r"(x[-_])?(((access|o?auth|api|bearer)[-_]?)?token|api[-_]?key)", re.IGNORECASE).fullmatch
 _signs_in = re.compile(r"authenticat|authori[sz]|\b(api|o?auth|access|bearer|bot) (key|token)", re.IGNORECASE).search
 _is_of_another_kind = re.compile(
@@ -36,23 +38,25 @@ class TokenParameters:
     def __init__(self, schemas: Schemas, operations: Sequence[Operation], names: Collection[str]) -> None:
         self._schemas, self._names = schemas, names
         self._fields = {str(each): list(self._named_like_tokens(each)) for each in operations}
-        uses = Counter(name for fields in self._fields.values() for name in {field.name for field in fields})
-        self._widespread = {name for name, count in uses.items() if count > len(operations) / 2}
+        self._uses = Counter(name for fields in self._fields.values() for name in {field.name for field in fields})
 
     def of(self, operation: Operation) -> list[Field]:
         return [field for field in self._fields[str(operation)] if self._is_credential(field, operation)]
 
     def _is_credential(self, field: Field, operation: Operation) -> bool:
-        is_widespread = field.name in self._widespread
-        if field.is_in_json and not is_widespread:
+        uses, says_so = self._uses[field.name], bool(_signs_in(field.description))
+        is_in_most = uses > len(self._fields) / 2
+        if field.is_in_json and not is_in_most:
             return False
         if field.description.lower().startswith("authentication"):
             return True
         if _is_of_another_kind(field.description or re.sub(r"[\W_]+", " ", operation.path)):
             return False
-        if field.description:
-            return is_widespread or bool(_signs_in(field.description))
-        return is_widespread or field.place == "header" or (field.place == "query" and field.is_required)
+        if says_so or (is_in_most and uses >= _ENOUGH_USES):
+            return True
+        return not field.description and (
+            field.place == "header" or (field.is_required and (is_in_most or field.place == "query"))
+        )
 
     def _named_like_tokens(self, operation: Operation) -> Iterator[Field]:
         try:
@@ -67,7 +71,7 @@ class TokenParameters:
                 description = text(each.get("description"))
                 yield Field(each["in"], text(each.get("name")), description, each.get("required") is True)
         content = members(operation.body().get("content"))
-        if kind := next((kind for kind in content if "json" in kind), next(iter(content), None)):
+        if kind := next((kind for kind in content if "json" in kind), next((k for k in content if "form" in k), None)):
             schema = self._schemas.merged(content[kind].get("schema"), lambda _: None)
             properties, required = self._schemas.writable(schema, lambda _: None)
             for name, node in properties.items():

@@ -279,6 +279,11 @@ async def test_a_constant_of_the_protocol_is_sent_without_being_given(api, decla
     assert seen in f"{sent.path} {sent.headers}"
 
 
+async def test_a_query_that_requires_a_parameter_sends_its_default(api):
+    listing = {"parameters": [parameter("format", schema={"default": "json"}, required=True)]}
+    assert (await api({}, paths={"/things": {"get": listing}}).sent()).path == "/things?format=json"
+
+
 async def test_no_other_default_is_sent_and_no_confirmation_is_given_for_the_caller(api):
     declared = [parameter("limit", schema={"default": 20}), parameter("id", "path", {"default": 1})]
     things = api({"parameters": [*declared, parameter("X-Sure", "header", {"enum": [True]}, required=True)]}, "/{id}")
