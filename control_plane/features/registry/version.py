@@ -61,7 +61,7 @@ class Version:
         registering = bool(parts) and all(name.startswith(PART_PREFIX) for name in parts)
         if not registering:
             parts = parts | trimmed_parts(self.parts | parts)
-        parts = {name: part for name, part in parts.items() if not same_entries(part, self.parts.get(name, {}))}
+        parts = {name: _filled(new) for name, new in parts.items() if not same_entries(new, self.parts.get(name, {}))}
         kept = {name: part for name, part in (self.parts | parts).items() if any(part.values())}
         digests = {
             # The text is digested, because the order of keys can matter in a request.
@@ -95,11 +95,16 @@ class Version:
         return self._indexes[agent].granting(capability, self.catalog)
 
 
+def _filled(part: JsonObject) -> JsonObject:
+    """Without empty sections, since an older replica refuses even an empty one that it does not know."""
+    return {section: entries for section, entries in part.items() if entries != {}}
+
+
 def same_entries(part: JsonObject, other: JsonObject) -> bool:
     """Empty sections do not count, since releases differ in which they write. The order of keys does."""
 
     def text(each: JsonObject) -> bytes:
-        return exact_json.encode({section: each[section] for section in sorted(each) if each[section] != {}})
+        return exact_json.encode(dict(sorted(_filled(each).items())))
 
     return part is other or text(part) == text(other)
 

@@ -82,6 +82,11 @@ async def test_a_provider_registers_again_what_is_stored_and_nothing_new_with_th
         entries_of("p", ["p.*"], {"p.copy": declared["p.get"]}, stored)
 
 
+async def test_an_empty_section_is_not_stored_for_an_older_replica_to_refuse(redis):
+    registry = Registry(redis, Bus(redis))
+    assert (await registry.apply("a", part("a") | {"agents": {}}, "admin")).proposed.parts == {"a": part("a")}
+
+
 async def test_a_rollback_restores_a_part_with_its_fault(upgraded):
     registry = await upgraded(lambda old: old.apply("a", FAULTY, "admin"))
     await registry.apply("a", part("a"), "admin")

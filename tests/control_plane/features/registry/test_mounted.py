@@ -3,7 +3,6 @@
 import pytest
 
 from agent_reach.catalog.documents import Document
-from agent_reach.catalog.model import SECTIONS
 from control_plane.features.registry.registry import Registry
 from control_plane.state.bus import Bus
 
@@ -11,10 +10,10 @@ from control_plane.state.bus import Bus
 def part(*capabilities, **grants):
     """Defines `capabilities`, and an agent for each of `grants`."""
     query = "{kind: query, connector: api, description: Read., request: {path: /}}"
-    document = {section: {} for section in SECTIONS}
+    document = {}
     document["capabilities"] = {name: Document("a.yaml", query.encode()).value for name in capabilities}
     document["agents"] = {agent: {"allow": [{"capability": c} for c in each.split()]} for agent, each in grants.items()}
-    return document
+    return {section: entries for section, entries in document.items() if entries}
 
 
 RUNNING = {
