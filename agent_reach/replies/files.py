@@ -1,7 +1,9 @@
 """What bytes are, told from the bytes themselves, and the spellings of base64."""
 
 import base64
+import binascii
 import re
+from contextlib import suppress
 
 UNKNOWN_TYPE = "application/octet-stream"
 
@@ -20,7 +22,7 @@ _SIGNATURES = {
 }
 _TYPES = list(_SIGNATURES)
 _signed = re.compile(b"|".join(b"(%b)" % each for each in _SIGNATURES.values()), re.DOTALL).match
-_CONTROLS = bytes(set(range(32)) - set(b"\t\n\f\r\x1b"))
+_has_control = re.compile(rb"[\0-\x08\x0b\x0e-\x1a\x1c-\x1f]").search  # other than those that lay out and colour text
 _DATA_URI = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w-]+=[\w.-]+)*;base64,")
 _STANDARD_ALPHABET = str.maketrans("-_", "+/")
 
@@ -30,15 +32,10 @@ def type_of(data: bytes) -> str:
     return _TYPES[(match.lastindex or 0) - 1] if (match := _signed(data)) else ""
 
 
-def controls_in(data: bytes) -> int:
-    """How many control characters, other than those that lay out and colour text."""
-    return len(data) - len(data.translate(None, _CONTROLS))
-
-
 def text_in(data: bytes) -> str | None:
     """The text, if the bytes are beyond doubt text. It encodes back to the very same bytes."""
     try:
-        return None if type_of(data) or controls_in(data) else data.decode()
+        return None if type_of(data) or _has_control(data) else data.decode()
     except UnicodeError:
         return None
 
@@ -49,11 +46,12 @@ def to_base64(data: bytes) -> str:
 
 def from_base64(text: str) -> bytes | None:
     """Takes either alphabet, with or without padding and line breaks."""
+    with suppress(ValueError):
+        return binascii.a2b_base64(text, strict_mode=True)  # with no copy of what may be megabytes
     joined = "".join(text.split()).translate(_STANDARD_ALPHABET)
-    try:
-        return base64.b64decode(joined + "=" * (-len(joined) % 4), validate=True)
-    except ValueError:
-        return None
+    with suppress(ValueError):
+        return binascii.a2b_base64(joined + "=" * (-len(joined) % 4), strict_mode=True)
+    return None
 
 
 def from_data_uri(text: str) -> tuple[bytes, str] | None:

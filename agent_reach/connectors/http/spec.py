@@ -72,7 +72,7 @@ class Part(Spec):
     filename: str | None = None
     """The part's file name. For a list of files, it may be a placeholder for a list of names."""
     base64: bool = False
-    """The value is base64, and its decoded bytes are sent."""
+    """The value is a [file](files.md#send-a-file), and its bytes are sent."""
 
 
 class Soap(Spec):
@@ -136,7 +136,7 @@ class HttpRequest(Spec):
     text: str | None = None
     """A body of text. If its content type is JSON, XML or a form, values are escaped for that type."""
     binary: str | None = None
-    """A body of bytes, given in base64."""
+    """A body of bytes, from a [file parameter](files.md#send-a-file)."""
     content_type: str | None = None
     """A content type to send in place of the body's usual one."""
     optional_body: bool = False

@@ -7,6 +7,7 @@ the event loop, where it waits for no lock and is interrupted once it has stoppe
 import asyncio
 import math
 import sqlite3
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,7 @@ _QUICK = 0.001  # seconds
 _REMEMBERED_QUERIES = 256
 
 # SQLite runs inside the sidecar, and has only one limit on its memory for the whole process.
-MAX_HEAP_BYTES = 256 * 2**20
+MAX_HEAP_BYTES = 128 * 2**20
 _LACKS: dict[str, Literal["table", "column"]] = {"no such table": "table", "no such column": "column"}
 
 
@@ -142,6 +143,8 @@ class SqliteSession:
             columns = [column[0] for column in cursor.description]
             while True:
                 batch = cursor.fetchmany(work.rows.batch)
+                if work.ad_hoc and batch and sum(map(sys.getsizeof, batch[0])) > 4 * work.rows.max_bytes + 2**20:
+                    raise work.rows.too_many_bytes()  # before the row is copied to be spelled as JSON
                 rows = work.rows.add(columns, [[_as_json(value) for value in row] for row in batch])
                 if len(batch) < work.rows.batch:
                     return rows

@@ -25,13 +25,16 @@ _SHORTEST_UNKNOWN = 1000  # and if they show none. A model could not copy out mo
 
 _IN_BASE64 = (string.ascii_letters + string.digits + "+/-_\\").encode()  # with the backslash of a line break
 _AS_RUNS = bytes(byte in _IN_BASE64 for byte in range(256))
-_RUN = b"\1" * _SHORTEST_FILE
-_SIGNS = (b"ase64", b"ASE64", b'"b64', b'b64"', b'B64"', b'mimeType"', b'contentBytes"')
+_STRIDE = 5
+_RUN = b"\1" * (_SHORTEST_FILE // _STRIDE)
+_says_base64 = re.compile(rb'64(?:(?<=[sS][eE]64)|(?<="b64)|(?<=[bB]64)")').search  # one pass, for every spelling
 
 
 def may_hold_files(encoded: bytes) -> bool:
-    """A quick test of a result's JSON. If it is false, the result has none."""
-    return any(map(encoded.__contains__, _SIGNS)) or _RUN in encoded.translate(_AS_RUNS)
+    """A quick test of a result's JSON, which every call for a model pays for. If it is false, the result has none."""
+    if _says_base64(encoded) or b'"mimeType":' in encoded or b'"contentBytes":' in encoded:
+        return True
+    return len(encoded) >= _SHORTEST_FILE and _RUN in encoded[::_STRIDE].translate(_AS_RUNS)
 
 
 class File(NamedTuple):
@@ -42,11 +45,11 @@ class File(NamedTuple):
     @property
     def content_type(self) -> str:
         given = match[0].lower() if (match := _is_media_type(self.label)) else files.UNKNOWN_TYPE
-        shown = files.type_of(self.data)
-        # Office documents and many others are zip files, and their label says more.
-        if shown and (given == files.UNKNOWN_TYPE or shown.startswith("image/")):
+        if (shown := files.type_of(self.data)).startswith("image/"):
             return shown
-        return given
+        if given != files.UNKNOWN_TYPE:  # office documents and many others are zip files, and their label says more
+            return given
+        return shown or (given if files.text_in(self.data) is None else "text/plain")
 
     def value(self) -> JsonObject:
         return {"content_type": self.content_type, **bytes_value(self.data)}

@@ -1,21 +1,21 @@
 """The stage that keeps bytes out of a model's text, and lets a ref stand for them in a later call.
 
-The files of one result are kept together, as a list of file values. A file's ref is that list's, a dot and its number.
+The files of one result are kept together, as a list in MessagePack. A file's ref is that list's, a dot and its number.
 Code that asks for a `full` result, and a workflow's steps, get a result as its connector gave it.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from msgspec import structs
+from msgspec import msgpack, structs
 
 from agent_reach.common.built_ins import FETCH
-from agent_reach.common.exact_json import Json, encode, loads
+from agent_reach.common.exact_json import Json, encode
 from agent_reach.common.failure import Failure, invalid_params
 from agent_reach.connectors.echoes import echoes_of
 from agent_reach.core.params.files import FileParams
 from agent_reach.core.results.files import File, Unwrapping, Withholding, may_hold_files
-from agent_reach.replies.files import from_base64, text_in, type_of
+from agent_reach.replies.files import text_in, type_of
 from agent_reach.runtime.memory import UNCOUNTED_BYTES, reserve_for_result
 from agent_reach.runtime.offload import LARGE_BYTES, offload, offload_if_large
 from agent_reach.v1 import sidecar_pb2 as pb
@@ -86,7 +86,7 @@ class Files:
 
         def withhold() -> tuple[Json, bytes]:
             data = withholding.apply(result.data)
-            return data, encode([file.value() for file, _ in withholding.withheld.values()])
+            return data, msgpack.encode([file for file, _ in withholding.withheld.values()])
 
         data, files = await offload_if_large(len(result.encoded()), withhold)
         if not withholding.withheld:
@@ -103,15 +103,14 @@ class Files:
         return replace(result, data=data, summary=summary, media=media)
 
 
-def fetched_file(files_json: bytes, ref: str, *, whole: bool) -> tuple[bytes, list[pb.Media]]:
+def fetched_file(kept: bytes, ref: str, *, whole: bool) -> tuple[bytes, list[pb.Media]]:
     """One of the kept files, as JSON: its value if `whole`, else its text or its description."""
-    files, number = loads(files_json), ref.partition(".")[2] or "1"
+    files, number = msgpack.decode(kept, type=list[File]), ref.partition(".")[2] or "1"
     if not (number.isdecimal() and 1 <= int(number) <= len(files)):
         raise invalid_params("ref: no file has this ref.")
-    value = files[int(number) - 1]
+    file = files[int(number) - 1]
     if whole:
-        return encode(value), []
-    file = File(from_base64(value["base64"]) or b"", value["content_type"])
+        return encode(file.value()), []
     text = text_in(file.data)
     return encode(file.description() | {"ref": ref} if text is None else text), _media(file, ref)
 
@@ -130,7 +129,9 @@ def media_shown(media: Sequence[pb.Media], data_json: bytes, room: int) -> list[
 def _media(file: File, ref: str) -> list[pb.Media]:
     """An image counts only if its bytes show it, because a model's API refuses a whole request for a false one."""
     is_media = type_of(file.data).startswith("image/") or file.content_type.startswith("audio/")
-    return [pb.Media(ref=ref, content_type=file.content_type, data=file.data)] if is_media else []
+    if not is_media or len(file.data) > MAX_MEDIA_BYTES:
+        return []
+    return [pb.Media(ref=ref, content_type=file.content_type, data=file.data)]
 
 
 def _mask_for(plan: Plan, call: Call) -> Callable[[bytes], bytes]:

@@ -70,7 +70,7 @@ def test_a_script_gets_whole_files_and_unlabelled_strings_as_they_came():
     assert Unwrapping(bytes).apply(result) == {
         "a": {"content": {"content_type": "image/png", **bytes_value(PNG)}, "encoding": "base64"},
         "b": b64(PNG),
-        "c": {"content_type": "application/octet-stream", "size": 2, "text": "hi"},
+        "c": {"content_type": "text/plain", "size": 2, "text": "hi"},
     }
 
 
