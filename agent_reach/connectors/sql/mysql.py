@@ -128,7 +128,7 @@ class MysqlSession:
                     raise
             try:
                 instant = datetime.datetime.fromisoformat(values[places[0]])
-                values[places[0]] = await mysql_times.as_local(instant, self._ask)
+                values[places[0]] = await mysql_times.as_local(instant, self._ask, to_store=work.writes)
             except MySQLError as error:
                 raise await self._roll_back(error, is_undoable=True) from None
 

@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Collection
 from datetime import UTC, datetime, timedelta, timezone
 from typing import Any, TypeAlias
 
+from agent_reach.common.failure import Code, Failure
+
 # Runs a statement, and returns its only row.
 Ask: TypeAlias = Callable[[str], Awaitable[tuple[Any, ...]]]
 
@@ -33,13 +35,21 @@ async def with_offsets(times: Collection[datetime], ask: Ask) -> dict[datetime, 
     }
 
 
-async def as_local(instant: datetime, ask: Ask) -> str:
-    """Beyond the range of TIMESTAMP the server knows no offset, and today's stands in."""
+async def as_local(instant: datetime, ask: Ask, *, to_store: bool = False) -> str:
+    """Beyond the range of TIMESTAMP the server knows no offset, and today's stands in. Raises `Failure`."""
     second = int(instant.timestamp())
     offset = (await _offsets_at({second}, ask)).get(second)
+    is_known = offset is not None
     if offset is None:
         (offset,) = await ask("select timestampdiff(second, utc_timestamp(), now())")
-    return (instant.astimezone(UTC).replace(tzinfo=None) + timedelta(seconds=offset)).isoformat(" ")
+    try:
+        local = instant.astimezone(UTC).replace(tzinfo=None) + timedelta(seconds=offset)
+    except OverflowError:  # 9999-12-31 often stands for "never", and 0001-01-01 for "always"
+        local = instant.replace(tzinfo=None)
+    if to_store and is_known and not await with_offsets([local], ask):
+        message = f"{instant.isoformat()} cannot be stored exactly: in the database's time zone, {local} occurs twice."
+        raise Failure(Code.UPSTREAM_ERROR, message, "Tell the operator.")
+    return local.isoformat(" ")
 
 
 async def _offsets_at(instants: set[int], ask: Ask) -> dict[int, int]:

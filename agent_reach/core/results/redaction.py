@@ -49,7 +49,7 @@ class Redaction:
             if (inside := text_in(file.data)) and (hidden := self._hide_patterns(inside)) != inside:
                 head, comma, _ = value.rpartition(",")  # of a data URI
                 value = head + comma + to_base64(hidden.encode())
-            if file.is_labelled or type_of(file.data):
+            if (file.is_labelled or type_of(file.data)) and not self._is_aimed_at(value):
                 return value
         text = as_text(value)
         hidden = self._hide_patterns(text)
@@ -82,6 +82,10 @@ class Redaction:
             and all(wanted in (key, ANY_KEY) for wanted, key in zip(path, place[-len(path) :], strict=True))
             for path in self._paths
         )
+
+    def _is_aimed_at(self, text: str) -> bool:
+        """Whether a pattern matches most of a text, as it never does by chance."""
+        return any(2 * len(match[0]) > len(text) for pattern in self._patterns for match in pattern.finditer(text))
 
     def _hide_patterns(self, text: str) -> str:
         for pattern in self._patterns:

@@ -80,6 +80,10 @@ def test_redaction_reaches_into_base64_and_ruins_no_file():
     assert redaction.apply(result) == result | {"content": b64(b"ssn [redacted]"), "code": "[redacted]"}
 
 
+def test_a_pattern_that_is_meant_for_base64_itself_still_hides_it():
+    assert Redaction([], [r"[\w+/]{100,}"]).apply({"key_base64": b64(NOISE[:120])}) == {"key_base64": "[redacted]"}
+
+
 def test_bytes_that_happen_to_decode_are_not_text():
     assert text_or_bytes(PNG, "latin-1") == bytes_value(PNG)
     assert text_or_bytes(b"a.txt" + bytes(95)) == bytes_value(b"a.txt" + bytes(95))
