@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from agent_reach.runtime.embedding.loading import DEFAULT_MODEL
-from benchmarks.resolve import learning, quality, rig, scale
+from benchmarks.resolve import intents, learning, quality, rig, scale
 
-BENCHMARKS = {"quality": quality.run, "learning": learning.run, "scale": scale.run}
+BENCHMARKS = {"quality": quality.run, "intents": intents.run, "learning": learning.run, "scale": scale.run}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.resolve", description=__doc__)
 parser.add_argument("benchmark", choices=BENCHMARKS)

@@ -21,7 +21,7 @@ EMBEDDING_PATIENCE = 1800
 
 class Rig:
     def __init__(self, stack, upstream):
-        self.stack, self._upstream = stack, upstream
+        self.stack, self.url = stack, upstream.url
 
     def catalog(self, tools):
         request = {"method": "GET", "path": "/"}
@@ -31,7 +31,7 @@ class Rig:
             for tool in tools
         }
         return {
-            "connectors": {"api": {"http": {"base_url": self._upstream.url}}},
+            "connectors": {"api": {"http": {"base_url": self.url}}},
             "capabilities": capabilities,
             "agents": {AGENT: {"allow": [{"capability": "*"}]}},
         }
@@ -57,15 +57,15 @@ class Asker:
         self._requests = queue.SimpleQueue()
         self._answers = SidecarStub(channel).Resolve(iter(self._requests.get, None))
 
-    def answer(self, intent, min_confidence=None):
-        self._requests.put(pb.ResolveRequest(intent=intent, min_confidence=min_confidence))
+    def answer(self, intent, min_confidence=None, top_k=0):
+        self._requests.put(pb.ResolveRequest(intent=intent, min_confidence=min_confidence, top_k=top_k))
         answer = next(self._answers)
         if answer.HasField("error"):
             raise RuntimeError(answer.error.message)
         return answer
 
-    def names(self, queries, min_confidence=None):
-        return [[c.capability for c in self.answer(each.query, min_confidence).candidates] for each in queries]
+    def names(self, queries, min_confidence=None, top_k=0):
+        return [[c.capability for c in self.answer(each.query, min_confidence, top_k).candidates] for each in queries]
 
     def wait_for_vectors(self):
         eventually(lambda: "embedded" not in (note := self.answer("ready", 0).note) and "so far" not in note, "vectors")

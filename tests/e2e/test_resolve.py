@@ -183,6 +183,18 @@ def test_use_teaches_only_this_agent_and_feedback_unlearns_for_good(stack, clien
     assert [each["verdict"] for each in lessons if each["capability"] == "invoices.unpaid"] == ["rejected"]
 
 
+def test_a_call_answers_the_step_that_it_fits_best_and_a_read_answers_no_change(stack, client):
+    run = client.run("steps")
+    for intent in "weather forecast for a city", "read one ticket on weather", "add a weather ticket":
+        assert "weather.get" in run.resolve(intent, min_confidence=0).names
+    assert run.call("weather.get", {"city": "Oslo"}).ok
+    learned = eventually(
+        lambda: json.loads(stack.reach("learned", "--capability", "weather.get", "--json").stdout or "null")
+    )
+    assert learned["intent"] == "weather forecast for a city"
+    stack.reach("unlearn", "--capability", "weather.get")
+
+
 def test_feedback_teaches_any_granted_capability_until_it_is_reset(stack, client):
     def feedback(capability, **more):
         return client.call("reach.feedback", {"capability": capability, "helpful": True, **more})

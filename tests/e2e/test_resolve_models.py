@@ -47,7 +47,7 @@ def lessons(stack):
 def test_meaning_is_found_without_a_shared_word_and_status_shows_the_progress(stack, client):
     assert client.resolve(NO_SHARED_WORD).names[0] == "weather.get"
     assert not client.resolve("compose a symphony for the orchestra").candidates
-    assert f"Embedded with {DEFAULT_MODEL}: 8 of 8 texts." in notes(stack)
+    assert f"Embedded with {DEFAULT_MODEL}: 27 of 27 texts." in notes(stack)
 
 
 def test_an_english_model_is_not_asked_about_chinese(client):
@@ -64,8 +64,11 @@ def test_a_lesson_reaches_other_wordings(client):
 
 
 def test_an_agent_gets_no_vector_of_a_capability_that_it_is_not_granted(stack, client):
-    request = pb.GetVectorsRequest(capabilities=["payroll.read", "weather.get", "no.such"])
-    assert len(stack.rpc(RankingStub, "GetVectors", request, stack.token(Role.AGENT, "support")).embeddings) == 1
+    def vectors_of(*names):
+        request = pb.GetVectorsRequest(capabilities=names)
+        return list(stack.rpc(RankingStub, "GetVectors", request, stack.token(Role.AGENT, "support")).embeddings)
+
+    assert vectors_of("payroll.read", "weather.get", "no.such") == vectors_of("weather.get") != []
 
 
 def test_eval_scores_a_catalog_with_no_server(tmp_path, client):

@@ -39,6 +39,7 @@ class Ranking:
     matches: tuple[Match, ...] = ()  # best first
     fit: float = 0.0  # the chance that any of them serves the intent
     evidence: "Evidence | None" = None
+    cannot: bool = False  # the intent asks for a change, and none of the matches makes it
 
     @property
     def clear_winner(self) -> str | None:
@@ -87,6 +88,7 @@ def choose(
         matches = tuple(match for match in ranking.matches if match.confidence >= min_confidence)
         why = f"the best match has a confidence of {ranking.matches[0].confidence:.2f}, under {min_confidence:.3g}"
     if not matches:
+        why = "no capability that matches the intent makes the change that it asks for" if ranking.cannot else why
         return (), f"Nothing fits: {why}. Say it in other words, or tell the user that it cannot be done."
     fault = trouble(matches[0].name)
     note = f"The best match, {matches[0].name}, is down: {fault.rstrip('.')}." if fault else ""

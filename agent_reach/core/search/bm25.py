@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from agent_reach.catalog.model import Capability
 from agent_reach.core.search import passages
 from agent_reach.core.search.postings import Floats, Integers, Postings, token_ids
+from agent_reach.core.search.text import HAS_UNSPACED
 from agent_reach.core.search.tokenizer import tokenize
 
 SATURATION = 2.0  # BM25's k1
@@ -52,6 +53,7 @@ class Query:
     ids: Integers
     weights: Floats
     mass: float  # the sum of the weights, never zero
+    unspaced: NDArray[np.bool_]  # which tokens are Chinese, Japanese or Korean
 
 
 class WordIndex:
@@ -73,9 +75,15 @@ class WordIndex:
         ids = token_ids(distinct)
         # A number that no capability mentions is a value for a parameter, and says nothing of what is wanted.
         telling = np.array([token.rstrip("*").isalpha() for token in distinct], bool)
-        ids = ids[telling | (self._postings.frequencies(ids) > 0)]
+        kept = telling | (self._postings.frequencies(ids) > 0)
+        unspaced = np.array([bool(HAS_UNSPACED.match(token)) for token in distinct], bool)
+        weights = self.rarity(ids[kept])
+        return Query(ids[kept], weights, float(weights.sum()) or 1.0, unspaced[kept])
+
+    def share(self, ids: Integers, among: Integers) -> float:
+        """How much of these tokens, by their rarity, is among those."""
         weights = self.rarity(ids)
-        return Query(ids, weights, float(weights.sum()) or 1.0)
+        return float(weights[np.isin(ids, among)].sum()) / (float(weights.sum()) or 1.0)
 
     def bm25(self, query: Query) -> Floats:
         return self._postings.total(query.ids, query.weights, self._postings.strengths)

@@ -7,33 +7,46 @@ from `benchmarks/resolve/calibrate.py`, which fits them over catalogs of many si
 
 import math
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
 from agent_reach.core.search.postings import Floats
 
 
+class Basis(Enum):
+    """What a match rests on. The same evidence is worth more on one basis than on another."""
+
+    TOOLS = auto()  # vectors, among tools that each have a subject of their own
+    OPERATIONS = auto()  # vectors, among the operations of an API, where a near miss shares its nouns with the intent
+    WORDS = auto()  # words alone
+    CHARACTERS = auto()  # Chinese characters, of which any two texts share some
+
+
 @dataclass(frozen=True, slots=True)
 class Evidence:
     """What is known of the best match."""
 
+    basis: Basis
     meaning: float  # its similarity to the intent, with examples and `not_for` applied
     coverage: float  # the share of the intent that its words account for
-    bm25: float
-    capabilities: int  # the more there are, the better a chance resemblance gets
-
-    @property
-    def features(self) -> tuple[float, ...]:
-        return 1.0, self.meaning, self.coverage, math.log1p(self.bm25), math.log(self.capabilities)
+    repeated: float  # the share of its title, or of a tag or an example, that the intent repeats
+    unexplained: float  # the share of a command's verb and object that its heading lacks
+    other_verb: float  # 1 if it makes another kind of change than the one that is asked for
+    diluted: float  # `meaning`, times the root of the share of the intent that is values, which make it less alike
+    bm25: float  # as a logarithm, like the next two
+    length: float  # of the intent
+    capabilities: float  # the more there are, the better a chance resemblance gets
 
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
-    weights: tuple[float, ...]  # of a logistic model over `Evidence.features`
+    bias: float
+    weights: dict[str, float]  # of a logistic model over fields of `Evidence`
     sharpness: float  # of the softmax over scores
 
     def fit(self, evidence: Evidence) -> float:
-        logit = sum(weight * feature for weight, feature in zip(self.weights, evidence.features, strict=True))
+        logit = self.bias + sum(weight * getattr(evidence, name) for name, weight in self.weights.items())
         return (1 + math.tanh(logit / 2)) / 2
 
     def shares(self, scores: Floats) -> Floats:
@@ -42,5 +55,20 @@ class Calibration:
         return shares
 
 
-WITH_VECTORS = Calibration((-1.62, 9.85, 3.28, 0.22, -0.29), 18.0)
-WORDS_ALONE = Calibration((-1.04, 1.9, 2.38, 1.22, -0.42), 16.0)
+CALIBRATIONS = {
+    Basis.TOOLS: Calibration(-1.99, {"meaning": 10.48, "coverage": 3.55, "bm25": 0.25, "capabilities": -0.26}, 18.0),
+    Basis.OPERATIONS: Calibration(
+        -0.57,
+        {
+            "meaning": 4.88,
+            "coverage": 2.47,
+            "other_verb": -1.05,
+            "unexplained": -1.44,
+            "diluted": 10.15,
+            "capabilities": -0.16,
+        },
+        18.0,
+    ),
+    Basis.WORDS: Calibration(-0.95, {"meaning": 1.87, "coverage": 2.34, "bm25": 0.84, "capabilities": -0.23}, 16.0),
+    Basis.CHARACTERS: Calibration(1.49, {"bm25": 4.3, "repeated": 3.77, "length": -3.12, "capabilities": -0.18}, 19.0),
+}

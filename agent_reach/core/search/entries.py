@@ -1,5 +1,6 @@
 """A capability or a learned intent, analysed once and then reused by every index that holds it."""
 
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,11 @@ import numpy as np
 from agent_reach.catalog.model import Capability
 from agent_reach.core.search import passages
 from agent_reach.core.search.bm25 import Words
+from agent_reach.core.search.operations import Operation
 from agent_reach.core.search.postings import Integers, token_ids
+from agent_reach.core.search.text import normalise
 from agent_reach.core.search.tokenizer import tokenize
+from agent_reach.core.search.vectors import Packed, pack, unpack
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +24,9 @@ class Passage:
 @dataclass(frozen=True, slots=True)
 class Entry:
     name: str
-    key: bytes  # of its summary's vector
+    key: bytes  # of its own vector, which is the mean of its views' vectors
+    views: tuple[bytes, ...]
+    operation: Operation
     words: Words
     tags: tuple[Integers, ...]
     examples: tuple[Passage, ...]
@@ -29,20 +35,33 @@ class Entry:
     @classmethod
     def of(cls, name: str, capability: Capability) -> "Entry":
         words = Words.of(name, capability)
-        summary, *texts = passages.to_embed(name, capability)
-        examples, not_for = texts[: len(capability.examples)], texts[len(capability.examples) :]
+        views = tuple(map(passages.key_of, passages.views(name, capability)))
+        examples, not_for = map(normalise, capability.examples), map(normalise, capability.not_for)
         return cls(
             name,
-            passages.key_of(summary),
+            passages.key_of(b"".join(views).hex()),
+            views,
+            Operation.of(name, capability),
             words,
             tuple(map(_distinct_ids, capability.tags)),
             tuple(Passage(passages.key_of(text), _distinct_ids(text)) for text in examples),
             tuple(Passage(passages.key_of(text), _foreign_ids(text, words)) for text in not_for),
         )
 
-    @property
-    def keys(self) -> list[bytes]:
-        return [self.key, *(passage.key for passage in (*self.examples, *self.not_for))]
+    def keys(self, vectors: Container[bytes]) -> list[bytes]:
+        """Those of the vectors that it needs. Its own vector, once that is among `vectors`, stands for its views."""
+        own = (self.key,) if self.key in vectors else self.views
+        return [*own, *(passage.key for passage in (*self.examples, *self.not_for))]
+
+    def is_embedded(self, vectors: Container[bytes]) -> bool:
+        return self.key in vectors or all(key in vectors for key in self.views)
+
+    def vector(self, vectors: Mapping[bytes, Packed]) -> Packed:
+        """Its own, or the mean of as many of its views as have been embedded."""
+        if self.key in vectors:
+            return vectors[self.key]
+        embedded = [unpack(vector) for key in self.views if (vector := vectors.get(key))]
+        return pack(np.sum(embedded, axis=0)) if embedded else b""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ The control plane embeds these texts and a sidecar asks for them by key, so both
 """
 
 import hashlib
+import re
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,12 +12,19 @@ from typing import Any
 
 from agent_reach.catalog.model import Capability
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.common.signatures import first_sentence
+from agent_reach.core.search.groups import resources
 from agent_reach.core.search.text import normalise, spell_out
+from agent_reach.core.search.verbs import Effect, done_by, words_of
 
 MAX_TEXT = 2_000  # characters of one description that are searched
 MAX_PARAMETERS = 100  # schemas of one capability that are searched, outermost first
 _MAX_CHOICES = 50
 _NAMED_IN_SUMMARY = 12
+_MAX_TITLE = 150
+_METHOD_AND_PATH = re.compile(r"[A-Z]+ /")
+_LISTS = re.compile(r"\b(?:lists?|search|all)\b")
+_PLAIN_VERBS = {Effect.READ: "get", Effect.CREATE: "create", Effect.UPDATE: "update", Effect.DELETE: "delete"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +58,31 @@ def summary(name: str, capability: Capability) -> str:
     return f"{text} ({', '.join(details)})" if details else text
 
 
+def title(name: str, capability: Capability) -> str:
+    """The first sentence of its description, or its name if an importer had only the method and path to give."""
+    sentence = first_sentence(capability.description[:_MAX_TITLE])
+    return _own_name(name) if not sentence or _METHOD_AND_PATH.match(sentence) else sentence
+
+
+def views(name: str, capability: Capability) -> list[str]:
+    """The texts whose vectors are averaged into the capability's. A short intent is most like the short ones."""
+    whole, sentence = summary(name, capability), title(name, capability)
+    if not (nouns := resources(capability)[-2:]):
+        return [whole, whole, whole, sentence, _own_name(name)]
+    effect, is_on_one = done_by(name, capability), capability.request["path"].endswith("}")
+    lists = effect is Effect.READ and not is_on_one and _LISTS.search(f"{_own_name(name)} {sentence[:25].lower()}")
+    verb = "list" if lists else _PLAIN_VERBS.get(effect, "")
+    return [whole, sentence, _own_name(name), f"{verb} {spell_out(' '.join(nouns)).lower()}".strip()]
+
+
+def _own_name(name: str) -> str:
+    """Without the name of the API, where what follows it is more than a verb."""
+    words = words_of(name.partition(".")[2])
+    return " ".join(dict.fromkeys(words if len(words) > 1 else words_of(name)))
+
+
 def to_embed(name: str, capability: Capability) -> list[str]:
-    return [summary(name, capability), *map(normalise, (*capability.examples, *capability.not_for))]
+    return [*dict.fromkeys(views(name, capability)), *map(normalise, (*capability.examples, *capability.not_for))]
 
 
 def texts_by_key(capabilities: Mapping[str, Capability]) -> dict[bytes, str]:

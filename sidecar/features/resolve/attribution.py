@@ -26,6 +26,7 @@ Scope: TypeAlias = tuple[str, frozenset[tuple[str, str]]]
 class Offer:
     intent: str
     candidates: Sequence[str]
+    able: Sequence[str]  # those of them that could do what the intent asks, best first
     expires: float
     taken: str = ""  # the capability that was then called with success
 
@@ -42,10 +43,12 @@ class Attribution:
         self.learn = learn  # takes a capability and a redacted intent
         self._offers: LRUCache[Scope, deque[Offer]] = LRUCache(MAX_SCOPES)
 
-    def offer(self, intent: str, plans: Sequence[Plan], run_id: str, context: Mapping[str, str]) -> Offer:
-        offer = Offer(intent, [plan.name for plan in plans], time.monotonic() + LIFETIME)
+    def offer(
+        self, intent: str, names: Sequence[str], able: Sequence[Plan], run_id: str, context: Mapping[str, str]
+    ) -> Offer:
+        offer = Offer(intent, names, [plan.name for plan in able], time.monotonic() + LIFETIME)
         self._offers.setdefault((run_id, frozenset(context.items())), deque(maxlen=OFFERS_IN_A_SCOPE)).appendleft(offer)
-        for plan in plans:
+        for plan in able:
             if isinstance(plan.handler, _Watched):
                 plan.handler.until = offer.expires
             elif plan.handler:
@@ -65,6 +68,14 @@ class Attribution:
             (offer for offer in (offers if call.request.run_id else offers[:1]) if name in offer.candidates), None
         )
 
+    def taken_up_by(self, call: Call, name: str) -> Offer | None:
+        """The open offer that a call answers. Of several steps that were looked up, it is where `name` ranks best."""
+        if (last := self.leading_to(call, name)) is None:
+            return None
+        rivals = (offer for offer in self.offers(call) if name in offer.able and (offer is last or not offer.taken))
+        best = min(rivals, key=lambda offer: offer.able.index(name), default=None)
+        return best if best and not best.taken and (call.request.run_id or best is last) else None
+
 
 @dataclass(slots=True)
 class _Watched:
@@ -77,8 +88,8 @@ class _Watched:
         if call.started > self.until:
             self.plan.handler = self.inner
         elif call.parent is None and not call.follows_resolve:
-            offer = self.attribution.leading_to(call, self.plan.name)
-            if offer and not offer.taken:
+            offer = self.attribution.taken_up_by(call, self.plan.name)
+            if offer:
                 return self._follow(offer, call)
         return self.inner(call)
 

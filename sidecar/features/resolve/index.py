@@ -124,7 +124,7 @@ class Index:
                 await self._rebuild(vectors_changed=False)
 
     def _lacking(self, entries: Iterable[Entry]) -> Iterator[str]:
-        return (entry.name for entry in entries if any(key not in self._vectors for key in entry.keys))
+        return (entry.name for entry in entries if not all(key in self._vectors for key in entry.keys(self._vectors)))
 
     def _keep(self, reply: pb.Embeddings) -> int:
         embeddings = reply.embeddings if reply.model == self._space.model else ()
@@ -152,9 +152,10 @@ class Index:
 
     def _adopt(self, ranker: Ranker) -> None:
         """Keeps only the vectors that are in use, and no second copy of those that the ranker holds."""
-        used = {key for entry in ranker.entries for key in entry.keys} | {each.key for each in self._learned.values()}
-        self._vectors = {key: vector for key, vector in self._vectors.items() if key in used}
-        self._vectors |= {ranker.entries[at].key: view for at, view in ranker.summaries.by_text().items()}
+        vectors = self._vectors | ranker.finished_vectors()
+        used = {key for entry in ranker.entries for key in entry.keys(vectors)}
+        used.update(each.key for each in self._learned.values())
+        self._vectors = {key: vector for key, vector in vectors.items() if key in used}
         self._ranker, self.embedded = ranker, not any(self._lacking(ranker.entries))
 
 

@@ -82,7 +82,9 @@ class Resolver:
         offered = [(plan, match) for match in matches[: question.top_k] if (plan := self._plan(match.name))]
         candidates = tuple(replace(self.describe(plan), confidence=match.confidence) for plan, match in offered)
         resolution = Resolution(candidates, " ".join(filter(None, (note, weakness, reranking))))
-        offer = self.attribution.offer(question.intent, [plan for plan, _ in offered], run_id, context)
+        # A read that prepares a change has no confidence, and calling it must not teach that it makes the change.
+        able = [plan for plan, match in offered if match.confidence]
+        offer = self.attribution.offer(question.intent, resolution.names, able, run_id, context)
         winner = ranking.clear_winner
         return Found(resolution, offer, winner if resolution.names[:1] == [winner] else None)
 
