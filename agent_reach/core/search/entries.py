@@ -1,6 +1,6 @@
 """A capability or a learned intent, analysed once and then reused by every index that holds it."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,7 +25,7 @@ class Passage:
 class Entry:
     name: str
     key: bytes  # of its own vector, which is the mean of its views' vectors
-    views: tuple[bytes, ...]
+    views: bytes  # their keys, joined
     operation: Operation
     words: Words
     tags: tuple[Integers, ...]
@@ -35,11 +35,11 @@ class Entry:
     @classmethod
     def of(cls, name: str, capability: Capability) -> "Entry":
         words = Words.of(name, capability)
-        views = tuple(map(passages.key_of, passages.views(name, capability)))
+        views = b"".join(map(passages.key_of, passages.views(name, capability)))
         examples, not_for = map(normalise, capability.examples), map(normalise, capability.not_for)
         return cls(
             name,
-            passages.key_of(b"".join(views).hex()),
+            passages.key_of(views.hex()),
             views,
             Operation.of(name, capability),
             words,
@@ -48,20 +48,32 @@ class Entry:
             tuple(Passage(passages.key_of(text), _foreign_ids(text, words)) for text in not_for),
         )
 
-    def keys(self, vectors: Container[bytes]) -> list[bytes]:
-        """Those of the vectors that it needs. Its own vector, once that is among `vectors`, stands for its views."""
-        own = (self.key,) if self.key in vectors else self.views
-        return [*own, *(passage.key for passage in (*self.examples, *self.not_for))]
+    @property
+    def keys(self) -> list[bytes]:
+        return [self.key, *(passage.key for passage in (*self.examples, *self.not_for))]
 
-    def is_embedded(self, vectors: Container[bytes]) -> bool:
-        return self.key in vectors or all(key in vectors for key in self.views)
-
-    def vector(self, vectors: Mapping[bytes, Packed]) -> Packed:
-        """Its own, or the mean of as many of its views as have been embedded."""
+    def vector(self, vectors: Mapping[bytes, Packed]) -> Packed | None:
+        """Its own, which is made from its views' if `vectors` lacks it. None until all of those have been embedded."""
         if self.key in vectors:
             return vectors[self.key]
-        embedded = [unpack(vector) for key in self.views if (vector := vectors.get(key))]
-        return pack(np.sum(embedded, axis=0)) if embedded else b""
+        views = [
+            vectors.get(self.views[at : at + passages.KEY_BYTES])
+            for at in range(0, len(self.views), passages.KEY_BYTES)
+        ]
+        if None in views:
+            return None
+        readable = [unpack(view) for view in views if view]
+        return pack(np.sum(readable, axis=0)) if readable else b""
+
+
+def vectors_of(entries: Iterable[Entry], embedded: Mapping[bytes, Packed]) -> dict[bytes, Packed]:
+    """The vectors that ranking needs, from those of the entries' texts. Views need not be kept after this."""
+    found = (
+        (key, entry.vector(embedded) if key is entry.key else embedded.get(key))
+        for entry in entries
+        for key in entry.keys
+    )
+    return {key: vector for key, vector in found if vector is not None}
 
 
 @dataclass(frozen=True, slots=True)

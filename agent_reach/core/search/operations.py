@@ -5,6 +5,7 @@ API that was left out of the fit.
 """
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from agent_reach.core.search.verbs import PLAIN_CHANGES, Effect, Wanted, done_by
 # For the rows of `Operations.mismatches`.
 WEIGHTS = np.array([0.17, 0.13, 0.12, 0.05], np.float32)
 
+_TITLES_READ = 1_500  # of a larger catalog, a sample shows which phrases are usual
 _SHORTEST_NOUN = 3  # letters of a word's beginning that a path may have in its place, as `org` stands for more
 _DOCUMENTS = (
     r"(?:documents|documentation|docs|handbook|knowledge.?base|passages|help cent(?:er|re)|faqs?|manuals?|wiki)"
@@ -32,6 +34,7 @@ _DOCUMENT_SEARCH = re.compile(
     r"|(?:搜索|检索|查找).{0,8}(?:文档|知识库|手册)|(?:文档|知识库|手册).?(?:搜索|检索|查找)"
 )
 _SHORT_FORM = re.compile(r"\b([a-z]{2,5})_[a-zA-Z]*\d|\b([a-z]{2}|[^\Waeiouy\d_]{3})s?\b")
+_NO_NOUNS = token_ids(())
 _SHORT_WORDS = STOP_WORDS | {"go", "id", "no", "ok", "on", "up", "vs"}
 
 
@@ -53,8 +56,8 @@ class Operation:
         return cls(
             done_by(name, capability),
             title,
-            verbs,
-            token_ids(nouns),
+            (sys.intern(verbs[0]), sys.intern(verbs[1])),
+            token_ids(nouns) if nouns else _NO_NOUNS,
             says_it_reads=said is Effect.READ or bool(nouns),
             may_read=capability.kind == "query" and (bool(nouns) or not said & Effect.CHANGE),
             searches_documents=_searches_documents(f"{' '.join(words_of(name))} {title}", capability),
@@ -79,7 +82,7 @@ class Operations:
         self._nouns = Postings([each.nouns for each in operations])
         self.is_api = self.has_actions or bool(len(self._nouns.ids))  # as against a set of unrelated tools
         self._noun_masses = np.bincount(self._nouns.documents, self._rarity(self._nouns.ids), len(operations))
-        self._long_forms = _long_forms([each.title for each in operations])
+        self._long_forms = _long_forms([each.title for each in operations[:: len(operations) // _TITLES_READ + 1]])
 
     def words_to_match(self, intent: str, wanted: Wanted) -> str:
         """The intent's telling words, and the catalog's own for the initials and the prefixes of ids in it."""

@@ -19,6 +19,7 @@ from agent_reach.core.search.verbs import Effect, done_by, words_of
 
 MAX_TEXT = 2_000  # characters of one description that are searched
 MAX_PARAMETERS = 100  # schemas of one capability that are searched, outermost first
+KEY_BYTES = 16
 _MAX_CHOICES = 50
 _NAMED_IN_SUMMARY = 12
 _MAX_TITLE = 150
@@ -90,4 +91,4 @@ def texts_by_key(capabilities: Mapping[str, Capability]) -> dict[bytes, str]:
 
 
 def key_of(text: str) -> bytes:
-    return hashlib.blake2b(text.encode(), digest_size=16).digest()
+    return hashlib.blake2b(text.encode(), digest_size=KEY_BYTES).digest()

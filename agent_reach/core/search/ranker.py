@@ -82,11 +82,6 @@ class Ranker:
     def uses_vectors(self) -> bool:
         return len(self.summaries) > _EMBEDDED_ENOUGH * len(self.entries)
 
-    def finished_vectors(self) -> dict[bytes, Packed]:
-        """The capabilities' own vectors that no view is missing from, by key. They share this ranker's memory."""
-        own = self.summaries.by_text()
-        return {entry.key: own.get(at, b"") for at, entry in enumerate(self.entries) if self._finished[at]}
-
     def rank(self, intent: str, packed_vector: Packed = b"") -> Ranking:
         """`intent` is normalised, and its vector, if it has one, is from the model of `self.space`."""
         if not self.entries:
@@ -206,8 +201,7 @@ class Ranker:
 
     def _embed(self, space: Space, vectors: Mapping[bytes, Packed]) -> None:
         self.space = space
-        self._finished = [entry.is_embedded(vectors) for entry in self.entries]
-        self.summaries = Vectors([entry.vector(vectors) for entry in self.entries])
+        self.summaries = Vectors([entry.vector(vectors) or b"" for entry in self.entries])
         owned = list(enumerate(self.entries))
         self._written = [Phrase(at, p.ids, vectors.get(p.key, b"")) for at, entry in owned for p in entry.examples]
         self._not_for = self._phrases(

@@ -7,11 +7,12 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from agent_reach.common.background import Background
 from agent_reach.common.failure import Failure
 from agent_reach.core.search.answers import MAX_TEXTS, ResolveState
-from agent_reach.core.search.entries import Entry, LearnedExample
+from agent_reach.core.search.entries import Entry, LearnedExample, vectors_of
 from agent_reach.core.search.ranker import Ranker
 from agent_reach.core.search.vectors import Packed, Space
 from agent_reach.runtime.memory import release_free_memory
@@ -21,6 +22,8 @@ from agent_reach.v1.resolve_pb2_grpc import CatalogCareStub, RankingStub
 from sidecar.link.link import Link
 from sidecar.pipeline.plan import Plan
 from sidecar.pipeline.table import Table
+
+T = TypeVar("T")
 
 FIRST_SYNC_PATIENCE = 2.0
 _REST, _MAX_REST = 4, 5.0  # after a sync, as a multiple of what it took, and in seconds
@@ -106,9 +109,11 @@ class Index:
         fetched = 0
         try:
             if state.model:
-                for names in _batches(list(self._lacking(self._entries.values())), MAX_TEXTS):
-                    request = pb.GetVectorsRequest(capabilities=names)
-                    fetched += self._keep(await self._link.call(self._ranking.GetVectors, request))
+                for entries in _batches(list(self._lacking(self._entries.values())), MAX_TEXTS):
+                    request = pb.GetVectorsRequest(capabilities=[entry.name for entry in entries])
+                    vectors = vectors_of(entries, self._in(await self._link.call(self._ranking.GetVectors, request)))
+                    self._vectors.update(vectors)
+                    fetched += len(vectors)
             if has_learned := state.learned != self._learned_revision:
                 await self._fetch_learned()
                 self._learned_revision = state.learned
@@ -118,18 +123,17 @@ class Index:
         unembedded = list({text for (_, text), example in self._learned.items() if example.key not in self._vectors})
         try:
             for texts in _batches(unembedded if state.model else [], _LESSONS_AT_ONCE):
-                self._keep(await self._link.call(self._ranking.Embed, pb.EmbedRequest(texts=texts, background=True)))
+                reply = await self._link.call(self._ranking.Embed, pb.EmbedRequest(texts=texts, background=True))
+                self._vectors.update(self._in(reply))
         finally:
             if has_learned or (unembedded and state.model):
                 await self._rebuild(vectors_changed=False)
 
-    def _lacking(self, entries: Iterable[Entry]) -> Iterator[str]:
-        return (entry.name for entry in entries if not all(key in self._vectors for key in entry.keys(self._vectors)))
+    def _lacking(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        return (entry for entry in entries if any(key not in self._vectors for key in entry.keys))
 
-    def _keep(self, reply: pb.Embeddings) -> int:
-        embeddings = reply.embeddings if reply.model == self._space.model else ()
-        self._vectors.update((each.key, each.vector) for each in embeddings)
-        return len(embeddings)
+    def _in(self, reply: pb.Embeddings) -> dict[bytes, Packed]:
+        return {each.key: each.vector for each in reply.embeddings if reply.model == self._space.model}
 
     async def _fetch_learned(self) -> None:
         async with self._fetching:
@@ -152,12 +156,11 @@ class Index:
 
     def _adopt(self, ranker: Ranker) -> None:
         """Keeps only the vectors that are in use, and no second copy of those that the ranker holds."""
-        vectors = self._vectors | ranker.finished_vectors()
-        used = {key for entry in ranker.entries for key in entry.keys(vectors)}
-        used.update(each.key for each in self._learned.values())
-        self._vectors = {key: vector for key, vector in vectors.items() if key in used}
+        used = {key for entry in ranker.entries for key in entry.keys} | {each.key for each in self._learned.values()}
+        self._vectors = {key: vector for key, vector in self._vectors.items() if key in used}
+        self._vectors |= {ranker.entries[at].key: view for at, view in ranker.summaries.by_text().items()}
         self._ranker, self.embedded = ranker, not any(self._lacking(ranker.entries))
 
 
-def _batches(texts: Sequence[str], size: int) -> Iterator[Sequence[str]]:
-    return (texts[start : start + size] for start in range(0, len(texts), size))
+def _batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
