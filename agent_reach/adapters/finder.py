@@ -54,7 +54,7 @@ def _schema(listed: Listed, parameter: str, room: int) -> str:
 
 
 def _group(listing: Listing) -> str:
-    lines = [f"{listing.count} capabilities."]
+    lines = [f"Capabilities: {listing.count}."]
     if listing.subgroups:
         lines.append(f"Groups: {', '.join(f'{name} ({size})' for name, size in listing.subgroups)}")
     lines += map(in_one_line, listing.capabilities)

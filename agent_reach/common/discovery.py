@@ -9,7 +9,7 @@ from agent_reach.v1 import sidecar_pb2 as pb
 
 MAX_WAIT = 30.0  # seconds for which a request waits for a change
 DEFAULT_TOP_K, MAX_TOP_K = 5, 50  # candidates in an answer
-FIND_ROOM = 2_600  # bytes of an answer as a model reads it, which is about 700 tokens
+FIND_ROOM = 2_400  # bytes of an answer as a model reads it, which is about 700 tokens
 
 _SHARE_OF_THE_BEST = 0.45  # of that room
 _RUNNERS_UP = 3  # the candidates after the best, whose optional parameters are named too

@@ -33,6 +33,7 @@ TOOL_SAMPLES = {5: 60, 15: 30, 50: 10}  # capabilities in a sample: how many sam
 API_SAMPLES = {10: 40, 30: 20, 100: 8}
 # The share of intents that nothing fits, for which each basis is calibrated. More makes it refuse more readily.
 NO_FIT_SHARES = {Basis.TOOLS: 0.17, Basis.OPERATIONS: 0.21, Basis.WORDS: 0.2, Basis.CHARACTERS: 0.11}
+START, PRIOR = 0.1, 100  # a weight on which few intents bear stays near its start
 SHARPNESS = 18  # of the softmax under which the weights are fitted
 
 
@@ -91,7 +92,7 @@ def fit_weights(apis):
     """Those under which the right operations are likeliest, by changing one at a time."""
 
     def likelihood(weights):
-        total = 0.0
+        total = -PRIOR * float(((weights - START) ** 2).sum())
         for api in apis:
             api.ranker.weights = weights
             for query in (query for query in api.queries if query.relevant):
@@ -100,7 +101,7 @@ def fit_weights(apis):
                 total += np.log(1e-3 + odds[[match.name in query.relevant for match in matches]].sum() / odds.sum())
         return total
 
-    weights = np.full(len(WEIGHTS), 0.1, np.float32)
+    weights = np.full(len(WEIGHTS), START, np.float32)
     for step in 0.08, 0.04, 0.02, 0.01:
         for change in step * np.eye(len(weights), dtype=np.float32):
             weights = max(weights, weights + change, weights - change, key=likelihood)

@@ -58,11 +58,11 @@ class Calibration:
 CALIBRATIONS = {
     Basis.TOOLS: Calibration(-1.99, {"meaning": 10.48, "coverage": 3.55, "bm25": 0.25, "capabilities": -0.26}, 18.0),
     Basis.OPERATIONS: Calibration(
-        -0.57,
+        -0.58,
         {
-            "meaning": 4.88,
-            "coverage": 2.47,
-            "other_verb": -1.05,
+            "meaning": 4.89,
+            "coverage": 2.46,
+            "other_verb": -1.06,
             "unexplained": -1.44,
             "diluted": 10.15,
             "capabilities": -0.16,

@@ -19,10 +19,10 @@ from agent_reach.core.search.groups import resources
 from agent_reach.core.search.postings import Floats, Integers, Postings, token_ids
 from agent_reach.core.search.text import without_values
 from agent_reach.core.search.tokenizer import STOP_WORDS, tokenize
-from agent_reach.core.search.verbs import PLAIN_CHANGES, Effect, Wanted, done_by, said_of, words_of
+from agent_reach.core.search.verbs import COMMON_VERBS, PLAIN_CHANGES, Effect, Wanted, done_by, said_of, words_of
 
 # For the rows of `Operations.mismatches`.
-WEIGHTS = np.array([0.17, 0.13, 0.12, 0.05], np.float32)
+WEIGHTS = np.array([0.15, 0.13, 0.12, 0.05, 0.11, 0.13], np.float32)
 
 _TITLES_READ = 1_500  # of a larger catalog, a sample shows which phrases are usual
 _SHORTEST_NOUN = 3  # letters of a word's beginning that a path may have in its place, as `org` stands for more
@@ -34,6 +34,8 @@ _DOCUMENT_SEARCH = re.compile(
     r"|(?:搜索|检索|查找).{0,8}(?:文档|知识库|手册)|(?:文档|知识库|手册).?(?:搜索|检索|查找)"
 )
 _SHORT_FORM = re.compile(r"\b([a-z]{2,5})_[a-zA-Z]*\d|\b([a-z]{2}|[^\Waeiouy\d_]{3})s?\b")
+_MANY = re.compile(r"(?:\w+ )?(?:list|all)\b")
+_FIRST_PERSON = re.compile(r"\b(?:my|mine|myself|am i)\b")
 _NO_NOUNS = token_ids(())
 _SHORT_WORDS = STOP_WORDS | {"go", "id", "no", "ok", "on", "up", "vs"}
 
@@ -44,20 +46,26 @@ class Operation:
     title: str  # lower-case words
     verbs: tuple[str, str]  # the first words of its description and of its own name
     nouns: Integers  # of its HTTP path
+    last_noun: Integers  # those of the last segment, which names what it works on
+    is_on_one: bool  # its path ends in a placeholder, and it does not speak of a list
     says_it_reads: bool
     may_read: bool  # false for an action, and for a query that says that it makes something, such as a draft
     searches_documents: bool
 
     @classmethod
     def of(cls, name: str, capability: Capability) -> "Operation":
-        nouns, said = stems(" ".join(resources(capability))), said_of(name, capability)
+        segments, said = resources(capability), said_of(name, capability)
+        nouns = stems(" ".join(segments))
         title = passages.title(name, capability).lower()
         verbs = title.partition(" ")[0].removesuffix("s"), " ".join(words_of(name.rpartition(".")[2])[:1])
+        ends_in_an_id = bool(nouns) and capability.request["path"].endswith("}")
         return cls(
             done_by(name, capability),
             title,
             (sys.intern(verbs[0]), sys.intern(verbs[1])),
             token_ids(nouns) if nouns else _NO_NOUNS,
+            token_ids(stems(segments[-1])) if nouns else _NO_NOUNS,
+            is_on_one=ends_in_an_id and "list" not in f"{name.lower()} {title}",
             says_it_reads=said is Effect.READ or bool(nouns),
             may_read=capability.kind == "query" and (bool(nouns) or not said & Effect.CHANGE),
             searches_documents=_searches_documents(f"{' '.join(words_of(name))} {title}", capability),
@@ -80,6 +88,9 @@ class Operations:
         self.has_actions = bool((self._effects & Effect.CHANGE).any())
         self.verbs = {verb for each in operations if each.effect & Effect.CHANGE for verb in each.verbs}
         self._nouns = Postings([each.nouns for each in operations])
+        self._last_nouns = Postings([each.last_noun for each in operations])
+        self._has_path = np.array([len(each.last_noun) > 0 for each in operations], bool)
+        self._on_one = np.array([each.is_on_one for each in operations], bool)
         self.is_api = self.has_actions or bool(len(self._nouns.ids))  # as against a set of unrelated tools
         self._noun_masses = np.bincount(self._nouns.documents, self._rarity(self._nouns.ids), len(operations))
         self._long_forms = _long_forms([each.title for each in operations[:: len(operations) // _TITLES_READ + 1]])
@@ -91,6 +102,8 @@ class Operations:
         if self.has_actions and wanted.verb in PLAIN_CHANGES:  # which is compared by its effect
             text = text.replace(wanted.verb, "", 1)
         short = dict.fromkeys(f"{prefix}_" if prefix else initials for prefix, initials in _SHORT_FORM.findall(intent))
+        if self.is_api and not stems(intent) and _FIRST_PERSON.search(intent):
+            text = "current authenticated user me"  # as APIs call whoever is asking
         return " ".join([text if stems(text) else intent, *filter(None, map(self._long_forms.get, short))])
 
     def mismatches(self, intent: str, wanted: Wanted) -> Floats:
@@ -107,6 +120,11 @@ class Operations:
             ids = token_ids({form for stem in english for form in _short_forms(stem)})
             unmentioned = self._noun_masses - self._nouns.total(ids, self._rarity(ids))
             rows[3] = np.log1p(np.maximum(unmentioned, 0))  # its path has nouns that the intent lacks
+            if wanted.is_terse and len(set(english) - stems(COMMON_VERBS)) == 1:
+                # It works on another thing than the only one named: "list books" is not about their covers.
+                rows[4] = self._has_path & (self._last_nouns.total(ids, np.ones(len(ids), np.float32)) == 0)
+        if _MANY.match(intent):
+            rows[5] = self._on_one  # it reads one where a list is wanted
         return rows
 
     def cannot(self, position: int, wanted: Wanted) -> bool:

@@ -77,7 +77,10 @@ _QUESTION = re.compile(
     r"|(?:is|are|was|were|did|does|has|have|had|could|would|should)(?:n't)?)\b"
     r"|.*(?:哪|多少|多久|几|什么|怎么|怎样|如何|是否|谁)"
 )
-_FACTS = r"(?:list|report|summary|overview|breakdown|search|query|lookup|check|estimate|info|information|status|data)\b"
+_FACTS = (
+    r"(?:list|report|summary|overview|breakdown|search|query|lookup|check|estimate|info|information|status|data"
+    r"|policy|policies|rules|history)\b"
+)
 _PHRASES = {
     re.compile(r"(?:show|find|list) (?:me|us)\b"): Effect.READ,
     # "Send me", "update me" and "make a list" may all ask for facts.
@@ -109,6 +112,7 @@ class Wanted:
     verb: str = ""  # the intent's own, if it surely asks for a change
     may_ask: bool = False  # whether it may be a question, which a passage of text could answer
     subject: str = ""  # of a command: its verb, unless that is a common one, and its direct object
+    is_terse: bool = False  # it is no more than one of `COMMON_VERBS` and an object
 
 
 def wanted_by(intent: str, verbs_of_actions: Container[str] = ()) -> Wanted:
@@ -126,6 +130,7 @@ def wanted_by(intent: str, verbs_of_actions: Container[str] = ()) -> Wanted:
 def _commanded(request: str, is_announced: bool, verbs_of_actions: Container[str]) -> Wanted:
     """`is_announced` says that a verb must come next, as after "can you"."""
     verb = request.partition(" ")[0]
+    is_terse = verb in COMMON_VERBS.split() and request.count(" ") <= 2
     effect = next((effect for phrase, effect in _PHRASES.items() if phrase.match(request)), _EFFECTS.get(verb))
     if effect is None and (unspaced := _UNSPACED_VERB.search(request)):
         verb, effect = unspaced[0], _EFFECTS[unspaced[0]]
@@ -136,8 +141,13 @@ def _commanded(request: str, is_announced: bool, verbs_of_actions: Container[str
         return Wanted(Effect.CHANGE if is_likely else Effect.UNKNOWN, "", True, _subject(request) if is_likely else "")
     if effect & Effect.CHANGE:
         is_sure = verb not in _LOOSE and not request.endswith("吗") and not _ALSO_ASKS.search(without_values(request))
-        return Wanted(effect, verb if is_sure else "", subject=_subject(request))
-    return Wanted(effect, may_ask=effect is Effect.READ or verb in _ASKING, subject=_subject(request))
+        return Wanted(effect, verb if is_sure else "", subject=_subject(request), is_terse=is_terse)
+    return Wanted(
+        effect,
+        may_ask=effect is Effect.READ or verb in _ASKING,
+        subject=_subject(request),
+        is_terse=is_terse,
+    )
 
 
 def _subject(command: str) -> str:

@@ -19,6 +19,9 @@ def query(description, **more):
 
 LIBRARY = {
     "lib.GetBooksBook": operation("GET", "/books/{book}"),
+    "lib.GetBooks": operation("GET", "/books", "List a library's books."),
+    "lib.sequels": operation("GET", "/books/{book}/sequels", "List books that follow this book."),
+    "lib.me": operation("GET", "/reader", "Get the authenticated user."),
     "lib.PostBooks": operation("POST", "/books", "Creates a book."),
     "lib.PostBooksBook": operation("POST", "/books/{book}"),
     "lib.DeleteBooksBook": operation("DELETE", "/books/{book}"),
@@ -82,6 +85,8 @@ def test_an_action_with_no_http_method_is_known_by_its_name(name, effect):
         ("edit a book", "lib.PostBooksBook"),
         ("remove a book", "lib.DeleteBooksBook"),
         ("remove the cover of a book", "lib.DeleteBooksBookCover"),
+        ("list books", "lib.GetBooks"),
+        ("who am I", "lib.me"),
         ("cancel my QRP", "lib.release"),
     ],
 )
@@ -98,7 +103,11 @@ def test_a_read_is_no_answer_to_a_change(intent):
 
 def test_a_read_comes_after_every_action_and_has_no_confidence():
     matches = ranker(LIBRARY).rank("edit a book").matches
-    assert {match.name for match in matches if not match.confidence} == {"lib.GetBooksBook"}
+    assert {match.name for match in matches if not match.confidence} == {
+        "lib.GetBooksBook",
+        "lib.GetBooks",
+        "lib.sequels",
+    }
     assert [match.confidence for match in matches] == sorted((match.confidence for match in matches), reverse=True)
 
 
