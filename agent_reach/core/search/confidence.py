@@ -64,11 +64,11 @@ CALIBRATIONS = {
             "coverage": 2.46,
             "other_verb": -1.06,
             "unexplained": -1.44,
-            "diluted": 10.15,
+            "diluted": 10.14,
             "capabilities": -0.16,
         },
         18.0,
     ),
     Basis.WORDS: Calibration(-0.95, {"meaning": 1.87, "coverage": 2.34, "bm25": 0.84, "capabilities": -0.23}, 16.0),
-    Basis.CHARACTERS: Calibration(1.49, {"bm25": 4.3, "repeated": 3.77, "length": -3.12, "capabilities": -0.18}, 19.0),
+    Basis.CHARACTERS: Calibration(1.5, {"bm25": 4.3, "repeated": 3.77, "length": -3.12, "capabilities": -0.18}, 19.0),
 }

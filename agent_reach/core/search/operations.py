@@ -49,25 +49,25 @@ class Operation:
     last_noun: Integers  # those of the last segment, which names what it works on
     is_on_one: bool  # its path ends in a placeholder, and it does not speak of a list
     says_it_reads: bool
-    may_read: bool  # false for an action, and for a query that says that it makes something, such as a draft
+    may_read: bool  # false for a change, and for a query that says that it makes something, such as a draft
     searches_documents: bool
 
     @classmethod
     def of(cls, name: str, capability: Capability) -> "Operation":
         segments, said = resources(capability), said_of(name, capability)
         nouns = stems(" ".join(segments))
-        title = passages.title(name, capability).lower()
+        effect, title = done_by(name, capability), passages.title(name, capability).lower()
         verbs = title.partition(" ")[0].removesuffix("s"), " ".join(words_of(name.rpartition(".")[2])[:1])
         ends_in_an_id = bool(nouns) and capability.request["path"].endswith("}")
         return cls(
-            done_by(name, capability),
+            effect,
             title,
             (sys.intern(verbs[0]), sys.intern(verbs[1])),
             token_ids(nouns) if nouns else _NO_NOUNS,
             token_ids(stems(segments[-1])) if nouns else _NO_NOUNS,
             is_on_one=ends_in_an_id and "list" not in f"{name.lower()} {title}",
             says_it_reads=said is Effect.READ or bool(nouns),
-            may_read=capability.kind == "query" and (bool(nouns) or not said & Effect.CHANGE),
+            may_read=effect is Effect.READ and (bool(nouns) or not said & Effect.CHANGE),
             searches_documents=_searches_documents(f"{' '.join(words_of(name))} {title}", capability),
         )
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import IntFlag
 
 from agent_reach.catalog.model import Capability
+from agent_reach.common.signatures import first_sentence
 from agent_reach.core.search.text import HAS_UNSPACED, spell_out, without_values
 
 
@@ -103,6 +104,7 @@ _LIKELY_COMMAND = re.compile(_MAYBE_A_VERB + r"""(?:(?:on|to|from|and)\b|["#$@]|
 # A second sentence, or a first that runs on, may hold the real request.
 _ALSO_ASKS = re.compile(r"[.?!] \w|^(?:\S+\s+){16}")
 
+_ALSO_DOES = re.compile(r" (?:and|or) (\w+)")
 _BY_METHOD = {"PUT": Effect.CREATE | Effect.UPDATE, "PATCH": Effect.UPDATE}
 
 
@@ -165,7 +167,7 @@ def said_of(name: str, capability: Capability) -> Effect:
     named = next(
         (_EFFECTS[word] for word in words if word != method.replace("get", "") and _EFFECTS.get(word)), Effect.UNKNOWN
     )
-    if unspaced := _UNSPACED_VERB.search(capability.description[:12]):
+    if unspaced := _UNSPACED_VERB.search(first_sentence(capability.description[:12])):
         opening = unspaced[0]
     described = _EFFECTS.get(opening) or _EFFECTS.get(opening.removesuffix("s"), Effect.UNKNOWN)
     return named if opening == method else described | named
@@ -177,9 +179,12 @@ def done_by(name: str, capability: Capability) -> Effect:
     method = str(capability.request.get("method", "")).upper()
     if method == "DELETE":
         return Effect.DELETE
+    if (said := said_of(name, capability)) & Effect.CHANGE:
+        return said & Effect.CHANGE
     # An MCP tool or an RPC that does not declare that it only reads is imported as an action.
-    if (said := said_of(name, capability)) & Effect.CHANGE or (said and method not in _BY_METHOD):
-        return said & Effect.CHANGE or Effect.READ | Effect.OTHER
+    if said and method not in _BY_METHOD:
+        also = _ALSO_DOES.search(" ".join([*words_of(name), capability.description[:80].lower()]))
+        return Effect.READ | (_EFFECTS.get(also[1].removesuffix("s"), Effect.UNKNOWN) if also else Effect.UNKNOWN)
     is_on_one = str(capability.request.get("path", "")).endswith("}")
     return _BY_METHOD.get(method) or (Effect.UPDATE if is_on_one else Effect.OTHER)
 

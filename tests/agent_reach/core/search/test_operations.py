@@ -71,10 +71,15 @@ def test_an_intent_says_what_it_wants_done(intent, effect, is_sure):
 
 @pytest.mark.parametrize(
     ("name", "effect"),
-    [("shop.productDelete", Effect.DELETE), ("kv.UpdateLease", Effect.UPDATE), ("fs.read_file", Effect.READ)],
+    [
+        ("shop.productDelete", Effect.DELETE),
+        ("kv.UpdateLease", Effect.UPDATE),
+        ("fs.read_file", Effect.READ),
+        ("fs.get_or_create", Effect.READ | Effect.CREATE),
+    ],
 )
 def test_an_action_with_no_http_method_is_known_by_its_name(name, effect):
-    assert done_by(name, Capability(kind="action", description="")) & ~Effect.OTHER == effect
+    assert done_by(name, Capability(kind="action", description="")) == effect
 
 
 @pytest.mark.parametrize(
