@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import uvloop
 
+from agent_reach.runtime import proxies
 from agent_reach.runtime.logs import start_logging
 from agent_reach.runtime.settings import read_settings
 
@@ -32,6 +33,7 @@ def host(
     settings: Any = read_settings(program, settings_type)
     start_logging(settings.log_format)
     try:
+        proxies.configure(proxies.Proxies(settings.proxy, settings.no_proxy, settings.proxy_login or ()))
         uvloop.run(_until_signal(serving(settings)))
     except (StartupError, ValueError, OSError) as error:
         sys.exit(f"Cannot start: {error}")

@@ -90,7 +90,9 @@ def _remote_urls(kind: str, settings: Any) -> list[str] | None:
             return [settings.url] if options <= _SQL_OPTIONS else None
         case "nats":
             return list(settings.urls)
-        case "mcp" | "websocket" | "a2a" if settings.url:
+        case "mcp" if settings.url:
+            return [url for url in (settings.url, settings.proxy) if url]
+        case "websocket" | "a2a" if settings.url:
             return [settings.url]
         case "webhook":
             return []

@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from agent_reach.catalog.scalars import Duration
 from agent_reach.common.defaults import CONTROL_PLANE_ADDRESS
+from agent_reach.runtime import proxies
 from agent_reach.runtime.embedding.loading import DEFAULT_MODEL, MODEL_HELP, URL_HELP
 from agent_reach.runtime.logs import LogFormat
 from agent_reach.runtime.tls import PLAINTEXT_HELP, Certificate, is_local
@@ -64,6 +65,9 @@ class Settings:
     keep_intents: Annotated[Duration, "How long stored intents last."] = Duration("30d")
     unused_after: Annotated[Duration, "Unused: no successful call for so long."] = Duration("30d")
     hide_unused: Annotated[bool, "Leave unused capabilities out of Resolve."] = False
+    proxy: Annotated[str, proxies.PROXY_HELP] = ""
+    no_proxy: Annotated[str, proxies.NO_PROXY_HELP] = proxies.NO_PROXY
+    proxy_login: Annotated[list[str] | None, proxies.LOGIN_HELP] = None
     log_format: LogFormat = "text"
 
     def certificate_for(self, address: str) -> Certificate | None:

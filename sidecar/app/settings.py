@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from agent_reach.catalog.scalars import Duration
 from agent_reach.common.defaults import SIDECAR_ADDRESS
+from agent_reach.runtime import proxies
 from agent_reach.runtime.logs import LogFormat
 from agent_reach.runtime.tls import is_local
 from sidecar.link.channel import LinkSettings
@@ -30,6 +31,9 @@ class Settings(LinkSettings):
     script_workers: Annotated[int, "How many scripts run at once, each in a process.", Meta(ge=1)] = 4
     script_memory_mb: Annotated[int, "MiB for one script.", Meta(ge=1)] = 96
     drain_timeout: Annotated[Duration, "How long calls may finish after SIGTERM."] = Duration("25s")
+    proxy: Annotated[str, proxies.PROXY_HELP] = ""
+    no_proxy: Annotated[str, proxies.NO_PROXY_HELP] = proxies.NO_PROXY
+    proxy_login: Annotated[list[str] | None, proxies.LOGIN_HELP] = None
     log_format: LogFormat = "text"
 
     def for_agent(self, address: str) -> str:

@@ -1,5 +1,6 @@
 """`reach import` and `reach init`, which make a catalog from another description of a system."""
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -42,8 +43,11 @@ Only = Annotated[list[str] | None, typer.Option(help="Only what has this name; *
 def _print_draft(make: Callable[[], "Draft"]) -> None:
     """Prints the catalog on stdout and all else on stderr, so that the output can be saved as it is."""
     from agent_reach.cli.importers.printing import catalog_text
+    from agent_reach.runtime import proxies
 
     try:
+        bypassed = os.getenv("REACH_NO_PROXY") or proxies.NO_PROXY
+        proxies.configure(proxies.Proxies(os.getenv("REACH_PROXY", ""), bypassed))
         draft = make()
     except ValueError as error:
         typer.echo(error, err=True)

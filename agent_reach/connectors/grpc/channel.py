@@ -16,6 +16,7 @@ import grpc
 from agent_reach.connectors.grpc.spec import GrpcSettings
 from agent_reach.connectors.http.client import CONNECT_TIMEOUT
 from agent_reach.connectors.http.spec import Tls
+from agent_reach.runtime.proxies import proxy_for
 
 _HEALTH_CHECK = "grpc.health.v1.Health/Check"
 
@@ -25,13 +26,14 @@ class Channel:
         url = urlsplit(settings.url)
         port = "" if url.port else ":443" if url.scheme == "https" else ":80"
         target = f"dns:///{url.netloc}{port}"  # without a scheme, a host named `unix` would be a socket's path
+        proxy = proxy_for(settings.url, settings.proxy)
         options = [
             ("grpc.enable_retries", 0),
             ("grpc.service_config_disable_resolution", 1),
             ("grpc.use_local_subchannel_pool", 1),
             ("grpc.max_receive_message_length", min(settings.max_reply_bytes, 2**31 - 1)),
             ("grpc.primary_user_agent", "agent-reach"),
-            ("grpc.http_proxy", settings.proxy) if settings.proxy else ("grpc.enable_http_proxy", 0),
+            ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
         ]
         self.aio = (
             grpc.aio.secure_channel(target, _credentials(settings.tls), options)

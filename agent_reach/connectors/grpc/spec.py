@@ -16,7 +16,7 @@ class GrpcSettings(Spec):
     tls: Tls = Tls()
     """PEM files on the sidecar's machine, as for HTTP. Certificates and host names are always verified."""
     proxy: str | None = None
-    """The URL of an HTTP proxy. A proxy that is set in the environment is not used."""
+    """The URL of an HTTP proxy, in place of the sidecar's `--proxy`."""
     max_reply_bytes: Positive = 4 * 2**20
     """The largest reply."""
 

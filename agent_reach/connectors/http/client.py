@@ -1,16 +1,19 @@
 """One exchange with a server. This is the only module that sends with pyreqwest.
 
-- Nothing is sent twice, no redirect is followed, no cookie is kept, and the environment's proxy is not used.
+- Nothing is sent twice, no redirect is followed, no cookie is kept, and `HTTPS_PROXY` is not read.
 - The library raises `ConnectError` for a lost reply too, so only its cause proves that a request never left.
 - A request that meets a connection as the server closes it is lost without such proof. So one that must not be lost
   takes a connection from a second pool, which keeps none for as long as a server's shortest idle time-out.
 - Its messages quote the URL, which may hold a credential, so none of those is passed on.
 """
 
+import ssl
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
 
 import msgspec
 from pyreqwest.client import Client, ClientBuilder
@@ -22,6 +25,10 @@ from agent_reach.common.failure import Effect, Failure
 from agent_reach.connectors.http.spec import HttpSettings
 from agent_reach.connectors.keeping import FRESH_FOR
 from agent_reach.runtime.memory import reserve_to_read
+from agent_reach.runtime.proxies import proxy_for
+
+if TYPE_CHECKING:
+    from agent_reach.connectors.http.self_signed import Head, OpenSslPool
 
 CONNECT_TIMEOUT = timedelta(seconds=5)
 IDLE_TIMEOUT = timedelta(seconds=50)  # under the minute after which many load balancers forget a connection
@@ -46,7 +53,7 @@ class NoReplyError(Exception):
 
 class Received(msgspec.Struct):
     status: int
-    response: Response
+    response: "Response | Head"
     data: bytes  # decompressed, and cut one byte past the size limit
 
     def header(self, name: str) -> str:
@@ -65,7 +72,7 @@ class HttpClient:
     def __init__(self, settings: HttpSettings) -> None:
         self._settings = settings
         self._read_limit = settings.max_reply_bytes + 1
-        self._pools: dict[bool, Client] = {}  # by whether its connections are fresh
+        self._pools: dict[bool, Client | OpenSslPool] = {}  # by whether its connections are fresh
         self._running = 0
 
     async def exchange(
@@ -83,6 +90,13 @@ class HttpClient:
         if timeout <= 0:
             raise NeverSentError("no time was left")
         pool = self._pools.get(fresh) or self._open(fresh)
+        if not isinstance(pool, Client):
+            try:
+                head, data = await pool.exchange(method, url, headers, body, timeout, self._read_limit)
+            except OSError as error:
+                kind = NeverSentError if isinstance(error, ConnectionRefusedError) else NoReplyError
+                raise kind(str(error) or "timed out") from None
+            return Received(head.status, head, data)
         buffering = _FOR_FEW if self._running < _FEW else _FOR_MANY
         try:
             builder = pool.request(method, url).headers(headers).timeout(timedelta(0, timeout))
@@ -128,12 +142,18 @@ class HttpClient:
         while self._pools:
             await self._pools.popitem()[1].close()
 
-    def _open(self, fresh: bool) -> Client:
-        tls, proxy = self._settings.tls, self._settings.proxy
+    def _open(self, fresh: bool) -> "Client | OpenSslPool":
+        tls, url = self._settings.tls, self._settings.base_url
+        proxy = proxy_for(url, self._settings.proxy)
         builder = ClientBuilder().http1_only().follow_redirects(False).no_proxy().user_agent("agent-reach")
         idle_timeout = timedelta(seconds=FRESH_FOR) if fresh else IDLE_TIMEOUT
         builder = builder.connect_timeout(CONNECT_TIMEOUT).pool_idle_timeout(idle_timeout)
         try:
+            if tls.ca_file and _names_the_server(tls.ca_file, url):
+                from agent_reach.connectors.http.self_signed import OpenSslPool
+
+                self._pools[fresh] = OpenSslPool(tls, proxy, CONNECT_TIMEOUT, idle_timeout)
+                return self._pools[fresh]
             if proxy:
                 builder = builder.proxy(ProxyBuilder.all(proxy))
             if tls.ca_file:
@@ -141,11 +161,22 @@ class HttpClient:
             if identity := [Path(file).read_bytes() for file in (tls.certificate_file, tls.key_file) if file]:
                 builder = builder.identity_pem(b"\n".join(identity))
             self._pools[fresh] = builder.build()
-        except OSError as error:
-            raise NeverSentError(f"the sidecar cannot read {error.filename} ({error.strerror})") from None
-        except ValueError:
+        except (ValueError, ssl.SSLError):
             raise NeverSentError("its tls files are not a PEM certificate and an unencrypted key") from None
+        except OSError as error:
+            file = error.filename or "its tls files"
+            raise NeverSentError(f"the sidecar cannot read {file} ({error.strerror})") from None
         return self._pools[fresh]
+
+
+def _names_the_server(ca_file: str, url: str) -> bool:
+    """Whether one of the authorities in the file is the server's own certificate."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=Path(ca_file).read_bytes().decode("ascii", "ignore"))
+    authorities: list[Any] = context.get_ca_certs()
+    names = [name for each in authorities for _, name in each.get("subjectAltName", ())]
+    names += [name for each in authorities for part in each["subject"] for key, name in part if key == "commonName"]
+    return any(fnmatchcase(urlsplit(url).hostname or "", str(name).lower()) for name in names)
 
 
 def _causes(error: DetailedPyreqwestError) -> list[str]:

@@ -17,7 +17,7 @@ class Tls(Spec):
     """PEM files on the sidecar's machine."""
 
     ca_file: str | None = None
-    """A private CA to trust beside the system's."""
+    """A private CA, or the server's self-signed certificate, to trust beside the system's authorities."""
     certificate_file: str | None = None
     """A client certificate."""
     key_file: str | None = None
@@ -35,7 +35,7 @@ class HttpSettings(Spec):
     tls: Tls = Tls()
     """PEM files on the sidecar's machine. Certificates and host names are always verified."""
     proxy: str | None = None
-    """The URL of a proxy. A proxy that is set in the environment is not used."""
+    """The URL of a proxy, in place of the sidecar's `--proxy`."""
     max_reply_bytes: Positive = 16 * 2**20
     """The largest reply, counted after decompression."""
 

@@ -27,7 +27,8 @@ def parse_url(text: str, *place: str) -> Url:
     if url is None or url.scheme not in ("http", "https") or "{" in text:
         raise mistake("Expected a URL such as https://api.example.com/v1.", *place)
     if url.username or url.password:
-        raise mistake("A catalog holds no password. Remove it from the URL, and use a 'basic' credential.", *place)
+        instead = "give the sidecar --proxy-login" if place == ("proxy",) else "use a 'basic' credential"
+        raise mistake(f"A catalog holds no password. Remove it from the URL, and {instead}.", *place)
     if url.query_string or url.fragment:
         raise mistake("This URL cannot have a ? or # part. Put parameters under a request's 'query'.", *place)
     return url

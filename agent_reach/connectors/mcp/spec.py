@@ -3,6 +3,7 @@
 from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.connectors.http.fields import check_headers
+from agent_reach.connectors.http.urls import parse_url
 from agent_reach.connectors.processes import ProcessSettings
 from agent_reach.connectors.specs import server_url
 
@@ -16,6 +17,8 @@ class McpSettings(ProcessSettings):
     """Headers to send to a server on HTTP. A value may read the context, such as `{context.user}`."""
     ca_file: str | None = None
     """A private CA to trust, for a server on HTTP."""
+    proxy: str | None = None
+    """The URL of a proxy for a server on HTTP, in place of the sidecar's `--proxy`."""
     shared_session: bool = False
     """End users who share a credential also share one session. Set it only if the server remembers nothing of them."""
     max_sessions: Positive | None = None
@@ -28,10 +31,12 @@ class McpSettings(ProcessSettings):
         if self.url is None:
             if not self.command:
                 raise ValueError("`command` is a list: the program, then its arguments.")
-            if self.headers or self.ca_file:
-                raise ValueError("`headers` and `ca_file` go with `url`, not with `command`.")
+            if self.headers or self.ca_file or self.proxy:
+                raise ValueError("`headers`, `ca_file` and `proxy` go with `url`, not with `command`.")
             return
         server_url(self.url, "http", "https")
+        if self.proxy:
+            parse_url(self.proxy, "proxy")
         if self.cwd or self.env or self.credential_env:
             raise ValueError("`cwd`, `env` and `credential_env` go with `command`, not with `url`.")
         check_headers(self.headers)

@@ -25,6 +25,7 @@ from agent_reach.connectors.mcp.numbers import mark_text, unmark_text
 from agent_reach.connectors.mcp.spec import McpSettings
 from agent_reach.core.limits import footprint
 from agent_reach.runtime.memory import UNCOUNTED_BYTES, Reservation
+from agent_reach.runtime.proxies import proxy_for
 
 SDK_COPIES = 2  # copies of a result: the SDK's model of it, and that model's dump
 _IDLE_TIMEOUT = 4.0  # seconds; Node and uvicorn close a connection after 5
@@ -95,6 +96,7 @@ class Transport(httpx2.AsyncBaseTransport):
         self._usual, self._fresh = (
             httpx2.AsyncHTTPTransport(
                 verify=verify,
+                proxy=proxy_for(settings.url or "", settings.proxy),
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=idle),
             )
             for idle in (_IDLE_TIMEOUT, FRESH_FOR)
@@ -122,7 +124,7 @@ class Transport(httpx2.AsyncBaseTransport):
             response = await (self._fresh if record.needs_fresh_connection else self._usual).handle_async_request(
                 signed
             )
-        except (httpx2.ConnectError, httpx2.ConnectTimeout):
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError):
             record.could_not_connect = True
             raise
         record.status, record.headers = response.status_code, dict(response.headers)

@@ -24,6 +24,7 @@ from agent_reach.replies.reply import Reply
 from agent_reach.replies.values import unlabelled_value
 from agent_reach.runtime.memory import decoded, is_too_dense, largest_value
 from agent_reach.runtime.offload import LARGE_BYTES
+from agent_reach.runtime.proxies import proxy_for
 
 # The library's debug log holds the handshake, credential included.
 _logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ async def open_websocket(settings: WebSocketSettings, credential: Credential | N
             additional_headers=headers,
             subprotocols=[Subprotocol(name) for name in settings.subprotocols] or None,
             ssl=ssl.create_default_context(cafile=settings.ca_file) if url.startswith("wss") else None,
-            proxy=None,
+            proxy=proxy_for(settings.url),
             max_size=settings.max_message_bytes,
             max_queue=2,
             close_timeout=2,

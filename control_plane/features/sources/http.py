@@ -1,17 +1,17 @@
 """Server-sent events, resumed by Last-Event-ID."""
 
-import ssl
-
 import httpx
 
 from agent_reach.catalog.spec import parse
 from agent_reach.common.exact_json import digest
 from agent_reach.connectors.exchange import CredentialRefusedError
 from agent_reach.connectors.http.fields import Headers
+from agent_reach.connectors.http.self_signed import tls_context
 from agent_reach.connectors.http.signing import signer_for
 from agent_reach.connectors.http.spec import HttpSettings
 from agent_reach.connectors.http.sse import EventStream, ServerEvent, ServerSentEvents
 from agent_reach.connectors.http.urls import UrlTemplate, parse_url
+from agent_reach.runtime.proxies import proxy_for
 from control_plane.features.sources.ingest import MAX_EVENT_BYTES, Received, Source
 
 TIMEOUT = httpx.Timeout(10, read=300)  # a connection that is silent for so long may be dead
@@ -28,7 +28,8 @@ async def listen(source: Source) -> None:
     if source.position:
         headers["last-event-id"] = source.position
     encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
-    client = httpx.AsyncClient(verify=_tls(settings), proxy=settings.proxy, timeout=TIMEOUT, trust_env=False)
+    proxy = proxy_for(settings.base_url, settings.proxy)
+    client = httpx.AsyncClient(verify=tls_context(settings.tls), proxy=proxy, timeout=TIMEOUT, trust_env=False)
     try:
         async with client, client.stream("GET", url, headers=encoded) as reply:
             await _read(source, reply)
@@ -56,10 +57,3 @@ def _received(event: ServerEvent) -> Received:
     # The id includes the content, because many servers count from 1 again when they restart.
     own_id = event.id and digest([event.id, event.type, event.data])
     return Received.of_bytes({"event": event.type, "id": event.id}, event.data, own_id)
-
-
-def _tls(settings: HttpSettings) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=settings.tls.ca_file)
-    if settings.tls.certificate_file:
-        context.load_cert_chain(settings.tls.certificate_file, settings.tls.key_file)
-    return context

@@ -15,6 +15,7 @@ from tests.support.certificates import Authority
 from tests.support.connectors import Driven
 from tests.support.grpc_servers import SERVICE, Library, library_descriptors
 from tests.support.processes import PATIENCE, free_port
+from tests.support.proxy import Proxy
 
 PUT = {"method": f"{SERVICE}/PutBook", "message": "{book}"}
 BLANK = {"title": "", "copies": 0, "state": "STATE_UNSPECIFIED", "editions": {}}
@@ -228,3 +229,10 @@ async def test_tls_verifies_the_server_and_shows_a_client_certificate(tmp_path):
 def test_a_request_that_cannot_work_does_not_validate(request_, complaint):
     with pytest.raises(CatalogError, match=complaint):
         driven("http://127.0.0.1:1").prepare(request_)
+
+
+async def test_a_server_is_reached_through_a_proxy_with_a_login(upstream):
+    async with Proxy() as proxy:
+        proxy.make_default()
+        assert (await put(upstream, {"title": "Emma"}))["title"] == "Emma"
+    assert len(proxy.targets) == 1

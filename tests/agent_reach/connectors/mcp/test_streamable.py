@@ -20,6 +20,7 @@ from tests.support.budgets import needs_memory
 from tests.support.connectors import Driven, until
 from tests.support.mcp_sdk_server import application
 from tests.support.processes import free_port
+from tests.support.proxy import Proxy
 
 CURRENT = "2026-07-28"
 TOKEN = Credential("bearer", "a-long-secret")
@@ -242,3 +243,10 @@ async def test_a_large_result_is_read_only_when_there_is_memory(upstream):
     async with upstream.connector() as server:
         result = await needs_memory(lambda: server.call({"tool": "repeat"}, {"text": "x", "times": 300_000}))
     assert result == {"result": "x" * 300_000}
+
+
+async def test_a_server_is_reached_through_a_proxy_with_a_login(upstream):
+    async with Proxy() as proxy, upstream.connector() as server:
+        proxy.make_default()
+        assert await server.call({"tool": "repeat"}, {"text": "x"}) == {"result": "x"}
+    assert set(proxy.targets) == {"127.0.0.1"}
