@@ -41,6 +41,7 @@ class Caller(TypedDict, total=False):
     context: Mapping[str, str]
     traceparent: str
     user_token: str
+    user_request: str
 
 
 class Sidecar(Protocol):

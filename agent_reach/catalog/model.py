@@ -10,7 +10,7 @@ from agent_reach.catalog.events import EventsSpec
 from agent_reach.catalog.multistep import BatchSpec, JobSpec, PagingSpec, Step, UndoSpec
 from agent_reach.catalog.parameters import CleanSpec, ExampleCall, MappingSpec, Variant
 from agent_reach.catalog.recovery import BreakerSpec, Fallback, HealthSpec, RetrySpec, Share
-from agent_reach.catalog.results import AuditSpec, CacheSpec, RedactSpec, ResponseSpec, ResultSpec, Tags
+from agent_reach.catalog.results import AuditSpec, CacheSpec, FieldPath, RedactSpec, ResponseSpec, ResultSpec, Tags
 from agent_reach.catalog.scalars import Budgets, Duration, Money, Rates
 from agent_reach.catalog.spec import Positive, Spec
 from agent_reach.common.exact_json import JsonObject
@@ -136,6 +136,9 @@ class Capability(Spec):
     """Queries whose results must allow the action before it is sent."""
     quotas: dict[str, Budgets] = {}
     """For each parameter, a budget for the sum of its values over all agents."""
+    guarded: tuple[FieldPath, ...] | None = None
+    """The parameters that say where a call goes or what it acts on. After untrusted content, their values and all links
+    must come from the user or from a trusted field. An action without this key is then always held."""
     loop_guard: bool = True
     """`false` lets a run repeat this call freely."""
 
@@ -237,6 +240,8 @@ class Agent(Spec):
     """The agents, by name or pattern, to which this agent may send messages."""
     redact: RedactSpec | None = None
     """What to hide in everything that the agent receives, beside what each capability hides."""
+    after_untrusted: Literal["approve", "deny"] | None = None
+    """What becomes of a call that untrusted content may have steered: `approve` asks a person, and `deny` refuses."""
 
     budget: Budgets | None = None
     """The most that the agent may spend in each period, over all its sidecars."""

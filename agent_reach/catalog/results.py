@@ -61,6 +61,12 @@ class ResultSpec(Spec):
     redact: RedactSpec | None = None
     """What to hide in the fields that are allowed."""
 
+    # For agents with `after_untrusted`
+    trusted: bool | tuple[FieldPath, ...] = False
+    """The fields that no outsider can write, or `true` for the whole result. All the rest is untrusted content."""
+    private: bool = False
+    """The result must not leak. A run that has received it, and untrusted content too, has every action held."""
+
     # What a model is shown first
     max_tokens: Annotated[int, msgspec.Meta(ge=MIN_TOKENS)] = 800
     """The most tokens that the outcome may take of a model's context, 100 or more. A call's own `max_tokens`

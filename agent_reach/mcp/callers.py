@@ -16,12 +16,14 @@ _META = {
     "agent-reach/run-id": "run_id",
     "agent-reach/context": "context",
     "agent-reach/user-token": "user_token",
+    "agent-reach/user-request": "user_request",
     "traceparent": "traceparent",
 }
 _HEADERS = {
     b"reach-run-id": "run_id",
     b"reach-context": "context",
     b"reach-user-token": "user_token",
+    b"reach-user-request": "user_request",
     b"traceparent": "traceparent",
 }
 _CONTEXT = 'a JSON object of texts, such as {"user": "u-7"}'

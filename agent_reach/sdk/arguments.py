@@ -67,6 +67,7 @@ class CallOptions(TypedDict, total=False):
     max_tokens: int
     full: bool
     user_token: str
+    user_request: str
     intent: str
 
 

@@ -140,6 +140,7 @@ class AsyncClient:
         except Failure as failure:
             raise ReachError(Error.from_message(error_of(failure))) from None
         opening.context.update({**self.bound.get("context", {}), **opening.context})
+        opening.run_id = self.bound.get("run_id", "")
         return Subscription(self.connection, opening)
 
     async def close(self) -> None:

@@ -26,6 +26,7 @@ class FakeCall:
     context: dict[str, str] = field(default_factory=dict)
     idempotency_key: str = ""
     user_token: str = field(default="", repr=False)
+    user_request: str = ""
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,13 @@ class FakeSidecar:
             params = parse_params(message.params_json)
             context = dict(message.context)
             call = FakeCall(
-                message.capability, params, message.run_id, context, message.idempotency_key, message.user_token
+                message.capability,
+                params,
+                message.run_id,
+                context,
+                message.idempotency_key,
+                message.user_token,
+                message.user_request,
             )
             self.calls.append(call)
             if call.capability == DRY_RUN and DRY_RUN not in self._listed:

@@ -143,6 +143,7 @@ class Call(_message.Message):
     DERIVED_KEY_FIELD_NUMBER: _builtins.int
     BRIEF_FIELD_NUMBER: _builtins.int
     LINEAGE_FIELD_NUMBER: _builtins.int
+    USER_REQUEST_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Chosen by the client, and returned in the outcome."""
     capability: _builtins.str
@@ -176,6 +177,10 @@ class Call(_message.Message):
     """
     brief: _builtins.bool
     """Only a model reads the outcome, so an action's reply is shortened even if it fits."""
+    user_request: _builtins.str
+    """What the person asked, in their words. The agent's code sets it, never the model. For an agent with
+    `after_untrusted`, a value that stands whole in it is trusted. It is never stored or sent to an upstream.
+    """
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """On whose behalf the agent acts, such as `user` or `tenant`. The agent's code sets it, never the model."""
@@ -204,10 +209,11 @@ class Call(_message.Message):
         derived_key: _builtins.bool = ...,
         brief: _builtins.bool = ...,
         lineage: Global___Lineage | None = ...,
+        user_request: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lineage", b"lineage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "capability", b"capability", "context", b"context", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_token", b"user_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "capability", b"capability", "context", b"context", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_request", b"user_request", "user_token", b"user_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -785,6 +791,7 @@ class SubscribeRequest(_message.Message):
     BATCHED_FIELD_NUMBER: _builtins.int
     CLOSE_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
     capability: _builtins.str
     consumer: _builtins.str
     """Delivery resumes after this name's last acknowledgement. Streams that share a name share the work."""
@@ -806,6 +813,8 @@ class SubscribeRequest(_message.Message):
     """Ends the stream with no delivery counted as failed. A stream that just breaks fails its oldest unacknowledged one."""
     failure: _builtins.str
     """Ends the stream, and says why the oldest unacknowledged event could not be dealt with."""
+    run_id: _builtins.str
+    """The run that receives the events, for an agent with `after_untrusted`. Empty means that any of its runs may."""
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """As in Call."""
@@ -829,10 +838,11 @@ class SubscribeRequest(_message.Message):
         batched: _builtins.bool = ...,
         close: _builtins.bool = ...,
         failure: _builtins.str = ...,
+        run_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "acks", b"acks", "batched", b"batched", "capability", b"capability", "close", b"close", "consumer", b"consumer", "context", b"context", "failure", b"failure", "from_now", b"from_now", "max_tokens", b"max_tokens", "params_json", b"params_json", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "acks", b"acks", "batched", b"batched", "capability", b"capability", "close", b"close", "consumer", b"consumer", "context", b"context", "failure", b"failure", "from_now", b"from_now", "max_tokens", b"max_tokens", "params_json", b"params_json", "run_id", b"run_id", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

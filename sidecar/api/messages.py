@@ -34,6 +34,7 @@ def call_from(message: pb.Call, params: JsonObject, caller: Caller, started: flo
         message.lineage if message.HasField("lineage") else None,
         message.derived_key,
         brief=message.brief,
+        user_request=message.user_request,
     )
     return Call(request, message.traceparent, caller, started=started)
 

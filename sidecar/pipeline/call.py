@@ -70,6 +70,7 @@ class Request(msgspec.Struct, frozen=True):
     fresh: bool = False  # only the upstream's own answer will do: no cached result and no fallback
     brief: bool = False
     all_pages: bool = False  # for `Result.all_items`
+    user_request: str = ""
 
     def __repr__(self) -> str:  # the fields hold secrets
         return f"Request({self.capability!r})"
@@ -121,6 +122,10 @@ class Call(msgspec.Struct, eq=False):
     hand_off: HandOff | None = None
     in_script: bool = False
     heard_with: "Call | None" = None  # the script whose answer tells the caller of this action
+    held: str = ""  # why `after_untrusted` wants a person to approve it
+    is_cleared: bool = False  # a person has done so, for it or for the workflow that it stands for
+    is_undo: bool = False
+    is_reread: bool = False  # a fetch of what its own run has already received
     recorded: Recorded | None = None  # the answer that a resumed script is to get again
 
     # Gathered on the way
@@ -235,6 +240,7 @@ class Call(msgspec.Struct, eq=False):
             own.context,
             max(self.remaining, 0.001),
             user_token=own.user_token,
+            user_request=own.user_request,
             lineage=own.lineage,
             fresh=own.fresh,
         )
