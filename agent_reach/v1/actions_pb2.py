@@ -14,15 +14,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/actions.proto\x12\x0e\x61gent_reach.v1\"o\n\x0c\x41\x63tionWrites\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x04\x12\x10\n\x08position\x18\x03 \x01(\x04\x12+\n\x06writes\x18\x04 \x03(\x0b\x32\x1b.agent_reach.v1.ActionWrite\"\xd8\x01\n\x0b\x41\x63tionWrite\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12\x11\n\tapprovals\x18\x05 \x03(\t\x12,\n\x05\x63laim\x18\x06 \x01(\x0b\x32\x1b.agent_reach.v1.ClaimActionH\x00\x12.\n\x06settle\x18\x07 \x01(\x0b\x32\x1c.agent_reach.v1.SettleActionH\x00\x12\x0e\n\x04told\x18\x08 \x01(\tH\x00\x42\x07\n\x05write\"\xa5\x01\n\x0b\x43laimAction\x12\x0e\n\x06\x64ue_ms\x18\x01 \x01(\r\x12\x0e\n\x06repeat\x18\x02 \x01(\x08\x12\x0e\n\x06record\x18\x03 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x0f\n\x07keyless\x18\x05 \x01(\x08\x12\r\n\x05probe\x18\x06 \x01(\x08\x12\x0e\n\x06run_id\x18\x07 \x01(\t\x12\x0c\n\x04past\x18\x08 \x01(\t\x12\x0f\n\x07is_step\x18\t \x01(\x08\"k\n\x0cSettleAction\x12,\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0e\x32\x1c.agent_reach.v1.ActionEffect\x12\x0f\n\x07outcome\x18\x02 \x01(\x0c\x12\x0e\n\x06record\x18\x03 \x01(\x0c\x12\x0c\n\x04late\x18\x04 \x01(\x08\"G\n\x08Verdicts\x12)\n\x08verdicts\x18\x01 \x03(\x0b\x32\x17.agent_reach.v1.Verdict\x12\x10\n\x08position\x18\x02 \x01(\x04\"\xd5\x01\n\x07Verdict\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.agent_reach.v1.Verdict.Kind\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07no_room\x18\x03 \x01(\t\"\x80\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x10\n\x0cKIND_GRANTED\x10\x01\x12\x11\n\rKIND_KEY_HELD\x10\x02\x12\x12\n\x0eKIND_TWIN_HELD\x10\x03\x12\x13\n\x0fKIND_UNAPPROVED\x10\x04\x12\x14\n\x10KIND_WRITES_LOST\x10\x05\"K\n\x08\x41\x63tionId\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x13\n\x06run_id\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_run_id\"<\n\nActionMark\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x11\n\treplacing\x18\x03 \x01(\t\"\xa8\x01\n\nHeldAction\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0e\n\x06\x61ge_ms\x18\x03 \x01(\x04\x12\x11\n\tidentical\x18\x04 \x01(\x08\x12\r\n\x05token\x18\x05 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x06 \x01(\t\x12\x0f\n\x07outcome\x18\x07 \x01(\x0c\x12\x10\n\x08same_run\x18\t \x01(\x08\x12\x11\n\tcall_json\x18\x08 \x01(\t\"W\n\nConclusion\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pplied\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12\x0f\n\x07outcome\x18\x05 \x01(\x0c\"\x14\n\x12ListActionsRequest\"O\n\x0bHeldActions\x12+\n\x07\x61\x63tions\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.HeldAction\x12\x13\n\x0bwrites_lost\x18\x02 \x01(\x08\"\x18\n\x16\x41\x63knowledgeLossRequest\"$\n\x10LossAcknowledged\x12\x10\n\x08was_lost\x18\x01 \x01(\x08*`\n\x0c\x41\x63tionEffect\x12\x1d\n\x19\x41\x43TION_EFFECT_UNSPECIFIED\x10\x00\x12\x16\n\x12\x41\x43TION_EFFECT_NONE\x10\x01\x12\x19\n\x15\x41\x43TION_EFFECT_APPLIED\x10\x02\x32\xb5\x03\n\x07\x41\x63tions\x12?\n\x05Write\x12\x1c.agent_reach.v1.ActionWrites\x1a\x18.agent_reach.v1.Verdicts\x12?\n\x07Inspect\x12\x18.agent_reach.v1.ActionId\x1a\x1a.agent_reach.v1.HeldAction\x12>\n\x04Mark\x12\x1a.agent_reach.v1.ActionMark\x1a\x1a.agent_reach.v1.ActionMark\x12\x42\n\x08\x43onclude\x12\x1a.agent_reach.v1.Conclusion\x1a\x1a.agent_reach.v1.HeldAction\x12G\n\x04List\x12\".agent_reach.v1.ListActionsRequest\x1a\x1b.agent_reach.v1.HeldActions\x12[\n\x0f\x41\x63knowledgeLoss\x12&.agent_reach.v1.AcknowledgeLossRequest\x1a .agent_reach.v1.LossAcknowledgedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/actions.proto\x12\x0e\x61gent_reach.v1\"o\n\x0c\x41\x63tionWrites\x12\x0e\n\x06sender\x18\x01 \x01(\t\x12\x10\n\x08\x61nswered\x18\x02 \x01(\x04\x12\x10\n\x08position\x18\x03 \x01(\x04\x12+\n\x06writes\x18\x04 \x03(\x0b\x32\x1b.agent_reach.v1.ActionWrite\"\xd8\x01\n\x0b\x41\x63tionWrite\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12\x11\n\tapprovals\x18\x05 \x03(\t\x12,\n\x05\x63laim\x18\x06 \x01(\x0b\x32\x1b.agent_reach.v1.ClaimActionH\x00\x12.\n\x06settle\x18\x07 \x01(\x0b\x32\x1c.agent_reach.v1.SettleActionH\x00\x12\x0e\n\x04told\x18\x08 \x01(\tH\x00\x42\x07\n\x05write\"\xa5\x01\n\x0b\x43laimAction\x12\x0e\n\x06\x64ue_ms\x18\x01 \x01(\r\x12\x0e\n\x06repeat\x18\x02 \x01(\x08\x12\x0e\n\x06record\x18\x03 \x01(\x0c\x12\x17\n\x0fidempotency_key\x18\x04 \x01(\t\x12\x0f\n\x07keyless\x18\x05 \x01(\x08\x12\r\n\x05probe\x18\x06 \x01(\x08\x12\x0e\n\x06run_id\x18\x07 \x01(\t\x12\x0c\n\x04past\x18\x08 \x01(\t\x12\x0f\n\x07is_step\x18\t \x01(\x08\"k\n\x0cSettleAction\x12,\n\x06\x65\x66\x66\x65\x63t\x18\x01 \x01(\x0e\x32\x1c.agent_reach.v1.ActionEffect\x12\x0f\n\x07outcome\x18\x02 \x01(\x0c\x12\x0e\n\x06record\x18\x03 \x01(\x0c\x12\x0c\n\x04late\x18\x04 \x01(\x08\"G\n\x08Verdicts\x12)\n\x08verdicts\x18\x01 \x03(\x0b\x32\x17.agent_reach.v1.Verdict\x12\x10\n\x08position\x18\x02 \x01(\x04\"\xea\x01\n\x07Verdict\x12*\n\x04kind\x18\x01 \x01(\x0e\x32\x1c.agent_reach.v1.Verdict.Kind\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07no_room\x18\x03 \x01(\t\x12\x13\n\x0b\x61pproved_by\x18\x04 \x03(\t\"\x80\x01\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x10\n\x0cKIND_GRANTED\x10\x01\x12\x11\n\rKIND_KEY_HELD\x10\x02\x12\x12\n\x0eKIND_TWIN_HELD\x10\x03\x12\x13\n\x0fKIND_UNAPPROVED\x10\x04\x12\x14\n\x10KIND_WRITES_LOST\x10\x05\"K\n\x08\x41\x63tionId\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x13\n\x06run_id\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\t\n\x07_run_id\"<\n\nActionMark\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x12\x11\n\treplacing\x18\x03 \x01(\t\"\xa8\x01\n\nHeldAction\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0e\n\x06\x61ge_ms\x18\x03 \x01(\x04\x12\x11\n\tidentical\x18\x04 \x01(\x08\x12\r\n\x05token\x18\x05 \x01(\t\x12\x17\n\x0fidempotency_key\x18\x06 \x01(\t\x12\x0f\n\x07outcome\x18\x07 \x01(\x0c\x12\x10\n\x08same_run\x18\t \x01(\x08\x12\x11\n\tcall_json\x18\x08 \x01(\t\"W\n\nConclusion\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pplied\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t\x12\r\n\x05token\x18\x04 \x01(\t\x12\x0f\n\x07outcome\x18\x05 \x01(\x0c\"\x14\n\x12ListActionsRequest\"O\n\x0bHeldActions\x12+\n\x07\x61\x63tions\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.HeldAction\x12\x13\n\x0bwrites_lost\x18\x02 \x01(\x08\"\x18\n\x16\x41\x63knowledgeLossRequest\"$\n\x10LossAcknowledged\x12\x10\n\x08was_lost\x18\x01 \x01(\x08*`\n\x0c\x41\x63tionEffect\x12\x1d\n\x19\x41\x43TION_EFFECT_UNSPECIFIED\x10\x00\x12\x16\n\x12\x41\x43TION_EFFECT_NONE\x10\x01\x12\x19\n\x15\x41\x43TION_EFFECT_APPLIED\x10\x02\x32\xb5\x03\n\x07\x41\x63tions\x12?\n\x05Write\x12\x1c.agent_reach.v1.ActionWrites\x1a\x18.agent_reach.v1.Verdicts\x12?\n\x07Inspect\x12\x18.agent_reach.v1.ActionId\x1a\x1a.agent_reach.v1.HeldAction\x12>\n\x04Mark\x12\x1a.agent_reach.v1.ActionMark\x1a\x1a.agent_reach.v1.ActionMark\x12\x42\n\x08\x43onclude\x12\x1a.agent_reach.v1.Conclusion\x1a\x1a.agent_reach.v1.HeldAction\x12G\n\x04List\x12\".agent_reach.v1.ListActionsRequest\x1a\x1b.agent_reach.v1.HeldActions\x12[\n\x0f\x41\x63knowledgeLoss\x12&.agent_reach.v1.AcknowledgeLossRequest\x1a .agent_reach.v1.LossAcknowledgedb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.actions_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ACTIONEFFECT']._serialized_start=1512
-  _globals['_ACTIONEFFECT']._serialized_end=1608
+  _globals['_ACTIONEFFECT']._serialized_start=1533
+  _globals['_ACTIONEFFECT']._serialized_end=1629
   _globals['_ACTIONWRITES']._serialized_start=48
   _globals['_ACTIONWRITES']._serialized_end=159
   _globals['_ACTIONWRITE']._serialized_start=162
@@ -34,25 +34,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VERDICTS']._serialized_start=657
   _globals['_VERDICTS']._serialized_end=728
   _globals['_VERDICT']._serialized_start=731
-  _globals['_VERDICT']._serialized_end=944
-  _globals['_VERDICT_KIND']._serialized_start=816
-  _globals['_VERDICT_KIND']._serialized_end=944
-  _globals['_ACTIONID']._serialized_start=946
-  _globals['_ACTIONID']._serialized_end=1021
-  _globals['_ACTIONMARK']._serialized_start=1023
-  _globals['_ACTIONMARK']._serialized_end=1083
-  _globals['_HELDACTION']._serialized_start=1086
-  _globals['_HELDACTION']._serialized_end=1254
-  _globals['_CONCLUSION']._serialized_start=1256
-  _globals['_CONCLUSION']._serialized_end=1343
-  _globals['_LISTACTIONSREQUEST']._serialized_start=1345
-  _globals['_LISTACTIONSREQUEST']._serialized_end=1365
-  _globals['_HELDACTIONS']._serialized_start=1367
-  _globals['_HELDACTIONS']._serialized_end=1446
-  _globals['_ACKNOWLEDGELOSSREQUEST']._serialized_start=1448
-  _globals['_ACKNOWLEDGELOSSREQUEST']._serialized_end=1472
-  _globals['_LOSSACKNOWLEDGED']._serialized_start=1474
-  _globals['_LOSSACKNOWLEDGED']._serialized_end=1510
-  _globals['_ACTIONS']._serialized_start=1611
-  _globals['_ACTIONS']._serialized_end=2048
+  _globals['_VERDICT']._serialized_end=965
+  _globals['_VERDICT_KIND']._serialized_start=837
+  _globals['_VERDICT_KIND']._serialized_end=965
+  _globals['_ACTIONID']._serialized_start=967
+  _globals['_ACTIONID']._serialized_end=1042
+  _globals['_ACTIONMARK']._serialized_start=1044
+  _globals['_ACTIONMARK']._serialized_end=1104
+  _globals['_HELDACTION']._serialized_start=1107
+  _globals['_HELDACTION']._serialized_end=1275
+  _globals['_CONCLUSION']._serialized_start=1277
+  _globals['_CONCLUSION']._serialized_end=1364
+  _globals['_LISTACTIONSREQUEST']._serialized_start=1366
+  _globals['_LISTACTIONSREQUEST']._serialized_end=1386
+  _globals['_HELDACTIONS']._serialized_start=1388
+  _globals['_HELDACTIONS']._serialized_end=1467
+  _globals['_ACKNOWLEDGELOSSREQUEST']._serialized_start=1469
+  _globals['_ACKNOWLEDGELOSSREQUEST']._serialized_end=1493
+  _globals['_LOSSACKNOWLEDGED']._serialized_start=1495
+  _globals['_LOSSACKNOWLEDGED']._serialized_end=1531
+  _globals['_ACTIONS']._serialized_start=1632
+  _globals['_ACTIONS']._serialized_end=2069
 # @@protoc_insertion_point(module_scope)

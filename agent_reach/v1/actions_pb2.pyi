@@ -269,21 +269,27 @@ class Verdict(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
     NO_ROOM_FIELD_NUMBER: _builtins.int
+    APPROVED_BY_FIELD_NUMBER: _builtins.int
     kind: Global___Verdict.Kind.ValueType
     id: _builtins.str
     """The action that was claimed or is in the way, or the subject of the missing approval."""
     no_room: _builtins.str
     """Why Redis has no room for the claim. Empty if it has."""
+    @_builtins.property
+    def approved_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Who gave the approvals that a granted claim has used."""
+
     def __init__(
         self,
         *,
         kind: Global___Verdict.Kind.ValueType = ...,
         id: _builtins.str = ...,
         no_room: _builtins.str = ...,
+        approved_by: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "kind", b"kind", "no_room", b"no_room"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approved_by", b"approved_by", "id", b"id", "kind", b"kind", "no_room", b"no_room"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

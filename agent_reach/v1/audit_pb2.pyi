@@ -79,9 +79,11 @@ class AuditQuery(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     FAILED_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    DIRECT_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     capability: _builtins.str
-    """A name, or a pattern with `*`."""
+    """A name, or a pattern with `*`. A word with no dot that is no capability's name matches the names that contain it."""
     run_id: _builtins.str
     trace_id: _builtins.str
     status: _builtins.str
@@ -94,11 +96,17 @@ class AuditQuery(_message.Message):
     limit: _builtins.int
     """For Search, zero means no limit. For Browse it means 50, and the most is 200."""
     text: _builtins.str
-    """Occurs in the parameters or the context, in any case."""
+    """Occurs in the capability's name, the parameters, the context or the kept part of the result, in any case."""
     failed: _builtins.bool
     """Only calls that have an error code."""
     cursor: _builtins.str
     """For Browse: the `next_cursor` of the page before."""
+    outcome: _builtins.str
+    """Only calls, as a report counts them, by how they stand now: "any", "worked", "refused", "failed", "unsuccessful"
+    for both of the last two, or an error code. `status`, `code` and `failed` go by what the caller was told.
+    """
+    direct: _builtins.bool
+    """Leaves out the calls that a sidecar made for other calls."""
     def __init__(
         self,
         *,
@@ -114,10 +122,12 @@ class AuditQuery(_message.Message):
         text: _builtins.str = ...,
         failed: _builtins.bool = ...,
         cursor: _builtins.str = ...,
+        outcome: _builtins.str = ...,
+        direct: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "capability", b"capability", "code", b"code", "cursor", b"cursor", "failed", b"failed", "limit", b"limit", "run_id", b"run_id", "since_us", b"since_us", "status", b"status", "text", b"text", "trace_id", b"trace_id", "until_us", b"until_us"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "capability", b"capability", "code", b"code", "cursor", b"cursor", "direct", b"direct", "failed", b"failed", "limit", b"limit", "outcome", b"outcome", "run_id", b"run_id", "since_us", b"since_us", "status", b"status", "text", b"text", "trace_id", b"trace_id", "until_us", b"until_us"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -197,16 +207,20 @@ class TraceRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    RECORD_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A run id or a trace id."""
+    record_id: _builtins.int
+    """A record that the tree must have, even if it is truncated. Zero means none."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        record_id: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "record_id", b"record_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -225,7 +239,7 @@ class CallTree(_message.Message):
     cost_micros: _builtins.int
     """With each call counted once."""
     truncated: _builtins.bool
-    """There are more calls than are sent. The earliest are."""
+    """There are more calls than are sent. The earliest are, or those around `record_id`."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___CallNode]:
         """Depth first: each call is followed by those made for it, in the order of their starts."""
@@ -326,7 +340,7 @@ class CallReport(_message.Message):
     SERIES_FIELD_NUMBER: _builtins.int
     COVERAGE_FIELD_NUMBER: _builtins.int
     since_us: _builtins.int
-    """The period, widened to whole steps."""
+    """The period, in whole milliseconds. `since` is included, and `until` is not."""
     until_us: _builtins.int
     step_us: _builtins.int
     """A minute, ten minutes, an hour, a day or a week."""
@@ -340,7 +354,7 @@ class CallReport(_message.Message):
     def capabilities(self) -> _containers.RepeatedCompositeFieldContainer[Global___Figures]: ...
     @_builtins.property
     def series(self) -> _containers.RepeatedCompositeFieldContainer[Global___Figures]:
-        """One for each step, empty ones too, oldest first."""
+        """One for each step, empty ones too, oldest first. The first and the last have only their part of the period."""
 
     @_builtins.property
     def coverage(self) -> _containers.RepeatedCompositeFieldContainer[_resolve_pb2.Coverage]:

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61gent_reach/v1/fleet.proto\x12\x0e\x61gent_reach.v1\"\xab\x01\n\x0cSidecarState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12<\n\x08\x64isabled\x18\x03 \x03(\x0b\x32*.agent_reach.v1.SidecarState.DisabledEntry\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x1a/\n\rDisabledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"2\n\x04Push\x12\r\n\x05topic\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\"\x12\n\x10GetStatusRequest\"o\n\x0b\x46leetStatus\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12.\n\x08sidecars\x18\x02 \x03(\x0b\x32\x1c.agent_reach.v1.SidecarState\x12\r\n\x05notes\x18\x03 \x03(\t\x12\x10\n\x08problems\x18\x04 \x03(\t2\x94\x01\n\x05\x46leet\x12?\n\x05Watch\x12\x1c.agent_reach.v1.SidecarState\x1a\x14.agent_reach.v1.Push(\x01\x30\x01\x12J\n\tGetStatus\x12 .agent_reach.v1.GetStatusRequest\x1a\x1b.agent_reach.v1.FleetStatusb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61gent_reach/v1/fleet.proto\x12\x0e\x61gent_reach.v1\"\x8e\x02\n\x0cSidecarState\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12<\n\x08\x64isabled\x18\x03 \x03(\x0b\x32*.agent_reach.v1.SidecarState.DisabledEntry\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x34\n\x04\x64own\x18\x05 \x03(\x0b\x32&.agent_reach.v1.SidecarState.DownEntry\x1a/\n\rDisabledEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a+\n\tDownEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"2\n\x04Push\x12\r\n\x05topic\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x0c\n\x04more\x18\x03 \x01(\x08\"\x12\n\x10GetStatusRequest\"o\n\x0b\x46leetStatus\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12.\n\x08sidecars\x18\x02 \x03(\x0b\x32\x1c.agent_reach.v1.SidecarState\x12\r\n\x05notes\x18\x03 \x03(\t\x12\x10\n\x08problems\x18\x04 \x03(\t\"+\n\x15ListConditionsRequest\x12\x12\n\ncapability\x18\x01 \x01(\t\"e\n\x14\x43\x61pabilityConditions\x12\x37\n\nconditions\x18\x01 \x03(\x0b\x32#.agent_reach.v1.CapabilityCondition\x12\x14\n\x0c\x63\x61lls_unread\x18\x02 \x01(\x08\"H\n\x13\x43\x61pabilityCondition\x12\x12\n\ncapability\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t2\x94\x01\n\x05\x46leet\x12?\n\x05Watch\x12\x1c.agent_reach.v1.SidecarState\x1a\x14.agent_reach.v1.Push(\x01\x30\x01\x12J\n\tGetStatus\x12 .agent_reach.v1.GetStatusRequest\x1a\x1b.agent_reach.v1.FleetStatus2a\n\nConditions\x12S\n\x04List\x12%.agent_reach.v1.ListConditionsRequest\x1a$.agent_reach.v1.CapabilityConditionsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,16 +23,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SIDECARSTATE_DISABLEDENTRY']._loaded_options = None
   _globals['_SIDECARSTATE_DISABLEDENTRY']._serialized_options = b'8\001'
+  _globals['_SIDECARSTATE_DOWNENTRY']._loaded_options = None
+  _globals['_SIDECARSTATE_DOWNENTRY']._serialized_options = b'8\001'
   _globals['_SIDECARSTATE']._serialized_start=47
-  _globals['_SIDECARSTATE']._serialized_end=218
-  _globals['_SIDECARSTATE_DISABLEDENTRY']._serialized_start=171
-  _globals['_SIDECARSTATE_DISABLEDENTRY']._serialized_end=218
-  _globals['_PUSH']._serialized_start=220
-  _globals['_PUSH']._serialized_end=270
-  _globals['_GETSTATUSREQUEST']._serialized_start=272
-  _globals['_GETSTATUSREQUEST']._serialized_end=290
-  _globals['_FLEETSTATUS']._serialized_start=292
-  _globals['_FLEETSTATUS']._serialized_end=403
-  _globals['_FLEET']._serialized_start=406
-  _globals['_FLEET']._serialized_end=554
+  _globals['_SIDECARSTATE']._serialized_end=317
+  _globals['_SIDECARSTATE_DISABLEDENTRY']._serialized_start=225
+  _globals['_SIDECARSTATE_DISABLEDENTRY']._serialized_end=272
+  _globals['_SIDECARSTATE_DOWNENTRY']._serialized_start=274
+  _globals['_SIDECARSTATE_DOWNENTRY']._serialized_end=317
+  _globals['_PUSH']._serialized_start=319
+  _globals['_PUSH']._serialized_end=369
+  _globals['_GETSTATUSREQUEST']._serialized_start=371
+  _globals['_GETSTATUSREQUEST']._serialized_end=389
+  _globals['_FLEETSTATUS']._serialized_start=391
+  _globals['_FLEETSTATUS']._serialized_end=502
+  _globals['_LISTCONDITIONSREQUEST']._serialized_start=504
+  _globals['_LISTCONDITIONSREQUEST']._serialized_end=547
+  _globals['_CAPABILITYCONDITIONS']._serialized_start=549
+  _globals['_CAPABILITYCONDITIONS']._serialized_end=650
+  _globals['_CAPABILITYCONDITION']._serialized_start=652
+  _globals['_CAPABILITYCONDITION']._serialized_end=724
+  _globals['_FLEET']._serialized_start=727
+  _globals['_FLEET']._serialized_end=875
+  _globals['_CONDITIONS']._serialized_start=877
+  _globals['_CONDITIONS']._serialized_end=974
 # @@protoc_insertion_point(module_scope)

@@ -146,3 +146,76 @@ class Fleet(object):
             timeout,
             metadata,
             _registered_method=True)
+
+
+class ConditionsStub(object):
+    """Missing associated documentation comment in .proto file."""
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.List = channel.unary_unary(
+                '/agent_reach.v1.Conditions/List',
+                request_serializer=agent__reach_dot_v1_dot_fleet__pb2.ListConditionsRequest.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_fleet__pb2.CapabilityConditions.FromString,
+                _registered_method=True)
+
+
+class ConditionsServicer(object):
+    """Missing associated documentation comment in .proto file."""
+
+    def List(self, request, context):
+        """How each capability is just now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_ConditionsServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'List': grpc.unary_unary_rpc_method_handler(
+                    servicer.List,
+                    request_deserializer=agent__reach_dot_v1_dot_fleet__pb2.ListConditionsRequest.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_fleet__pb2.CapabilityConditions.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'agent_reach.v1.Conditions', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('agent_reach.v1.Conditions', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Conditions(object):
+    """Missing associated documentation comment in .proto file."""
+
+    @staticmethod
+    def List(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.Conditions/List',
+            agent__reach_dot_v1_dot_fleet__pb2.ListConditionsRequest.SerializeToString,
+            agent__reach_dot_v1_dot_fleet__pb2.CapabilityConditions.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

@@ -68,3 +68,28 @@ class FleetServicer(metaclass=_abc_1.ABCMeta):
         """For admins. Lists the sidecars of every replica."""
 
 def add_FleetServicer_to_server(servicer: FleetServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+
+class ConditionsStub:
+    @_typing.overload
+    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
+    @_typing.overload
+    def __new__(cls, channel: _aio.Channel) -> ConditionsAsyncStub: ...
+    List: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListConditionsRequest, _fleet_pb2.CapabilityConditions]
+    """How each capability is just now."""
+
+@_typing.type_check_only
+class ConditionsAsyncStub(ConditionsStub):
+    def __init__(self, channel: _aio.Channel) -> None: ...
+    List: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListConditionsRequest, _fleet_pb2.CapabilityConditions]  # type: ignore[assignment]
+    """How each capability is just now."""
+
+class ConditionsServicer(metaclass=_abc_1.ABCMeta):
+    @_abc_1.abstractmethod
+    def List(
+        self,
+        request: _fleet_pb2.ListConditionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.CapabilityConditions, _abc.Awaitable[_fleet_pb2.CapabilityConditions]]:
+        """How each capability is just now."""
+
+def add_ConditionsServicer_to_server(servicer: ConditionsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,7 +26,7 @@ from sidecar.features.requests.pagination import follow_pages
 from sidecar.features.requests.variants import by_variant
 from sidecar.features.resilience.breakers import Breakers
 from sidecar.features.resilience.fallbacks import Fallbacks
-from sidecar.features.resilience.health import follow_health
+from sidecar.features.resilience.health import follow_health, report_down
 from sidecar.features.resilience.retries import Retries
 from sidecar.features.resolve.feedback import Feedback
 from sidecar.features.results.fetch import Fetch
@@ -69,6 +69,7 @@ class Pipeline:
         scripts = Scripts(core.runner, core.table, journals, settings.script_workers, settings.script_memory_mb)
         core.cleanup.push_async_callback(scripts.close)
         follow_health(core.link, core.table, core.upstreams)
+        core.background.repeat(lambda: report_down(core.link, core.upstreams))
         self.built_ins: list[BuiltIn] = [
             Fetch(refs, core.table, end_users).built_in,
             approvals.built_in,

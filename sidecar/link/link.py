@@ -54,8 +54,15 @@ class Link:
         self._handlers[topic] = handler
 
     def acknowledge(self, version: int, disabled: Mapping[str, str]) -> None:
-        self._state = fleet_pb2.SidecarState(name=self.name, version=version, disabled=disabled)
+        self._state = fleet_pb2.SidecarState(name=self.name, version=version, disabled=disabled, down=self._state.down)
         self._state_changed.set()
+
+    def report_down(self, connectors: Mapping[str, str]) -> None:
+        """Tells operators why each of these connectors is taken to be down."""
+        if connectors != dict(self._state.down):
+            self._state.ClearField("down")
+            self._state.down.update(connectors)
+            self._state_changed.set()
 
     async def call(
         self,

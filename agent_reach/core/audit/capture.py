@@ -4,9 +4,11 @@ import re
 
 from agent_reach.catalog.model import Capability, Grant
 from agent_reach.catalog.results import MAX_KEPT_BYTES, AuditSpec
-from agent_reach.common.exact_json import digest
+from agent_reach.common.exact_json import JsonObject, digest
+from agent_reach.common.failure import Failure
 from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.core.audit.secrets import SecretValues
+from agent_reach.core.params.mapping import MaskedOutbound
 
 BRIEF_BYTES, SHOWN_BYTES = 256, 4096  # the second holds a result that fits the default `max_tokens`
 REQUEST_PART, RESULT_PART = slice(0, 4), slice(4, 8)
@@ -28,6 +30,15 @@ class Capture:
         self._brief_bytes = self.shown_bytes if self.even_for_code else BRIEF_BYTES
         self.secrets = SecretParams(capability.input, capability.output_schema)
         self._harmless: set[str] = set()
+        self._outbound = MaskedOutbound(capability) if capability.mapping else None
+
+    def mapped(self, masked: JsonObject) -> JsonObject | None:
+        """Masked parameters in the upstream's words, if `mapping` changes them."""
+        try:
+            mapped = self._outbound.apply(masked) if self._outbound else masked
+        except Failure:  # a value with a secret hidden in it may fit no format
+            return None
+        return None if mapped == masked else mapped
 
     def shown(self, result: bytes, echoes: SecretValues | None = None, for_model: bool = False) -> str:
         """The start of a result's compact JSON, masked. With no echoes to hide, the rest is never read."""

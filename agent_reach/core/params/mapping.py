@@ -9,7 +9,7 @@ from agent_reach.catalog.parameters import MappingSpec
 from agent_reach.catalog.paths import ANY_KEY, Path, parse_path, spell
 from agent_reach.common.exact_json import Json, JsonObject, preview
 from agent_reach.common.failure import invalid_params
-from agent_reach.common.params.secrets import SecretParams
+from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.common.params.shapes import Shape
 from agent_reach.common.problems import CatalogError, mistake, problems_of, suggest
 from agent_reach.core.params.composites import Period, Split
@@ -144,6 +144,13 @@ class Outbound(_Direction):
         except UnreadableError as expected:
             came = self._secrets.quoted(entry.path, value)
             raise invalid_params(f"{spell(entry.path)}: expected {expected}, got {came}.") from None
+
+
+class MaskedOutbound(Outbound):
+    """For parameters whose secrets are masked already, since a secret cannot be told once it is renamed or recoded."""
+
+    def _convert(self, entry: Entry, value: Json, unread: set[str]) -> Json:
+        return value if value == MASK else super()._convert(entry, value, unread)
 
 
 class Inbound(_Direction):

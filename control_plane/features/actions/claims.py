@@ -105,6 +105,11 @@ class Claims:
         self.seen = max(self.seen, position)
         return Written(position, bool(lost), list(zip(rest[::2], map(bytes.decode, rest[1::2]), strict=True)))
 
+    async def approvers(self, write: Write) -> list[str]:
+        """Who gave the approvals that a claim has used."""
+        names: Any = [await self._redis.hget(keyspace.approval(slot), "decided_by") for slot in write.approvals]
+        return [name.decode() for name in dict.fromkeys(names) if name]
+
     async def reporters(self) -> set[str]:
         """The agents whose actions are refused because one of their sidecars says that Redis lost writes."""
         agents: Any = await self._redis.smembers(keyspace.REPORTERS)

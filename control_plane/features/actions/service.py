@@ -39,12 +39,14 @@ class ActionsService:
             self._charges.charge(sender, writes)
         reply = pb.Verdicts(position=written.position)
         kind: Any
-        for write, (kind, named) in zip(request.writes, written.verdicts, strict=True):
+        for write, made, (kind, named) in zip(request.writes, writes, written.verdicts, strict=True):
             if kind == NO_ROOM:
                 reply.verdicts.add(kind=pb.Verdict.KIND_WRITES_LOST, no_room=str(self._memory.refusal()))
                 continue
             unapproved = kind == pb.Verdict.KIND_UNAPPROVED
             reply.verdicts.add(kind=kind, id=write.approvals[int(named) - 1] if unapproved else named)
+            if write.approvals and kind == pb.Verdict.KIND_GRANTED:
+                reply.verdicts[-1].approved_by.extend(await self._claims.approvers(made))
         return reply
 
     async def _admitted(self, write: pb.ActionWrite, agent: str) -> Write:

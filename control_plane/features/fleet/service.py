@@ -69,4 +69,6 @@ def _bounded(state: pb.SidecarState, agent: str) -> pb.SidecarState:
     disabled = {name[:MAX_TEXT_LENGTH]: state.disabled[name][:MAX_TEXT_LENGTH] for name in names[:MAX_DISABLED]}
     if len(names) > MAX_DISABLED:
         disabled[f"Each of {len(names) - MAX_DISABLED:,} more"] = f"see the log of a sidecar of {agent}"
-    return pb.SidecarState(name=state.name[:MAX_TEXT_LENGTH], version=state.version, disabled=disabled, agent=agent)
+    down = {name[:MAX_TEXT_LENGTH]: state.down[name][:MAX_TEXT_LENGTH] for name in sorted(state.down)[:MAX_DISABLED]}
+    name = state.name[:MAX_TEXT_LENGTH]
+    return pb.SidecarState(name=name, version=state.version, disabled=disabled, agent=agent, down=down)

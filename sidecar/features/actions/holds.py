@@ -64,6 +64,8 @@ class Hold:
         if not verdict.kind:  # its batch arrived twice, and the first verdict was lost
             return await self.take(repeat=repeat, cost=cost)
         self.id = verdict.id
+        if verdict.approved_by:
+            self.call.notes["approved_by"] = ", ".join(verdict.approved_by)
         return verdict
 
     async def probe(self) -> pb.Verdict | None:

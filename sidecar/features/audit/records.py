@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent_reach.catalog.results import MAX_KEPT_BYTES, ResultSpec
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json, JsonObject
-from agent_reach.common.failure import Failure
+from agent_reach.common.failure import Cause, Failure
 from agent_reach.common.params.secrets import MASK, SecretParams
 from agent_reach.core.audit.capture import Capture
 from agent_reach.core.audit.record import CUT, SEQUEL, Record
@@ -63,6 +63,8 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
         _note_result(record, call, plan, answer, echoes)
     said = _said(answer) if isinstance(answer, Failure) or answer.summary or answer.ref or answer.next_steps else {}
     _note_attempts(record, call, said)
+    if plan and plan.capability.mapping and record.attempts:
+        said |= _mapped(plan, echoes.hide_in(masked) if echoes else masked)
     brief = request.brief and isinstance(answer, Result) and answer.truncated  # for a replay to trim it alike
     if request.full or request.max_tokens or call.approvals or brief:
         asked = {
@@ -154,11 +156,18 @@ def _note_attempts(record: Record, call: Call, said: JsonObject) -> None:
     ]
 
 
+def _mapped(plan: Plan, masked: JsonObject) -> JsonObject:
+    mapped = capture_of(plan).mapped(masked)
+    return {"mapped": mapped} if mapped else {}
+
+
 def _said(answer: Result | Failure) -> JsonObject:
     """What the caller was told besides the result."""
     said: JsonObject
     if isinstance(answer, Failure):
         said = {"message": answer.message, "suggestion": answer.suggestion}
+        # The upstream is in good order, and has said no to this request: "not found", for example.
+        said["declined"] = answer.reply is not None and answer.cause is Cause.PERMANENT
     else:
         said = {"summary": answer.summary, "next_steps": "; ".join(answer.next_steps), "truncated": answer.truncated}
     return {key: value for key, value in said.items() if value}
@@ -169,7 +178,7 @@ def _tidied(said: JsonObject, echoes: SecretValues) -> JsonObject:
     for key, value in said.items():
         if key == "attempts":
             said[key] = [[start, length, echoes.hide(result)[:500]] for start, length, result in value]
-        elif key == "given":
+        elif key in ("given", "mapped"):
             said[key] = exact_json.loads(_bounded(echoes.hide_in(value) if echoes else value))
         elif isinstance(value, str):
             said[key] = echoes.hide(value)[:MAX_TEXT_LENGTH]

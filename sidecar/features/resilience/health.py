@@ -1,4 +1,6 @@
-"""Marks the connectors that the control plane's probes find down."""
+"""Marks the connectors that the control plane's probes find down, and reports those that are down for any reason."""
+
+import asyncio
 
 import msgspec
 
@@ -7,6 +9,13 @@ from sidecar.pipeline.table import Table
 from sidecar.pipeline.upstreams import Upstreams
 
 FAULT = "health"
+REPORT_INTERVAL = 1.0
+
+
+async def report_down(link: Link, upstreams: Upstreams) -> None:
+    """Reports once, and rests. A breaker may open and close many times a second, which is not worth a message each."""
+    await asyncio.sleep(REPORT_INTERVAL)
+    link.report_down({each.name: trouble for each in upstreams.live.values() if (trouble := each.trouble)})
 
 
 def follow_health(link: Link, table: Table, upstreams: Upstreams) -> None:
