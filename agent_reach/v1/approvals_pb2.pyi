@@ -29,6 +29,7 @@ class ApprovalRequest(_message.Message):
     LIFETIME_MS_FIELD_NUMBER: _builtins.int
     END_USER_FIELD_NUMBER: _builtins.int
     UNOWNED_SUBJECT_FIELD_NUMBER: _builtins.int
+    WHOLE_PARAMS_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
     """A digest of all that the approval is bound to: the capability, its parameters, the context and `end_user`."""
     scope: _builtins.str
@@ -43,6 +44,8 @@ class ApprovalRequest(_message.Message):
     """Whom the call's user token was proved to name. Empty if it needs none."""
     unowned_subject: _builtins.str
     """The subject without `end_user`. A request that stands under it is returned, and none is opened."""
+    whole_params: _builtins.str
+    """The call's masked parameters as JSON, if they were too long for `record`. Otherwise empty."""
     def __init__(
         self,
         *,
@@ -53,10 +56,11 @@ class ApprovalRequest(_message.Message):
         lifetime_ms: _builtins.int = ...,
         end_user: _builtins.str = ...,
         unowned_subject: _builtins.str = ...,
+        whole_params: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "lifetime_ms", b"lifetime_ms", "reason", b"reason", "record", b"record", "scope", b"scope", "subject", b"subject", "unowned_subject", b"unowned_subject"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "lifetime_ms", b"lifetime_ms", "reason", b"reason", "record", b"record", "scope", b"scope", "subject", b"subject", "unowned_subject", b"unowned_subject", "whole_params", b"whole_params"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -96,6 +100,9 @@ class Approval(_message.Message):
     NOTE_FIELD_NUMBER: _builtins.int
     CALL_JSON_FIELD_NUMBER: _builtins.int
     END_USER_FIELD_NUMBER: _builtins.int
+    IS_ABRIDGED_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    REPEATS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Empty from Ask if the agent has too many pending requests."""
     state: _builtins.str
@@ -110,6 +117,12 @@ class Approval(_message.Message):
     """The call, as `reach audit` shows it."""
     end_user: _builtins.str
     """As in ApprovalRequest."""
+    is_abridged: _builtins.bool
+    """`call_json` has only the start of the parameters, and Get has them all."""
+    paused: _builtins.str
+    """For admins: who paused what, if a pause would refuse the call. Otherwise empty."""
+    repeats: _builtins.str
+    """For admins: who approved an identical call, and when it was sent. Empty if none is on record."""
     def __init__(
         self,
         *,
@@ -121,10 +134,13 @@ class Approval(_message.Message):
         note: _builtins.str = ...,
         call_json: _builtins.str = ...,
         end_user: _builtins.str = ...,
+        is_abridged: _builtins.bool = ...,
+        paused: _builtins.str = ...,
+        repeats: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_json", b"call_json", "decided_by", b"decided_by", "end_user", b"end_user", "expires", b"expires", "id", b"id", "note", b"note", "reason", b"reason", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_json", b"call_json", "decided_by", b"decided_by", "end_user", b"end_user", "expires", b"expires", "id", b"id", "is_abridged", b"is_abridged", "note", b"note", "paused", b"paused", "reason", b"reason", "repeats", b"repeats", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

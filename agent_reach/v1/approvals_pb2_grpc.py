@@ -54,6 +54,11 @@ class ApprovalsStub(object):
                 request_serializer=agent__reach_dot_v1_dot_approvals__pb2.ListApprovalsRequest.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_approvals__pb2.PendingApprovals.FromString,
                 _registered_method=True)
+        self.Get = channel.unary_unary(
+                '/agent_reach.v1.Approvals/Get',
+                request_serializer=agent__reach_dot_v1_dot_approvals__pb2.ApprovalId.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_approvals__pb2.Approval.FromString,
+                _registered_method=True)
         self.Decide = channel.unary_unary(
                 '/agent_reach.v1.Approvals/Decide',
                 request_serializer=agent__reach_dot_v1_dot_approvals__pb2.Decision.SerializeToString,
@@ -85,6 +90,13 @@ class ApprovalsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Get(self, request, context):
+        """For admins. Reads a pending request, with its parameters whole however long they are.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Decide(self, request, context):
         """For admins. Approves or denies a pending request.
         """
@@ -109,6 +121,11 @@ def add_ApprovalsServicer_to_server(servicer, server):
                     servicer.List,
                     request_deserializer=agent__reach_dot_v1_dot_approvals__pb2.ListApprovalsRequest.FromString,
                     response_serializer=agent__reach_dot_v1_dot_approvals__pb2.PendingApprovals.SerializeToString,
+            ),
+            'Get': grpc.unary_unary_rpc_method_handler(
+                    servicer.Get,
+                    request_deserializer=agent__reach_dot_v1_dot_approvals__pb2.ApprovalId.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_approvals__pb2.Approval.SerializeToString,
             ),
             'Decide': grpc.unary_unary_rpc_method_handler(
                     servicer.Decide,
@@ -197,6 +214,33 @@ class Approvals(object):
             '/agent_reach.v1.Approvals/List',
             agent__reach_dot_v1_dot_approvals__pb2.ListApprovalsRequest.SerializeToString,
             agent__reach_dot_v1_dot_approvals__pb2.PendingApprovals.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Get(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.Approvals/Get',
+            agent__reach_dot_v1_dot_approvals__pb2.ApprovalId.SerializeToString,
+            agent__reach_dot_v1_dot_approvals__pb2.Approval.FromString,
             options,
             channel_credentials,
             insecure,

@@ -37,6 +37,8 @@ class ApprovalsStub:
     """For sidecars. Reads one of the agent's own requests."""
     List: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.ListApprovalsRequest, _approvals_pb2.PendingApprovals]
     """For admins. Lists the pending requests, oldest first."""
+    Get: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.ApprovalId, _approvals_pb2.Approval]
+    """For admins. Reads a pending request, with its parameters whole however long they are."""
     Decide: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.Decision, _approvals_pb2.Approval]
     """For admins. Approves or denies a pending request."""
 
@@ -49,6 +51,8 @@ class ApprovalsAsyncStub(ApprovalsStub):
     """For sidecars. Reads one of the agent's own requests."""
     List: _aio.UnaryUnaryMultiCallable[_approvals_pb2.ListApprovalsRequest, _approvals_pb2.PendingApprovals]  # type: ignore[assignment]
     """For admins. Lists the pending requests, oldest first."""
+    Get: _aio.UnaryUnaryMultiCallable[_approvals_pb2.ApprovalId, _approvals_pb2.Approval]  # type: ignore[assignment]
+    """For admins. Reads a pending request, with its parameters whole however long they are."""
     Decide: _aio.UnaryUnaryMultiCallable[_approvals_pb2.Decision, _approvals_pb2.Approval]  # type: ignore[assignment]
     """For admins. Approves or denies a pending request."""
 
@@ -76,6 +80,14 @@ class ApprovalsServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_approvals_pb2.PendingApprovals, _abc.Awaitable[_approvals_pb2.PendingApprovals]]:
         """For admins. Lists the pending requests, oldest first."""
+
+    @_abc_1.abstractmethod
+    def Get(
+        self,
+        request: _approvals_pb2.ApprovalId,
+        context: _ServicerContext,
+    ) -> _typing.Union[_approvals_pb2.Approval, _abc.Awaitable[_approvals_pb2.Approval]]:
+        """For admins. Reads a pending request, with its parameters whole however long they are."""
 
     @_abc_1.abstractmethod
     def Decide(

@@ -20,7 +20,7 @@ from control_plane.features.vault.service import CredentialService
 
 
 async def install_pauses(core: Core) -> None:
-    service = PauseService(core.pauses, core.registry)
+    service = PauseService(core.pauses, core.registry, core.inbox.decisions)
     core.fleet.add_topic("pauses", service.render, core.pauses, core.registry)
     core.fleet.status_notes.append(service.notes)
     core.services.add(registry_pb2, "Pauses", service)

@@ -85,7 +85,7 @@ def test_an_approval_is_waited_for_and_lets_one_call_through(stack, client, upst
     assert sum(outcome.ok for outcome in outcomes) == len(upstream.requests(f"/orders/{large['order']}")) == 1
     assert not in_inbox(stack, approval)
     assert asked(client.call("refund", large)) != approval
-    with pytest.raises(grpc.RpcError, match="No request has the id"):
+    with pytest.raises(grpc.RpcError, match="It was approved by admin"):
         approve(stack, approval)
 
 

@@ -8,6 +8,7 @@ from agent_reach.cli.commands.control import ControlPlane, control
 from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.core.audit.display import plain
 from agent_reach.v1 import actions_pb2, approvals_pb2, inbox_pb2, workflows_pb2
 from agent_reach.v1.actions_pb2_grpc import ActionsStub
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
@@ -87,9 +88,15 @@ def list_approvals(command: typer.Context, control_plane: ControlPlane = None, a
         return
     with control(control_plane, ApprovalsStub) as service:
         pending = service.List(approvals_pb2.ListApprovalsRequest()).approvals
-    records = ({"id": one.id, "reason": one.reason, "expires": one.expires, **_call(one.call_json)} for one in pending)
-    columns = ("id", "expires", "agent", "capability", "context", "params", "reason")
-    show(records, columns, as_json, empty="Nothing waits for approval.")
+        whole = [service.Get(approvals_pb2.ApprovalId(id=one.id)) if one.is_abridged else one for one in pending]
+    columns = ("id", "expires", "agent", "capability", "context", "reason", "warning", "params")
+    show(map(_approval_record, whole), columns, as_json, empty="Nothing waits for approval.")
+
+
+def _approval_record(approval: approvals_pb2.Approval) -> JsonObject:
+    warning = f"{approval.repeats} {approval.paused}".strip()
+    fields = {"id": approval.id, "reason": approval.reason, "expires": approval.expires, "warning": warning}
+    return fields | _call(approval.call_json)
 
 
 @approvals.command()
@@ -108,6 +115,13 @@ def _decide(control_plane: str | None, decision: approvals_pb2.Decision) -> None
     with control(control_plane, ApprovalsStub) as service:
         approval = service.Decide(decision)
     typer.echo(f"{'Approved for one call' if decision.approve else 'Denied'}, until {approval.expires}.")
+    if decision.approve:
+        _warn_of_pause(approval.paused)
+
+
+def _warn_of_pause(paused: str) -> None:
+    if paused:
+        typer.echo(plain(f"It will be refused until this is resumed: {paused}"), err=True)
 
 
 def _call(call_json: str) -> JsonObject:

@@ -21,7 +21,12 @@ COLUMNS = (
 _STATUSES = [name.removeprefix("STATUS_") for name, number in Status.items() if number]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
-_CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Controls, line separators, surrogates, and what Unicode allows to be drawn as nothing (Default_Ignorable_Code_Point).
+_INVISIBLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u2028-\u202e\u2060-\u206f"
+    r"\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\U00013430-\U0001343f\U0001bca0-\U0001bca3"
+    r"\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
 
 
 def microseconds(instant: str) -> int:
@@ -83,4 +88,10 @@ def _line(cells: Iterable[str]) -> str:
 
 
 def plain(text: str) -> str:
-    return _CONTROL_CHARACTERS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    """The text with each character that cannot be seen spelled out, as JSON would escape it."""
+    return _INVISIBLE.sub(_escape, text)
+
+
+def _escape(character: re.Match[str]) -> str:
+    code_units = character[0].encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    return "".join(f"\\u{unit}" for unit in code_units)

@@ -78,7 +78,7 @@ local function claim(write, due_in, repeats, entry, terms)
   end
 
   for _, approval in ipairs(write.approvals) do
-    redis.call('HSET', approval, 'state', 'used', 'token', write.token)
+    redis.call('HSET', approval, 'state', 'used', 'token', write.token, 'used_at', now_text)
   end
   if write.id ~= '' then
     local due = whole(now + tonumber(due_in))

@@ -10,7 +10,9 @@ redis.call('ZREMRANGEBYSCORE', KEYS[3], '-inf', string.format('%.0f', now))
 if redis.call('ZCARD', KEYS[3]) >= tonumber(ARGV[5]) then return 0 end
 
 local expires = string.format('%.0f', now + tonumber(ARGV[4]))
+local used = redis.call('HMGET', KEYS[1], 'decided_by', 'used_at')
 redis.call('DEL', KEYS[1])
+if used[2] then redis.call('HSET', KEYS[1], 'last_approver', used[1], 'last_used_at', used[2]) end
 redis.call('HSET', KEYS[1], 'id', ARGV[2], 'state', 'pending', 'request', ARGV[3], 'expires', expires)
 redis.call('PEXPIREAT', KEYS[1], expires)
 redis.call('ZADD', KEYS[2], expires, ARGV[2])

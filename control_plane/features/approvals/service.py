@@ -1,19 +1,28 @@
 """The `Approvals` service."""
 
+from msgspec.structs import replace
+
 from agent_reach.common import exact_json
 from agent_reach.common.clock import rfc3339
+from agent_reach.core.policy.pauses import Pause
 from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import approvals_pb2 as pb
 from control_plane.features.actions.entries import Entry
 from control_plane.features.approvals.store import Approval, ApprovalStore, Request
+from control_plane.features.inbox.decisions import Decisions
 from control_plane.features.memory.memory import Memory
+from control_plane.features.registry.pauses import why_paused
 from control_plane.features.registry.registry import Registry
+from control_plane.state.mirror import Mirror
 from control_plane.state.rpc import allow
 
 
 class ApprovalsService:
-    def __init__(self, store: ApprovalStore, memory: Memory, registry: Registry) -> None:
+    def __init__(
+        self, store: ApprovalStore, memory: Memory, registry: Registry, pauses: Mirror[Pause], decisions: Decisions
+    ) -> None:
         self._store, self._memory, self._registry = store, memory, registry
+        self._pauses, self._decisions = pauses, decisions
 
     @allow(Role.AGENT)
     async def ask(self, request: pb.ApprovalRequest, caller: Identity) -> pb.Approval:
@@ -21,6 +30,10 @@ class ApprovalsService:
             return _message(unowned)
         call = Entry.sent_by(caller.name, request.record)
         asked = Request(call, request.scope, request.reason, request.lifetime_ms, request.end_user)
+        if request.whole_params:
+            whole = replace(call.record, params=request.whole_params)
+            self._registry.current.secrets.mask(whole)
+            asked.whole_params = whole.params
         self._registry.current.secrets.mask(asked.call.record)
         async with self._memory.reserving(
             caller.name, request.ByteSize(), self._store.key_of(caller.name, request.subject)
@@ -35,13 +48,30 @@ class ApprovalsService:
 
     @allow(*READERS)
     async def list(self, request: pb.ListApprovalsRequest, caller: Identity) -> pb.PendingApprovals:
-        return pb.PendingApprovals(approvals=map(_message, await self._store.pending()))
+        return pb.PendingApprovals(approvals=map(self._for_operator, await self._store.pending()))
+
+    @allow(*READERS)
+    async def get(self, request: pb.ApprovalId, caller: Identity) -> pb.Approval:
+        approval = await self._store.undecided(request.id.strip())
+        asked = approval.request
+        asked.call.record.params, asked.whole_params = asked.whole_params or asked.call.record.params, ""
+        return self._for_operator(approval)
 
     @allow(*APPROVERS)
     async def decide(self, request: pb.Decision, caller: Identity) -> pb.Approval:
-        return _message(
-            await self._store.decide(request.id.strip(), approve=request.approve, by=caller.name, note=request.note)
-        )
+        approval_id = request.id.strip()
+        approval = await self._store.decide(approval_id, approve=request.approve, by=caller.name, note=request.note)
+        await self._decisions.record(approval_id, "approved" if request.approve else "denied", caller.name)
+        return self._for_operator(approval)
+
+    def _for_operator(self, approval: Approval | None) -> pb.Approval:
+        message = _message(approval)
+        if approval:
+            call = approval.request.call
+            message.paused = why_paused(self._pauses, self._registry, call.agent, call.record.capability)
+            if approval.last_use:
+                message.repeats = f"An identical call was already {approval.last_use}. This one would be another."
+        return message
 
 
 def _message(approval: Approval | None) -> pb.Approval:
@@ -56,4 +86,5 @@ def _message(approval: Approval | None) -> pb.Approval:
         note=approval.note,
         end_user=approval.request.end_user,
         call_json=exact_json.dumps(approval.request.call.readable()),
+        is_abridged=bool(approval.request.whole_params),
     )

@@ -16,6 +16,7 @@ from agent_reach.common.exact_json import preview
 from agent_reach.common.failure import Code
 from control_plane.features.actions import keyspace
 from control_plane.features.actions.entries import MAX_NOTE_LENGTH, Entry
+from control_plane.features.inbox.decisions import Decided, already
 from control_plane.features.inbox.inbox import Inbox, notice_id
 from control_plane.state.redis import load_script, server_time
 from control_plane.state.rpc import Refusal
@@ -31,6 +32,7 @@ class Request(msgspec.Struct):
     reason: str
     lifetime_ms: int
     end_user: str = ""
+    whole_params: str = ""  # if those of `call` are cut
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Approval:
     expires: float
     decided_by: str
     note: str
+    last_use: Decided | None  # of an earlier approval of the same call
 
 
 class ApprovalStore:
@@ -84,12 +87,21 @@ class ApprovalStore:
         waiting = [approval for approval in found if approval and approval.state == "pending"]
         return sorted(waiting, key=lambda approval: approval.request.call.record.time_us)
 
-    async def decide(self, approval_id: str, *, approve: bool, by: str, note: str = "") -> Approval | None:
+    async def undecided(self, approval_id: str) -> Approval:
         """Raises `Refusal` unless the request is pending."""
         approval = await self.find(approval_id)
         if approval is None:
             message = f"No request has the id {preview(approval_id)}. It may have expired."
-            raise Refusal(message, grpc.StatusCode.NOT_FOUND)
+            raise await self._inbox.decisions.explained(approval_id, Refusal(message, grpc.StatusCode.NOT_FOUND))
+        if approval.state != "pending":
+            how = "denied" if approval.state == "denied" else "approved"
+            decided = Decided(how, approval.decided_by, approval.expires - approval.request.lifetime_ms / 1000)
+            raise Refusal(already(decided), grpc.StatusCode.FAILED_PRECONDITION)
+        return approval
+
+    async def decide(self, approval_id: str, *, approve: bool, by: str, note: str = "") -> Approval | None:
+        """Raises `Refusal` unless the request is pending."""
+        approval = await self.undecided(approval_id)
         request, slot, note = approval.request, approval_id[:NAME_LENGTH], note[:MAX_NOTE_LENGTH]
         state, code = ("approved", Code.APPROVAL_REQUIRED) if approve else ("denied", Code.NOT_ALLOWED)
         # Never STATUS_OK, which in the audit log means that the call was made.
@@ -97,7 +109,7 @@ class ApprovalStore:
         keys = [*_keys(slot, entry.agent), keyspace.JOURNAL]
         decision = [state, by, self._seal.encrypt_marked(note.encode()), request.lifetime_ms, entry.encode(self._seal)]
         if not await self._decide(keys, [slot, approval_id, *decision]):
-            raise Refusal(f"The request {approval_id} has been decided already.", grpc.StatusCode.FAILED_PRECONDITION)
+            await self.undecided(approval_id)  # which raises, since it has just been decided or has expired
         await self._inbox.dismiss(notice_id(NOTICE_KIND, approval_id))
         return await self.find(approval_id)
 
@@ -120,7 +132,14 @@ class ApprovalStore:
             int(fields[b"expires"]) / 1000,
             fields.get(b"decided_by", b"").decode(),
             self._seal.decrypt_marked(fields.get(b"note", b"")).decode(),
+            _last_use(fields),
         )
+
+
+def _last_use(fields: dict[bytes, bytes]) -> Decided | None:
+    if b"last_used_at" not in fields:
+        return None
+    return Decided("sent after approval", fields[b"last_approver"].decode(), int(fields[b"last_used_at"]) / 1000)
 
 
 def _keys(slot: str, agent: str) -> list[str]:

@@ -51,9 +51,12 @@ class DeadLettersService:
                 if _id(key) == request.id.strip() and await self._queues.decide(
                     queue_of(name), key, retry=request.retry
                 ):
+                    how = "queued for another delivery" if request.retry else "discarded"
+                    await self._inbox.decisions.record(_id(key), how, caller.name)
                     await self._update_notice(name, stalled=False)
                     return pb.DeadLetterDecided()
-        raise Refusal(f"No dead letter has the id {request.id!r}.", grpc.StatusCode.NOT_FOUND)
+        refusal = Refusal(f"No dead letter has the id {request.id!r}.", grpc.StatusCode.NOT_FOUND)
+        raise await self._inbox.decisions.explained(request.id.strip(), refusal)
 
     async def _subscriptions(self) -> dict[str, Capability | None]:
         """Every subscription by name. One that has left the catalog, and that only a notice remembers, is None."""

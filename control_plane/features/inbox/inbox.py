@@ -12,6 +12,7 @@ from agent_reach.common.clock import rfc3339
 from agent_reach.common.exact_json import digest
 from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import inbox_pb2 as pb
+from control_plane.features.inbox.decisions import Decisions
 from control_plane.state.redis import load_script
 from control_plane.state.rpc import Refusal, allow
 
@@ -43,6 +44,7 @@ def notice_id(kind: str, subject: str, agent: str = "") -> str:
 class Inbox:
     def __init__(self, redis: Redis) -> None:
         self.has_webhook = False
+        self.decisions = Decisions(redis)
         self._redis = redis
         self._post = load_script(redis, __file__, "post.lua")
 
@@ -122,7 +124,9 @@ class InboxService:
     async def dismiss(self, request: pb.Notice, caller: Identity) -> pb.Notice:
         notice = await self._inbox.dismiss(request.id)
         if notice is None:
-            raise Refusal(f"No open notice has the id {request.id!r}.", grpc.StatusCode.NOT_FOUND)
+            refusal = Refusal(f"No open notice has the id {request.id!r}.", grpc.StatusCode.NOT_FOUND)
+            raise await self._inbox.decisions.explained(request.id, refusal)
+        await self._inbox.decisions.record(request.id, "dismissed", caller.name)
         return _message(notice)
 
 

@@ -4,9 +4,10 @@ import grpc
 import msgspec
 
 from agent_reach.common.problems import suggest
-from agent_reach.core.policy.pauses import Pause
+from agent_reach.core.policy.pauses import Pause, pause_stopping
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import registry_pb2 as pb
+from control_plane.features.inbox.decisions import Decisions
 from control_plane.features.registry.registry import Registry
 from control_plane.state.mirror import Mirror
 from control_plane.state.rpc import Refusal, allow
@@ -16,9 +17,15 @@ _SECTIONS = {"agent": "agents", "connector": "connectors", "capability": "capabi
 PAUSES = "reach:{catalog}:pauses"
 
 
+def why_paused(pauses: Mirror[Pause], registry: Registry, agent: str, *capabilities: str) -> str:
+    """Who paused what, if that stops the agent's call to any of these. Otherwise empty."""
+    pause = pause_stopping(pauses.values.values(), registry.current.catalog, agent, *capabilities)
+    return pause.described() if pause else ""
+
+
 class PauseService:
-    def __init__(self, pauses: Mirror[Pause], registry: Registry) -> None:
-        self._pauses, self._registry = pauses, registry
+    def __init__(self, pauses: Mirror[Pause], registry: Registry, decisions: Decisions) -> None:
+        self._pauses, self._registry, self._decisions = pauses, registry, decisions
 
     def render(self, agent: str) -> bytes | None:
         """The pauses that are pushed to the agent's sidecars."""
@@ -49,7 +56,9 @@ class PauseService:
         pause = _parse(request, caller)
         self._check_overruling(pause, caller)
         if not await self._pauses.remove(f"{pause.scope}:{pause.name}"):
-            raise Refusal(f"There is no pause on {pause}. `reach status` lists them.", grpc.StatusCode.NOT_FOUND)
+            refusal = Refusal(f"There is no pause on {pause}. `reach status` lists them.", grpc.StatusCode.NOT_FOUND)
+            raise await self._decisions.explained(str(pause), refusal)
+        await self._decisions.record(str(pause), "resumed", caller.name)
         return self._in_force()
 
     def _check_overruling(self, pause: Pause, caller: Identity) -> None:

@@ -11,13 +11,14 @@ from agent_reach.common.built_ins import WAIT_FOR_APPROVAL
 from agent_reach.common.exact_json import digest, loads
 from agent_reach.common.failure import Code, Effect, Failure, unavailable
 from agent_reach.common.params.reading import fingerprint
+from agent_reach.core.audit.record import CUT
 from agent_reach.core.limits.rules import RunBudgetExceeded
 from agent_reach.core.policy.approvals import applies, reason_of, rules_of
 from agent_reach.core.policy.end_users import access_label_for, belongs_to_another, user_id_of
 from agent_reach.v1 import approvals_pb2 as pb
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
 from sidecar.features.actions.refusals import Unapproved
-from sidecar.features.audit.records import record_of
+from sidecar.features.audit.records import record_of, whole_params
 from sidecar.features.credentials.end_users import EndUsers
 from sidecar.link.link import Link
 from sidecar.pipeline.call import Call, Handler, Result
@@ -98,13 +99,15 @@ class Approvals:
 
         One that names no end user, because an earlier release asked for it, stands for any.
         """
+        record = record_of(call, _ASKING)
         request = pb.ApprovalRequest(
             subject=_owned_subject(subject, call.end_user),
             end_user=call.end_user,
             unowned_subject=subject if call.end_user else "",
             scope=_scope(call),
             reason=need.reason,
-            record=msgspec.json.encode(record_of(call, _ASKING)),
+            record=msgspec.json.encode(record),
+            whole_params=whole_params(call) if CUT in record.params else "",
             lifetime_ms=int(need.lifetime * 1000),
         )
         approval = await self._link.call(self._stub.Ask, request)

@@ -91,6 +91,13 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
     return record
 
 
+def whole_params(call: Call) -> str:
+    """The parameters as JSON, masked as in the call's record, and never cut."""
+    masked = _secrets(call).masked(call.params)
+    hides_echoes = call.parent or call.secrets or any(call.secret_names.context.values_in(dict(call.request.context)))
+    return exact_json.dumps(echoes_of(call).hide_in(masked) if hides_echoes else masked)
+
+
 def echoes_of(call: Call) -> SecretValues:
     return SecretValues(secrets_of(call))
 

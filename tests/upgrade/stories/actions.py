@@ -14,7 +14,7 @@ def pending_approval(before):
     identifier = before.call("orders.refund", REFUND).data["approval_id"]
     (listed,) = before.records("approvals", id=identifier)
     after = yield
-    assert after.records("approvals", id=identifier) == [listed]
+    assert len(after.records("approvals", **listed)) == 1
     assert (listed["params"], listed["context"]) == (REFUND, {"user": after.scope})
     assert after.call("orders.refund", REFUND).data["approval_id"] == identifier
     after.reach("approvals", "approve", identifier)

@@ -35,7 +35,7 @@ def flagged_workflow(before):
     assert _arrange(before).data["not_undone"]
     (listed,) = eventually(lambda: before.records("workflows", run_id=before.scope, state="flagged"))
     after = yield
-    assert after.records("workflows", run_id=after.scope) == [listed]
+    assert len(after.records("workflows", **listed)) == 1
     after.on("/cancel", {})
     after.reach("workflows", "retry", listed["id"])
     eventually(lambda: not after.records("workflows", run_id=after.scope), "the undo")
