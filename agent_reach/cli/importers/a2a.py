@@ -50,6 +50,7 @@ def import_a2a(url: str, name: str, *, token_env: str | None = None, ca_file: st
     skills = [(s.id, s.description or s.name, s.tags, s.examples) for s in card.skills]
     for skill, description, tags, examples in skills or [("ask", card.description, (), ())]:
         found_by = {"tags": [prose(tag, 100) for tag in tags], "examples": [prose(each, 300) for each in examples]}
+        # No `guarded`: the text tells the other agent what to do, so after untrusted content it is always held.
         draft.capabilities[entry_name(name, skill, {name, get, cancel, *draft.capabilities})] = {
             "kind": "action",
             "connector": name,

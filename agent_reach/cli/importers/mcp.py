@@ -3,13 +3,15 @@
 import asyncio
 import os
 import shutil
+from functools import partial
 
 from agent_reach.cli.importers.draft import Draft, entry_name
+from agent_reach.cli.importers.trust import with_trust
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure
 from agent_reach.common.params.names import is_legal
 from agent_reach.common.params.schemas import Schema
-from agent_reach.common.params.shapes import all_properties
+from agent_reach.common.params.shapes import Shape, all_properties
 from agent_reach.common.params.validation import Parameters
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.exchange import CredentialRefusedError, reason_of
@@ -58,13 +60,15 @@ def import_mcp(name: str, settings: JsonObject, *, token_env: str | None, trust_
             continue
         capability = entry_name(name, tool["name"], {name, *draft.capabilities})
         says_read_only = tool.get("annotations", {}).get("readOnlyHint") is True
-        draft.capabilities[capability] = {
+        entry = {
             "kind": "query" if says_read_only and trust_hints else "action",
             "connector": name,
             "description": tool.get("description") or tool.get("title") or tool["name"],
             "input": schema,
             "request": {"tool": tool["name"], "pin": pin_of(tool)} | ({"arguments": arguments} if arguments else {}),
         }
+        output = _output_of(tool)
+        draft.capabilities[capability] = with_trust(capability, entry, [output], partial(_fields_of, output))
         if says_read_only and not trust_hints:
             draft.comments["capabilities", capability] = "The server says that this only reads."
     if not draft.capabilities:
@@ -84,6 +88,20 @@ def _input_of(schema: JsonObject) -> tuple[JsonObject, JsonObject]:
         return schema, {}
     schema, names = offered_schema(schema)
     return schema, {sent: f"{{{name}}}" for sent, name in names.items()}
+
+
+def _output_of(tool: JsonObject) -> JsonObject:
+    """A tool is usable without its output schema, so a faulty one only leaves its result untrusted."""
+    try:
+        Schema(schema := tool.get("outputSchema") or {})
+    except ValueError:
+        return {}
+    return schema
+
+
+def _fields_of(root: JsonObject, schemas: list[Json]) -> dict[str, list[Json]]:
+    shape = Shape(root, schemas)
+    return (Shape(root, shape.items) if shape.items else shape).members
 
 
 async def _tools_of(name: str, settings: McpSettings, credential: Credential | None) -> list[JsonObject]:

@@ -7,11 +7,12 @@ from graphql import GraphQLSchema
 from agent_reach.cli.importers.bundle import Note
 from agent_reach.cli.importers.draft import Draft, entry_name, in_words, prose
 from agent_reach.cli.importers.graphql.inputs import InputSchemas, needs_upload
-from agent_reach.cli.importers.graphql.operations import Operation, read_operations
+from agent_reach.cli.importers.graphql.operations import Operation, read_operations, result_outline
 from agent_reach.cli.importers.graphql.paging import paging_of
 from agent_reach.cli.importers.graphql.root_fields import Route, for_route, root_routes, routes_beyond
 from agent_reach.cli.importers.graphql.source import introspect, read_schema
 from agent_reach.cli.importers.server import Access, Remarks, is_url, matching
+from agent_reach.cli.importers.trust import fields_of_example, with_trust
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.connectors.registry import create_connector
 from agent_reach.validation.entries import parse_connector
@@ -44,7 +45,8 @@ def import_graphql(
         if obstacle := _obstacle(operation):
             note(f"left out, because {obstacle}")
             continue
-        draft.capabilities[capability] = _capability(operation, name, inputs, note)
+        entry = _capability(operation, name, inputs, note)
+        draft.capabilities[capability] = with_trust(capability, entry, result_outline(operation), fields_of_example)
         if operation.comment:
             draft.comments["capabilities", capability] = operation.comment
     draft.notes += remarks.lines()

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import graphql
@@ -31,6 +33,22 @@ class Operation:
     path: tuple[str, ...] = ()  # of the result within `data`
     comment: str = ""
     remarks: list[str] = field(default_factory=list)
+
+
+def result_outline(operation: Operation) -> JsonObject:
+    """The fields that the operation selects of its result, each with those that it selects of that field."""
+    definitions: Any = graphql.parse(operation.text, no_location=True).definitions
+    fragments = {each.name.value: each for each in definitions[1:]}
+
+    def selected(node: Any, into: JsonObject) -> JsonObject:
+        for each in node.selection_set.selections if node.selection_set else ():
+            if isinstance(each, FieldNode):
+                selected(each, into.setdefault((each.alias or each.name).value, {}))
+            else:
+                selected(fragments[each.name.value] if isinstance(each, graphql.FragmentSpreadNode) else each, into)
+        return into
+
+    return reduce(getitem, operation.path, selected(definitions[0], {}))
 
 
 def read_operations(schema: GraphQLSchema, paths: Sequence[str]) -> list[Operation]:

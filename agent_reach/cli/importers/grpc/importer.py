@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.api import annotations_pb2
 from google.protobuf.descriptor import Descriptor, MethodDescriptor
@@ -13,6 +13,7 @@ from agent_reach.cli.importers.draft import Draft, entry_name, in_words, prose
 from agent_reach.cli.importers.grpc.schemas import MessageSchemas, comments_in
 from agent_reach.cli.importers.grpc.source import Files, full_name, messages_in, needed, read_descriptor_set, reflect
 from agent_reach.cli.importers.server import Access, Remarks, is_url, matching
+from agent_reach.cli.importers.trust import with_trust
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.params.names import with_legal_names
 from agent_reach.connectors.grpc.descriptors import Descriptors, packed, streams
@@ -81,7 +82,8 @@ def import_grpc(
             **_input_and_request(path, described.input_type, schemas, note),
             "paging": is_query and _paging(described, note),
         }
-        draft.capabilities[capability] = {key: value for key, value in entry.items() if value}
+        entry = {key: value for key, value in entry.items() if value}
+        draft.capabilities[capability] = with_trust(capability, entry, described.output_type, _fields_of)
         if is_query and not method.only_reads:
             note("made a query by --query, so it is retried and needs no grant by name")
     draft.notes += remarks.lines() + _extensions_in(files)
@@ -122,6 +124,13 @@ def _input_and_request(path: str, kind: Descriptor, schemas: MessageSchemas, not
     if not names:
         return {"request": {"method": path}}
     return {"input": schema, "request": {"method": path, "message": {key: f"{{{names[key]}}}" for key in names}}}
+
+
+def _fields_of(kind: Any) -> dict[str, Any]:
+    """A plain field's type is None."""
+    if kind is None or is_well_known(kind) or kind.GetOptions().map_entry:
+        return {}
+    return {field.name: field.message_type for field in kind.fields}
 
 
 def _paging(method: MethodDescriptor, note: Note) -> JsonObject | None:

@@ -12,11 +12,12 @@ from agent_reach.cli.importers.draft import Draft, entry_name, prose, sentences,
 from agent_reach.cli.importers.openapi.bodies import add_body
 from agent_reach.cli.importers.openapi.inputs import Inputs
 from agent_reach.cli.importers.openapi.operations import Operation, Servers, operations_of
-from agent_reach.cli.importers.openapi.paging import paging_of
+from agent_reach.cli.importers.openapi.paging import example_reply, paging_of
 from agent_reach.cli.importers.openapi.parameters import add_parameters
 from agent_reach.cli.importers.openapi.schemas import Note, Schemas
 from agent_reach.cli.importers.openapi.security import Access, Security
 from agent_reach.cli.importers.openapi.source import Source, items, members, text
+from agent_reach.cli.importers.trust import fields_of_example, with_trust
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.params.validation import Parameters
 from agent_reach.common.problems import suggest
@@ -81,6 +82,8 @@ def import_openapi(
             connector = connectors.name_for(base_url, access.credential)
             capability = _capability(operation, connector, Inputs(schemas, note), access, note)
             Parameters(capability.get("input", {}))
+            reply = example_reply(operation, schemas).body
+            capability = with_trust(capability_name, capability, reply, fields_of_example)
             prepare_request(connectors.built[connector], parse(Capability, capability))
         except (ValueError, RecursionError) as error:
             draft.leave_out(str(operation), error)

@@ -181,3 +181,11 @@ def test_an_older_endpoint_is_asked_with_a_token_in_its_own_header(reach, upstre
     result = reach(*command, "--token-env=KEY", "--token-header=X-Key")
     assert "t.issues" in capabilities(result)
     assert "secret-of-the-api" not in result.stdout
+
+
+def test_trusted_follows_what_an_operation_selects_through_fragments_and_aliases(run):
+    sdl = """type Query {a: Int} type Mutation {addNote(to: ID!, body: String): Made}
+    type Made {note: Note} type Note {id: ID}"""
+    operations = "mutation add($to: ID!, $body: String) {addNote(to: $to, body: $body) {made: note {...N}}}"
+    added = capabilities(run(schema=sdl, operations=f"{operations} fragment N on Note {{id}}"), sdl)["t.add"]
+    assert (added["guarded"], added["result"]) == (["to"], {"trusted": ["made.id"]})

@@ -71,3 +71,12 @@ def test_reflection_is_asked_over_tls_with_a_client_certificate(reach, run, tmp_
         result = reach(*command, "--ca-file=tls/ca.crt", "--certificate-file=tls/tls.crt", "--key-file=tls/tls.key")
     assert capabilities(result).keys() == capabilities(run()).keys()
     assert str(tls / "tls.key") in result.stdout
+
+
+def test_guarded_comes_from_a_methods_request_and_trusted_from_its_reply(run):
+    files = FileDescriptorSet.FromString(library_descriptors())
+    messages = {message.name: message for message in files.file[-1].message_type}
+    for message, name in (("ListBooksRequest", "url"), ("Book", "id")):
+        messages[message].field[0].name = messages[message].field[0].json_name = name
+    listing = capabilities(run(data=files.SerializeToString()))["ListBooks"]
+    assert (listing["guarded"], listing["result"]) == (["url"], {"trusted": ["books.id"]})

@@ -7,9 +7,9 @@ from agent_reach.templates import compile_value
 
 @pytest.fixture
 def capability_of(monkeypatch):
-    def run(schema):
+    def run(schema, **tool):
         async def tools_of(*server):
-            return [{"name": "find", "inputSchema": {"type": "object", **schema}}]
+            return [{"name": "find", "inputSchema": {"type": "object", **schema}, **tool}]
 
         monkeypatch.setattr(mcp, "_tools_of", tools_of)
         draft = mcp.import_mcp("api", {"url": "http://127.0.0.1/mcp"}, token_env=None, trust_hints=False)
@@ -28,3 +28,12 @@ def test_arguments_get_legal_names_and_are_sent_under_their_own(capability_of):
 def test_arguments_that_only_an_alternative_declares_are_parameters(capability_of):
     ways = [{"properties": {name: {"type": "string"}}, "required": [name]} for name in ("id", "email")]
     assert Parameters(capability_of({"oneOf": ways})["input"]).checked({"email": "a"}) == {"email": "a"}
+
+
+def test_guarded_comes_from_a_tools_input_and_trusted_from_its_output(capability_of):
+    schema = {"properties": {"to": {"type": "string"}, "text": {"type": "string"}}, "required": ["to"]}
+    sent = {"type": "array", "items": {"$ref": "#/$defs/Sent"}}
+    output = {"properties": {"sent": sent}, "$defs": {"Sent": {"properties": {"id": {}, "text": {}}}}}
+    capability = capability_of(schema, outputSchema=output)
+    assert (capability["guarded"], capability["result"]) == (["to"], {"trusted": ["sent.id"]})
+    assert "result" not in capability_of(schema, outputSchema={"properties": ["id"]})
