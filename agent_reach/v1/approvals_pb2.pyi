@@ -29,6 +29,8 @@ class ApprovalRequest(_message.Message):
     LIFETIME_MS_FIELD_NUMBER: _builtins.int
     END_USER_FIELD_NUMBER: _builtins.int
     UNOWNED_SUBJECT_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
+    OR_OPERATOR_FIELD_NUMBER: _builtins.int
     WHOLE_PARAMS_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
     """A digest of all that the approval is bound to: the capability, its parameters, the context and `end_user`."""
@@ -44,8 +46,14 @@ class ApprovalRequest(_message.Message):
     """Whom the call's user token was proved to name. Empty if it needs none."""
     unowned_subject: _builtins.str
     """The subject without `end_user`. A request that stands under it is returned, and none is opened."""
+    or_operator: _builtins.bool
+    """An operator decides after all, unless the end user can be given a link."""
     whole_params: _builtins.str
     """The call's masked parameters as JSON, if they were too long for `record`. Otherwise empty."""
+    @_builtins.property
+    def question(self) -> Global___Question:
+        """Set if the end user decides, and not an operator."""
+
     def __init__(
         self,
         *,
@@ -56,15 +64,97 @@ class ApprovalRequest(_message.Message):
         lifetime_ms: _builtins.int = ...,
         end_user: _builtins.str = ...,
         unowned_subject: _builtins.str = ...,
+        question: Global___Question | None = ...,
+        or_operator: _builtins.bool = ...,
         whole_params: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "lifetime_ms", b"lifetime_ms", "reason", b"reason", "record", b"record", "scope", b"scope", "subject", b"subject", "unowned_subject", b"unowned_subject", "whole_params", b"whole_params"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "lifetime_ms", b"lifetime_ms", "or_operator", b"or_operator", "question", b"question", "reason", b"reason", "record", b"record", "scope", b"scope", "subject", b"subject", "unowned_subject", b"unowned_subject", "whole_params", b"whole_params"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ApprovalRequest: _TypeAlias = ApprovalRequest  # noqa: Y015
+
+@_typing.final
+class Question(_message.Message):
+    """What an end user is asked."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    DESCRIPTION_FIELD_NUMBER: _builtins.int
+    NESTED_FIELD_NUMBER: _builtins.int
+    OF_STEP_FIELD_NUMBER: _builtins.int
+    conversation: _builtins.str
+    """As in Conversation. Only this one can answer."""
+    description: _builtins.str
+    """The capability's."""
+    nested: _builtins.bool
+    """The call is made by a script, a workflow or another call."""
+    of_step: _builtins.bool
+    """A workflow waits for the answer."""
+    def __init__(
+        self,
+        *,
+        conversation: _builtins.str = ...,
+        description: _builtins.str = ...,
+        nested: _builtins.bool = ...,
+        of_step: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "description", b"description", "nested", b"nested", "of_step", b"of_step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Question: _TypeAlias = Question  # noqa: Y015
+
+@_typing.final
+class Conversation(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """A digest of the context, the run and the end user."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Conversation: _TypeAlias = Conversation  # noqa: Y015
+
+@_typing.final
+class UserAnswer(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    APPROVE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    conversation: _builtins.str
+    """As in Conversation."""
+    approve: _builtins.bool
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        conversation: _builtins.str = ...,
+        approve: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approve", b"approve", "conversation", b"conversation", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UserAnswer: _TypeAlias = UserAnswer  # noqa: Y015
 
 @_typing.final
 class ApprovalId(_message.Message):
@@ -100,6 +190,7 @@ class Approval(_message.Message):
     NOTE_FIELD_NUMBER: _builtins.int
     CALL_JSON_FIELD_NUMBER: _builtins.int
     END_USER_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     IS_ABRIDGED_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
     REPEATS_FIELD_NUMBER: _builtins.int
@@ -123,6 +214,10 @@ class Approval(_message.Message):
     """For admins: who paused what, if a pause would refuse the call. Otherwise empty."""
     repeats: _builtins.str
     """For admins: who approved an identical call, and when it was sent. Empty if none is on record."""
+    @_builtins.property
+    def question(self) -> Global___Question:
+        """As in ApprovalRequest."""
+
     def __init__(
         self,
         *,
@@ -134,13 +229,14 @@ class Approval(_message.Message):
         note: _builtins.str = ...,
         call_json: _builtins.str = ...,
         end_user: _builtins.str = ...,
+        question: Global___Question | None = ...,
         is_abridged: _builtins.bool = ...,
         paused: _builtins.str = ...,
         repeats: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_json", b"call_json", "decided_by", b"decided_by", "end_user", b"end_user", "expires", b"expires", "id", b"id", "is_abridged", b"is_abridged", "note", b"note", "paused", b"paused", "reason", b"reason", "repeats", b"repeats", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_json", b"call_json", "decided_by", b"decided_by", "end_user", b"end_user", "expires", b"expires", "id", b"id", "is_abridged", b"is_abridged", "note", b"note", "paused", b"paused", "question", b"question", "reason", b"reason", "repeats", b"repeats", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -49,6 +49,16 @@ class ApprovalsStub(object):
                 request_serializer=agent__reach_dot_v1_dot_approvals__pb2.ApprovalId.SerializeToString,
                 response_deserializer=agent__reach_dot_v1_dot_approvals__pb2.Approval.FromString,
                 _registered_method=True)
+        self.Confirm = channel.unary_unary(
+                '/agent_reach.v1.Approvals/Confirm',
+                request_serializer=agent__reach_dot_v1_dot_approvals__pb2.UserAnswer.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_approvals__pb2.Approval.FromString,
+                _registered_method=True)
+        self.Awaited = channel.unary_unary(
+                '/agent_reach.v1.Approvals/Awaited',
+                request_serializer=agent__reach_dot_v1_dot_approvals__pb2.Conversation.SerializeToString,
+                response_deserializer=agent__reach_dot_v1_dot_approvals__pb2.PendingApprovals.FromString,
+                _registered_method=True)
         self.List = channel.unary_unary(
                 '/agent_reach.v1.Approvals/List',
                 request_serializer=agent__reach_dot_v1_dot_approvals__pb2.ListApprovalsRequest.SerializeToString,
@@ -70,7 +80,7 @@ class ApprovalsServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Ask(self, request, context):
-        """For sidecars. Opens a request, unless one with this subject is pending, approved or denied.
+        """For sidecars. Opens a request, unless one with this subject is pending, approved or denied. A question's call is whole.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -83,8 +93,22 @@ class ApprovalsServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Confirm(self, request, context):
+        """For sidecars. Records an end user's answer to a request that is theirs. An answer to a decided one changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Awaited(self, request, context):
+        """For sidecars. Lists the end user's pending requests for which one conversation's workflows wait, each whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def List(self, request, context):
-        """For admins. Lists the pending requests, oldest first.
+        """For admins. Lists the pending requests that are an operator's, oldest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -98,7 +122,7 @@ class ApprovalsServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Decide(self, request, context):
-        """For admins. Approves or denies a pending request.
+        """For admins. Approves or denies a pending request that is an operator's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -116,6 +140,16 @@ def add_ApprovalsServicer_to_server(servicer, server):
                     servicer.Check,
                     request_deserializer=agent__reach_dot_v1_dot_approvals__pb2.ApprovalId.FromString,
                     response_serializer=agent__reach_dot_v1_dot_approvals__pb2.Approval.SerializeToString,
+            ),
+            'Confirm': grpc.unary_unary_rpc_method_handler(
+                    servicer.Confirm,
+                    request_deserializer=agent__reach_dot_v1_dot_approvals__pb2.UserAnswer.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_approvals__pb2.Approval.SerializeToString,
+            ),
+            'Awaited': grpc.unary_unary_rpc_method_handler(
+                    servicer.Awaited,
+                    request_deserializer=agent__reach_dot_v1_dot_approvals__pb2.Conversation.FromString,
+                    response_serializer=agent__reach_dot_v1_dot_approvals__pb2.PendingApprovals.SerializeToString,
             ),
             'List': grpc.unary_unary_rpc_method_handler(
                     servicer.List,
@@ -187,6 +221,60 @@ class Approvals(object):
             '/agent_reach.v1.Approvals/Check',
             agent__reach_dot_v1_dot_approvals__pb2.ApprovalId.SerializeToString,
             agent__reach_dot_v1_dot_approvals__pb2.Approval.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Confirm(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.Approvals/Confirm',
+            agent__reach_dot_v1_dot_approvals__pb2.UserAnswer.SerializeToString,
+            agent__reach_dot_v1_dot_approvals__pb2.Approval.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Awaited(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/agent_reach.v1.Approvals/Awaited',
+            agent__reach_dot_v1_dot_approvals__pb2.Conversation.SerializeToString,
+            agent__reach_dot_v1_dot_approvals__pb2.PendingApprovals.FromString,
             options,
             channel_credentials,
             insecure,

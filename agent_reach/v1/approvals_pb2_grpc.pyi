@@ -32,29 +32,37 @@ class ApprovalsStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ApprovalsAsyncStub: ...
     Ask: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.ApprovalRequest, _approvals_pb2.Approval]
-    """For sidecars. Opens a request, unless one with this subject is pending, approved or denied."""
+    """For sidecars. Opens a request, unless one with this subject is pending, approved or denied. A question's call is whole."""
     Check: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.ApprovalId, _approvals_pb2.Approval]
     """For sidecars. Reads one of the agent's own requests."""
+    Confirm: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.UserAnswer, _approvals_pb2.Approval]
+    """For sidecars. Records an end user's answer to a request that is theirs. An answer to a decided one changes nothing."""
+    Awaited: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.Conversation, _approvals_pb2.PendingApprovals]
+    """For sidecars. Lists the end user's pending requests for which one conversation's workflows wait, each whole."""
     List: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.ListApprovalsRequest, _approvals_pb2.PendingApprovals]
-    """For admins. Lists the pending requests, oldest first."""
+    """For admins. Lists the pending requests that are an operator's, oldest first."""
     Get: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.ApprovalId, _approvals_pb2.Approval]
     """For admins. Reads a pending request, with its parameters whole however long they are."""
     Decide: _grpc.UnaryUnaryMultiCallable[_approvals_pb2.Decision, _approvals_pb2.Approval]
-    """For admins. Approves or denies a pending request."""
+    """For admins. Approves or denies a pending request that is an operator's."""
 
 @_typing.type_check_only
 class ApprovalsAsyncStub(ApprovalsStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Ask: _aio.UnaryUnaryMultiCallable[_approvals_pb2.ApprovalRequest, _approvals_pb2.Approval]  # type: ignore[assignment]
-    """For sidecars. Opens a request, unless one with this subject is pending, approved or denied."""
+    """For sidecars. Opens a request, unless one with this subject is pending, approved or denied. A question's call is whole."""
     Check: _aio.UnaryUnaryMultiCallable[_approvals_pb2.ApprovalId, _approvals_pb2.Approval]  # type: ignore[assignment]
     """For sidecars. Reads one of the agent's own requests."""
+    Confirm: _aio.UnaryUnaryMultiCallable[_approvals_pb2.UserAnswer, _approvals_pb2.Approval]  # type: ignore[assignment]
+    """For sidecars. Records an end user's answer to a request that is theirs. An answer to a decided one changes nothing."""
+    Awaited: _aio.UnaryUnaryMultiCallable[_approvals_pb2.Conversation, _approvals_pb2.PendingApprovals]  # type: ignore[assignment]
+    """For sidecars. Lists the end user's pending requests for which one conversation's workflows wait, each whole."""
     List: _aio.UnaryUnaryMultiCallable[_approvals_pb2.ListApprovalsRequest, _approvals_pb2.PendingApprovals]  # type: ignore[assignment]
-    """For admins. Lists the pending requests, oldest first."""
+    """For admins. Lists the pending requests that are an operator's, oldest first."""
     Get: _aio.UnaryUnaryMultiCallable[_approvals_pb2.ApprovalId, _approvals_pb2.Approval]  # type: ignore[assignment]
     """For admins. Reads a pending request, with its parameters whole however long they are."""
     Decide: _aio.UnaryUnaryMultiCallable[_approvals_pb2.Decision, _approvals_pb2.Approval]  # type: ignore[assignment]
-    """For admins. Approves or denies a pending request."""
+    """For admins. Approves or denies a pending request that is an operator's."""
 
 class ApprovalsServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -63,7 +71,7 @@ class ApprovalsServicer(metaclass=_abc_1.ABCMeta):
         request: _approvals_pb2.ApprovalRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_approvals_pb2.Approval, _abc.Awaitable[_approvals_pb2.Approval]]:
-        """For sidecars. Opens a request, unless one with this subject is pending, approved or denied."""
+        """For sidecars. Opens a request, unless one with this subject is pending, approved or denied. A question's call is whole."""
 
     @_abc_1.abstractmethod
     def Check(
@@ -74,12 +82,28 @@ class ApprovalsServicer(metaclass=_abc_1.ABCMeta):
         """For sidecars. Reads one of the agent's own requests."""
 
     @_abc_1.abstractmethod
+    def Confirm(
+        self,
+        request: _approvals_pb2.UserAnswer,
+        context: _ServicerContext,
+    ) -> _typing.Union[_approvals_pb2.Approval, _abc.Awaitable[_approvals_pb2.Approval]]:
+        """For sidecars. Records an end user's answer to a request that is theirs. An answer to a decided one changes nothing."""
+
+    @_abc_1.abstractmethod
+    def Awaited(
+        self,
+        request: _approvals_pb2.Conversation,
+        context: _ServicerContext,
+    ) -> _typing.Union[_approvals_pb2.PendingApprovals, _abc.Awaitable[_approvals_pb2.PendingApprovals]]:
+        """For sidecars. Lists the end user's pending requests for which one conversation's workflows wait, each whole."""
+
+    @_abc_1.abstractmethod
     def List(
         self,
         request: _approvals_pb2.ListApprovalsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_approvals_pb2.PendingApprovals, _abc.Awaitable[_approvals_pb2.PendingApprovals]]:
-        """For admins. Lists the pending requests, oldest first."""
+        """For admins. Lists the pending requests that are an operator's, oldest first."""
 
     @_abc_1.abstractmethod
     def Get(
@@ -95,6 +119,6 @@ class ApprovalsServicer(metaclass=_abc_1.ABCMeta):
         request: _approvals_pb2.Decision,
         context: _ServicerContext,
     ) -> _typing.Union[_approvals_pb2.Approval, _abc.Awaitable[_approvals_pb2.Approval]]:
-        """For admins. Approves or denies a pending request."""
+        """For admins. Approves or denies a pending request that is an operator's."""
 
 def add_ApprovalsServicer_to_server(servicer: ApprovalsServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,6 +1,7 @@
 -- Opens a request for approval, unless one is pending, approved or denied. One that has been used is replaced.
--- KEYS: the approval, every pending id, the agent's pending slots.
--- ARGV: slot, id, request, lifetime in ms, the most pending for one agent.  Returns 0 if there are too many.
+-- KEYS: the approval, every pending id, the pending slots of the agent or of the end user's conversation.
+-- ARGV: slot, id, request, lifetime in ms, the most pending slots, 1 if an operator decides.
+-- Returns 0 if there are too many.
 local state = redis.call('HGET', KEYS[1], 'state')
 if state and state ~= 'used' then return 1 end
 
@@ -15,6 +16,7 @@ redis.call('DEL', KEYS[1])
 if used[2] then redis.call('HSET', KEYS[1], 'last_approver', used[1], 'last_used_at', used[2]) end
 redis.call('HSET', KEYS[1], 'id', ARGV[2], 'state', 'pending', 'request', ARGV[3], 'expires', expires)
 redis.call('PEXPIREAT', KEYS[1], expires)
-redis.call('ZADD', KEYS[2], expires, ARGV[2])
+if ARGV[6] == '1' then redis.call('ZADD', KEYS[2], expires, ARGV[2]) end
 redis.call('ZADD', KEYS[3], expires, ARGV[1])
+redis.call('PEXPIREAT', KEYS[3], string.format('%.0f', redis.call('ZRANGE', KEYS[3], -1, -1, 'WITHSCORES')[2]))
 return 1

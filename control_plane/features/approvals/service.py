@@ -1,6 +1,7 @@
 """The `Approvals` service."""
 
-from msgspec.structs import replace
+from msgspec import convert
+from msgspec.structs import asdict, replace
 
 from agent_reach.common import exact_json
 from agent_reach.common.clock import rfc3339
@@ -8,7 +9,7 @@ from agent_reach.core.policy.pauses import Pause
 from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import approvals_pb2 as pb
 from control_plane.features.actions.entries import Entry
-from control_plane.features.approvals.store import Approval, ApprovalStore, Request
+from control_plane.features.approvals.store import Approval, ApprovalStore, Question, Request
 from control_plane.features.inbox.decisions import Decisions
 from control_plane.features.memory.memory import Memory
 from control_plane.features.registry.pauses import why_paused
@@ -35,16 +36,31 @@ class ApprovalsService:
             self._registry.current.secrets.mask(whole)
             asked.whole_params = whole.params
         self._registry.current.secrets.mask(asked.call.record)
-        async with self._memory.reserving(
-            caller.name, request.ByteSize(), self._store.key_of(caller.name, request.subject)
-        ):
-            return _message(await self._store.ask(request.subject, asked))
+        if request.HasField("question") and not request.or_operator:
+            asked.question = convert(request.question, Question, from_attributes=True)
+        keys = self._store.keys_of(request.subject, asked)
+        async with self._memory.reserving(caller.name, request.ByteSize(), *keys):
+            approval = await self._store.ask(request.subject, asked)
+        return await self._for_user(approval) if approval and approval.request.question else _message(approval)
 
     @allow(Role.AGENT)
     async def check(self, request: pb.ApprovalId, caller: Identity) -> pb.Approval:
         approval = await self._store.find(request.id)
         is_own = approval and (approval.request.call.agent, approval.request.scope) == (caller.name, request.scope)
         return _message(approval if is_own else None)
+
+    @allow(Role.AGENT)
+    async def confirm(self, request: pb.UserAnswer, caller: Identity) -> pb.Approval:
+        approval = await self._store.find(request.id)
+        question = approval.request.question if approval and approval.request.call.agent == caller.name else None
+        if not (approval and question and question.conversation == request.conversation):
+            return _message(None)
+        return _message(await self._store.answer(approval, approve=request.approve, through="host"))
+
+    @allow(Role.AGENT)
+    async def awaited(self, request: pb.Conversation, caller: Identity) -> pb.PendingApprovals:
+        awaited = await self._store.awaited(caller.name, request.id)
+        return pb.PendingApprovals(approvals=[await self._for_user(approval) for approval in awaited])
 
     @allow(*READERS)
     async def list(self, request: pb.ListApprovalsRequest, caller: Identity) -> pb.PendingApprovals:
@@ -53,8 +69,7 @@ class ApprovalsService:
     @allow(*READERS)
     async def get(self, request: pb.ApprovalId, caller: Identity) -> pb.Approval:
         approval = await self._store.undecided(request.id.strip())
-        asked = approval.request
-        asked.call.record.params, asked.whole_params = asked.whole_params or asked.call.record.params, ""
+        approval.request.unabridge()
         return self._for_operator(approval)
 
     @allow(*APPROVERS)
@@ -63,6 +78,10 @@ class ApprovalsService:
         approval = await self._store.decide(approval_id, approve=request.approve, by=caller.name, note=request.note)
         await self._decisions.record(approval_id, "approved" if request.approve else "denied", caller.name)
         return self._for_operator(approval)
+
+    async def _for_user(self, approval: Approval) -> pb.Approval:
+        approval.request.unabridge()
+        return _message(approval)
 
     def _for_operator(self, approval: Approval | None) -> pb.Approval:
         message = _message(approval)
@@ -85,6 +104,7 @@ def _message(approval: Approval | None) -> pb.Approval:
         decided_by=approval.decided_by,
         note=approval.note,
         end_user=approval.request.end_user,
+        question=asdict(approval.request.question) if approval.request.question else None,
         call_json=exact_json.dumps(approval.request.call.readable()),
         is_abridged=bool(approval.request.whole_params),
     )
