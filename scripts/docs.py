@@ -23,6 +23,7 @@ from typing import Any, get_args
 import msgspec
 
 from agent_reach.catalog.credentials import CredentialSpec
+from agent_reach.catalog.identity import IdentityProvider
 from agent_reach.catalog.model import Agent, Capability, ConnectorSpec
 from agent_reach.catalog.scalars import Scalar
 from agent_reach.cli.main import COMMANDS, build_command
@@ -62,7 +63,7 @@ def anchor(heading: str) -> str:
 def sections() -> dict[str, type[msgspec.Struct]]:
     """Where a `keys` comment may start."""
     found: dict[str, Any] = {"credential": CredentialSpec, "connector": ConnectorSpec}
-    found |= {"capability": Capability, "agent": Agent, "override": Selector}
+    found |= {"capability": Capability, "agent": Agent, "override": Selector, "identity_provider": IdentityProvider}
     for kind in connector_kinds().keys() - {"provider"}:  # which no file can declare
         found |= {kind: connector_type(kind).Settings, f"{kind}-request": connector_type(kind).Request}
     return found | {f"{kind}-subscription": request for kind, request in REQUESTS.items()}

@@ -7,6 +7,7 @@ import msgspec
 from agent_reach.catalog.actions import ApprovalSpec, Precondition, VerifySpec
 from agent_reach.catalog.credentials import CredentialSpec
 from agent_reach.catalog.events import EventsSpec
+from agent_reach.catalog.identity import IdentityProvider
 from agent_reach.catalog.multistep import BatchSpec, JobSpec, PagingSpec, Step, UndoSpec
 from agent_reach.catalog.parameters import CleanSpec, ExampleCall, MappingSpec, Variant
 from agent_reach.catalog.recovery import BreakerSpec, Fallback, HealthSpec, RetrySpec, Share
@@ -232,6 +233,8 @@ class Agent(Spec):
     """A note for whoever reads the catalog."""
     service_accounts: tuple[str, ...] = ()
     """The Kubernetes service accounts that are this agent, as `namespace/name`."""
+    identity_provider: str | None = None
+    """The name of an identity provider. Every call then needs an end user's token that it has signed."""
     allow: tuple[Grant, ...] = ()
     """The agent's grants."""
     provides: tuple[str, ...] = ()
@@ -258,6 +261,7 @@ class Catalog(msgspec.Struct):
     connectors: dict[str, ConnectorSpec] = {}
     capabilities: dict[str, Capability] = {}
     agents: dict[str, Agent] = {}
+    identity_providers: dict[str, IdentityProvider] = {}
 
 
 SECTIONS = Catalog.__struct_fields__

@@ -126,6 +126,26 @@ class Call(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class CredentialsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     CAPABILITY_FIELD_NUMBER: _builtins.int
     PARAMS_JSON_FIELD_NUMBER: _builtins.int
@@ -138,6 +158,7 @@ class Call(_message.Message):
     MAX_TOKENS_FIELD_NUMBER: _builtins.int
     FULL_FIELD_NUMBER: _builtins.int
     INTENT_FIELD_NUMBER: _builtins.int
+    CREDENTIALS_FIELD_NUMBER: _builtins.int
     USER_TOKEN_FIELD_NUMBER: _builtins.int
     ONLY_IF_QUERY_FIELD_NUMBER: _builtins.int
     DERIVED_KEY_FIELD_NUMBER: _builtins.int
@@ -168,7 +189,9 @@ class Call(_message.Message):
     intent: _builtins.str
     """With no capability: runs the query that clearly fits this intent best, or else returns the candidates."""
     user_token: _builtins.str
-    """The end user's own token, for connectors that exchange it. It is never stored, logged or sent to an upstream."""
+    """The end user's own token, for the agent's identity provider to verify, or for connectors that exchange it. It is
+    never stored, logged or sent to an upstream.
+    """
     only_if_query: _builtins.bool
     """Set when sending a query again after a broken stream. If the capability is an action by now, it is not run."""
     derived_key: _builtins.bool
@@ -184,6 +207,12 @@ class Call(_message.Message):
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """On whose behalf the agent acts, such as `user` or `tenant`. The agent's code sets it, never the model."""
+
+    @_builtins.property
+    def credentials(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Tokens that the agent holds for the end user, by the name of a `passed` credential. Each goes only to that
+        credential's connectors, and is never stored or logged.
+        """
 
     @_builtins.property
     def lineage(self) -> Global___Lineage:
@@ -204,6 +233,7 @@ class Call(_message.Message):
         max_tokens: _builtins.int = ...,
         full: _builtins.bool = ...,
         intent: _builtins.str = ...,
+        credentials: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         user_token: _builtins.str = ...,
         only_if_query: _builtins.bool = ...,
         derived_key: _builtins.bool = ...,
@@ -213,7 +243,7 @@ class Call(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lineage", b"lineage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "capability", b"capability", "context", b"context", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_request", b"user_request", "user_token", b"user_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "capability", b"capability", "context", b"context", "credentials", b"credentials", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_request", b"user_request", "user_token", b"user_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -230,6 +260,7 @@ class Lineage(_message.Message):
     MAX_HOPS_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    DELEGATION_FIELD_NUMBER: _builtins.int
     time_left_ms: _builtins.int
     """Until the nearest of their deadlines."""
     max_hops: _builtins.int
@@ -238,6 +269,8 @@ class Lineage(_message.Message):
     """The agent whose run this is. The control plane puts the caller here, unless it takes part in that run."""
     task: _builtins.str
     """The task that is being served, if any. Cancelling it cancels those that are handed on for it."""
+    delegation: _builtins.str
+    """Stands for the verified end user in place of `user_token`, for this agent alone and until the work's deadline."""
     @_builtins.property
     def hops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hop]:
         """The first is the agent that began the work."""
@@ -250,10 +283,11 @@ class Lineage(_message.Message):
         max_hops: _builtins.int = ...,
         owner: _builtins.str = ...,
         task: _builtins.str = ...,
+        delegation: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hops", b"hops", "max_hops", b"max_hops", "owner", b"owner", "task", b"task", "time_left_ms", b"time_left_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delegation", b"delegation", "hops", b"hops", "max_hops", b"max_hops", "owner", b"owner", "task", b"task", "time_left_ms", b"time_left_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -491,6 +525,8 @@ class ResolveRequest(_message.Message):
     MIN_CONFIDENCE_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    USER_TOKEN_FIELD_NUMBER: _builtins.int
+    LINEAGE_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Chosen by the client and returned in the answer."""
     intent: _builtins.str
@@ -500,8 +536,11 @@ class ResolveRequest(_message.Message):
     """From 0 to 1. Unset means the default threshold, and zero means none."""
     run_id: _builtins.str
     """The run and the end user that ask, as in Call."""
+    user_token: _builtins.str
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @_builtins.property
+    def lineage(self) -> Global___Lineage: ...
     def __init__(
         self,
         *,
@@ -511,10 +550,12 @@ class ResolveRequest(_message.Message):
         min_confidence: _builtins.float | None = ...,
         run_id: _builtins.str = ...,
         context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        user_token: _builtins.str = ...,
+        lineage: Global___Lineage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_confidence", b"_min_confidence", "min_confidence", b"min_confidence"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_confidence", b"_min_confidence", "lineage", b"lineage", "min_confidence", b"min_confidence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_confidence", b"_min_confidence", "context", b"context", "id", b"id", "intent", b"intent", "min_confidence", b"min_confidence", "run_id", b"run_id", "top_k", b"top_k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_confidence", b"_min_confidence", "context", b"context", "id", b"id", "intent", b"intent", "lineage", b"lineage", "min_confidence", b"min_confidence", "run_id", b"run_id", "top_k", b"top_k", "user_token", b"user_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_confidence: _TypeAlias = _typing.Literal["min_confidence"]  # noqa: Y015
     _WhichOneofArgType__min_confidence: _TypeAlias = _typing.Literal["_min_confidence", b"_min_confidence"]  # noqa: Y015
@@ -791,6 +832,7 @@ class SubscribeRequest(_message.Message):
     BATCHED_FIELD_NUMBER: _builtins.int
     CLOSE_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
+    USER_TOKEN_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     capability: _builtins.str
     consumer: _builtins.str
@@ -813,6 +855,8 @@ class SubscribeRequest(_message.Message):
     """Ends the stream with no delivery counted as failed. A stream that just breaks fails its oldest unacknowledged one."""
     failure: _builtins.str
     """Ends the stream, and says why the oldest unacknowledged event could not be dealt with."""
+    user_token: _builtins.str
+    """As in Call. For an agent with an identity provider, the stream ends with NOT_ALLOWED when the token expires."""
     run_id: _builtins.str
     """The run that receives the events, for an agent with `after_untrusted`. Empty means that any of its runs may."""
     @_builtins.property
@@ -838,11 +882,12 @@ class SubscribeRequest(_message.Message):
         batched: _builtins.bool = ...,
         close: _builtins.bool = ...,
         failure: _builtins.str = ...,
+        user_token: _builtins.str = ...,
         run_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "acks", b"acks", "batched", b"batched", "capability", b"capability", "close", b"close", "consumer", b"consumer", "context", b"context", "failure", b"failure", "from_now", b"from_now", "max_tokens", b"max_tokens", "params_json", b"params_json", "run_id", b"run_id", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "acks", b"acks", "batched", b"batched", "capability", b"capability", "close", b"close", "consumer", b"consumer", "context", b"context", "failure", b"failure", "from_now", b"from_now", "max_tokens", b"max_tokens", "params_json", b"params_json", "run_id", b"run_id", "user_token", b"user_token", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -62,6 +62,13 @@ def _check_credentials(catalog: Catalog) -> Iterator[Problem]:
             yield Problem(("connectors", name, "credential"), message)
 
 
+def _check_identity_providers(catalog: Catalog) -> Iterator[Problem]:
+    for name, agent in catalog.agents.items():
+        if (provider := agent.identity_provider) is not None and provider not in catalog.identity_providers:
+            message = f"No identity provider is named {provider!r}. {suggest(provider, catalog.identity_providers)}"
+            yield Problem(("agents", name, "identity_provider"), message)
+
+
 def _has_one_login(connector: ConnectorSpec) -> bool:
     is_process = connector.kind == "command" or (connector.kind == "mcp" and connector.settings.command)
     return bool(is_process) or connector.kind in ("sql", "nats")
@@ -113,6 +120,7 @@ def _check_request(
 
 _CHECKS = [
     _check_credentials,
+    _check_identity_providers,
     _check_capabilities,
     check_grants,
     check_service_accounts,

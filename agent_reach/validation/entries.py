@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from agent_reach.catalog.credentials import CredentialSpec
+from agent_reach.catalog.identity import IdentityProvider
 from agent_reach.catalog.model import Agent, Capability, Catalog, ConnectorSpec
 from agent_reach.catalog.spec import parse
 from agent_reach.common.exact_json import Json, JsonObject
@@ -42,6 +43,7 @@ _PARSERS: dict[str, Callable[[Json], Any]] = {
     "connectors": parse_connector,
     "capabilities": lambda entry: parse(Capability, entry),
     "agents": lambda entry: parse(Agent, entry or {}),
+    "identity_providers": lambda entry: parse(IdentityProvider, entry),
 }
 
 

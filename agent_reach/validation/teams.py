@@ -69,6 +69,12 @@ def _foreign_addresses(team: Team, catalog: Catalog) -> Iterator[Problem]:
     for name, credential in catalog.credentials.items():
         if credential.oauth2:
             yield from _foreign_host(team, credential.oauth2.token_url, ("credentials", name))
+    for name, provider in catalog.identity_providers.items():
+        place = ("identity_providers", name)
+        if provider.jwks_url is None:  # discovery could name any host
+            yield Problem(place, "A team's identity provider must say where its keys are. Add 'jwks_url'.")
+        for url in filter(None, (provider.issuer, provider.jwks_url)):
+            yield from _foreign_host(team, url, place)
     for name, spec in catalog.connectors.items():
         urls = _remote_urls(spec.kind, create_connector(name, spec).settings)
         if urls is None:

@@ -23,6 +23,7 @@ FEATURES: list[Callable[[Core], Awaitable[None]]] = [
     operations.install_inbox,
     catalog.install_pauses,
     catalog.install_credentials,
+    catalog.install_users,
     calls.install_cache,
     catalog.install_health,
     catalog.install_registry,

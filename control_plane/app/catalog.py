@@ -1,12 +1,13 @@
-"""Wires the catalog, and what is pushed to sidecars beside it: pauses, credentials, health and Resolve's state."""
+"""Wires the catalog, and what is pushed beside it: pauses, credentials, issuers' keys, health and Resolve's state."""
 
 from functools import partial
 
 import msgspec
 
+from agent_reach.core.policy.end_users import TRUST_TOPIC
 from agent_reach.core.search.answers import TOPIC as RESOLVE_TOPIC
 from agent_reach.runtime.embedding.loading import NO_MODEL
-from agent_reach.v1 import credentials_pb2, registry_pb2, resolve_pb2
+from agent_reach.v1 import credentials_pb2, registry_pb2, resolve_pb2, users_pb2
 from control_plane.app.core import Core
 from control_plane.features.health.probes import Health
 from control_plane.features.health.trials import Trials
@@ -15,6 +16,7 @@ from control_plane.features.registry.pauses import PauseService
 from control_plane.features.registry.service import RegistryService, apply_files, report_restored, snapshot_for
 from control_plane.features.resolve.reranker import Reranker
 from control_plane.features.resolve.service import CareService, RankingService, status_of
+from control_plane.features.users.service import UsersService
 from control_plane.features.vault import delivery
 from control_plane.features.vault.service import CredentialService
 
@@ -39,6 +41,16 @@ async def install_credentials(core: Core) -> None:
     core.background.repeat(deliveries.watch_tokens)
     service = CredentialService(core.vault, core.registry, deliveries, Trials(core.redis, core.vault).run)
     core.services.add(credentials_pb2, "Credentials", service)
+
+
+async def install_users(core: Core) -> None:
+    issuers, registry = core.issuers, core.registry
+    registry.listeners.append(lambda: issuers.follow(registry.current.catalog.identity_providers))
+    core.fleet.add_topic(TRUST_TOPIC, core.users.render, issuers)
+    core.fleet.status_problems.append(issuers.problems)
+    core.background.repeat(issuers.keep_fresh)
+    core.cleanup.push_async_callback(issuers.close)
+    core.services.add(users_pb2, "Users", UsersService(core.users))
 
 
 async def install_health(core: Core) -> None:

@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 from redis.asyncio import Redis
 
 from agent_reach.common.background import Background
+from agent_reach.common.clock import Clock
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.runtime.server import Server
 from agent_reach.runtime.tokens import MasterKey
@@ -26,7 +27,9 @@ from control_plane.features.resolve.model import Model
 from control_plane.features.resolve.resolver import Resolver
 from control_plane.features.resolve.usage import Usage
 from control_plane.features.resolve.vectors import CatalogVectors
-from control_plane.features.vault.sources import VaultServer
+from control_plane.features.users.issuers import Issuers
+from control_plane.features.users.service import Users
+from control_plane.features.vault.sources import SecretClient, VaultServer
 from control_plane.features.vault.vault import Vault
 from control_plane.state.bus import Bus
 from control_plane.state.leader import LeaderJobs
@@ -58,6 +61,8 @@ class Core:
         self.memory = Memory(redis, (settings.redis_memory_mb or 0) * 2**20)
         vault_server = VaultServer(settings.vault_url, settings.vault_token_file)
         self.vault = Vault(vault_server, master_key, redis, self.bus, self.registry, self.inbox, self.replicas)
+        self.issuers = Issuers(SecretClient(), self.background, Clock())
+        self.users = Users(self.registry, self.issuers, lambda: self.vault.data_key("delegations"))
         self.queues = Queues(redis, self.replicas, self.bus, lambda: self.vault.seal("events"), self.memory)
         self.resolver = self._resolver()
 

@@ -12,6 +12,7 @@ from agent_reach.adapters.keys import Keys
 from agent_reach.common.discovery import Listing, Resolution
 from agent_reach.common.failure import Failure
 from agent_reach.common.wire import DEFAULT_MESSAGE_BYTES
+from agent_reach.core.search.answers import Question
 from agent_reach.mcp.http import Endpoint
 from agent_reach.mcp.server import ToolServer
 from agent_reach.runtime.memory import UNCOUNTED_BYTES, MemoryPool
@@ -21,6 +22,7 @@ from agent_reach.sdk.discovery import listing_in
 from agent_reach.sdk.outcome import Outcome
 from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.api.service import SidecarService
+from sidecar.pipeline.call import Call, Request
 from sidecar.pipeline.memory import RequestReservation
 from sidecar.pipeline.runner import DEFAULT_TIMEOUT
 
@@ -40,8 +42,9 @@ class InProcessClient:
         return Outcome(await self._service.answer(message, DEFAULT_MESSAGE_BYTES))
 
     async def resolve(self, intent: str, /, *, top_k: int = 0, **options: Unpack[CallOptions]) -> Resolution:
-        run_id, context = options.get("run_id", ""), options.get("context")
-        return await self._resolver.resolve(intent, top_k=top_k, run_id=run_id, context=context)
+        run_id, context, token = options.get("run_id", ""), options.get("context", {}), options.get("user_token", "")
+        asker = Call(Request("", {}, run_id, context, user_token=token))
+        return (await self._resolver.find(Question.of(intent, top_k), asker)).resolution
 
     async def capabilities(self, **request: Any) -> Listing:
         return listing_in(await self._service.listings.answer(pb.ListRequest(**request)))

@@ -34,6 +34,7 @@ def call_from(message: pb.Call, params: JsonObject, caller: Caller, started: flo
         message.lineage if message.HasField("lineage") else None,
         message.derived_key,
         brief=message.brief,
+        credentials=dict(message.credentials) if message.credentials else {},
         user_request=message.user_request,
     )
     return Call(request, message.traceparent, caller, started=started)
@@ -85,7 +86,10 @@ def _too_large(call: Call, size: int, max_bytes: int) -> Failure:
 
 async def answer_request(resolver: Resolver, request: pb.ResolveRequest) -> pb.ResolveResponse:
     try:
-        found = await resolver.find(Question.from_message(request), request.run_id, dict(request.context))
+        asker = Request(
+            "", {}, request.run_id, dict(request.context), user_token=request.user_token, lineage=request.lineage
+        )
+        found = await resolver.find(Question.from_message(request), Call(asker))
         return found.resolution.to_message(request.id)
     except Failure as failure:
         return pb.ResolveResponse(id=request.id, error=error_of(failure))

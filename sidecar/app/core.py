@@ -17,6 +17,7 @@ from sidecar.pipeline.memory import Memory
 from sidecar.pipeline.runner import Runner
 from sidecar.pipeline.table import Table
 from sidecar.pipeline.upstreams import Upstreams
+from sidecar.pipeline.users import Users
 
 
 class Core:
@@ -33,6 +34,7 @@ class Core:
         self.upstreams = Upstreams(self.link, self.notices, host, self.background)
         self.table = Table(self.link, self.upstreams)
         self.recorder = Recorder(settings, self.link, self.table, self.notices, self.background)
-        self.resolver = Resolver(self.link, self.table, self.background)
+        self.users = Users(self.link, self.table, self.background)
+        self.resolver = Resolver(self.link, self.table, self.users, self.background)
         self.memory = Memory(settings.call_memory_mb)
-        self.runner = Runner(self.table, self.link, self.recorder, self.memory, settings.max_in_flight)
+        self.runner = Runner(self.table, self.link, self.users, self.recorder, self.memory, settings.max_in_flight)

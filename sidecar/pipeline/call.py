@@ -19,6 +19,7 @@ from agent_reach.common.wire import ANSWER_MARGIN
 from agent_reach.connectors.base import Credential
 from agent_reach.core.actions.states import Action, Move
 from agent_reach.core.audit.secrets import NO_SECRETS, SecretNames
+from agent_reach.core.policy.end_users import User
 from agent_reach.core.results.page_signs import value_at
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Scope, scope_of
@@ -70,6 +71,7 @@ class Request(msgspec.Struct, frozen=True):
     fresh: bool = False  # only the upstream's own answer will do: no cached result and no fallback
     brief: bool = False
     all_pages: bool = False  # for `Result.all_items`
+    credentials: Mapping[str, str] = {}
     user_request: str = ""
 
     def __repr__(self) -> str:  # the fields hold secrets
@@ -110,6 +112,7 @@ class Call(msgspec.Struct, eq=False):
     plan: "Plan | None" = None
     params: JsonObject = {}  # as they will be sent; replaced, never changed in place
     upstream_key: str = ""  # the idempotency key, as it will be sent
+    user: User | None = None  # whom the agent's identity provider has verified
     end_user: str = ""  # whom its token has been proved to name; see `agent_reach.core.policy.end_users`
     credential: Credential | None = None  # instead of the connector's own
     attempt_timeout: float = 0.0  # zero leaves an attempt all the time that there is
@@ -240,6 +243,7 @@ class Call(msgspec.Struct, eq=False):
             own.context,
             max(self.remaining, 0.001),
             user_token=own.user_token,
+            credentials=own.credentials,
             user_request=own.user_request,
             lineage=own.lineage,
             fresh=own.fresh,
@@ -247,7 +251,7 @@ class Call(msgspec.Struct, eq=False):
         caller = None if self.action.may_have_happened else self.caller
         request = replace(inherited, **options)
         child = Call(request, self.traceparent, caller, self, trace_id=self.trace_id, parent_id=self.id)
-        child.end_user, child.chosen_key = self.end_user, self.chosen_key
+        child.user, child.end_user, child.chosen_key = self.user, self.end_user, self.chosen_key
         return child
 
 

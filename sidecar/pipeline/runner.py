@@ -13,6 +13,7 @@ from sidecar.pipeline.call import Call, Request, Result, Unfinished
 from sidecar.pipeline.memory import Memory
 from sidecar.pipeline.plan import Plan, Superseded
 from sidecar.pipeline.table import Table
+from sidecar.pipeline.users import Users
 
 DEFAULT_TIMEOUT = 15.0
 MAX_TIMEOUT = 3600.0
@@ -36,7 +37,10 @@ class Recorder(Protocol):
 
 
 class Runner:
-    def __init__(self, table: Table, link: Link, recorder: Recorder, memory: Memory, max_in_flight: int) -> None:
+    def __init__(
+        self, table: Table, link: Link, users: Users, recorder: Recorder, memory: Memory, max_in_flight: int
+    ) -> None:
+        self.users = users
         self.in_flight = 0
         self.draining = False
         self.on_start: list[Callable[[Call], None]] = []  # told of every call, also refused and nested ones
@@ -133,6 +137,8 @@ class Runner:
         while True:
             if self._link.trouble:
                 raise self._link.trouble()
+            if self._table.agent_entry.identity_provider and call.parent is None:
+                await self.users.identify(call)
             call.catalog_version, call.secret_names, call.admitted = self._table.version, self._table.secrets, False
             plan = call.plan = self._table.look_up(request.capability, direct=call.is_direct)
             capability = plan.capability
@@ -143,6 +149,8 @@ class Runner:
             if request.all_pages and capability.is_action:
                 raise invalid_params(f"{plan.name} is an action, and only a query has pages. Make a plain call.")
             call.deadline = call.started + timeout_of(request, plan)
+            if call.user:
+                await self.users.outlast(call, plan)
             try:
                 return await plan.handler(call)
             except Superseded:

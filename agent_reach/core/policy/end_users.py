@@ -2,16 +2,77 @@
 
 A stored value is keyed by its call's context, and carries an access label. The label holds the hash of the policy that
 allowed the value and, if a token proved who the end user was, that user. Its parts are separated by spaces:
-`<policy hash> <user id> <voucher>`. The voucher is the capability whose authorization server accepted the token.
+`<policy hash> <user id> <voucher>`. The voucher is the capability whose authorization server accepted the token. A user
+whom only an identity provider has verified has none.
 """
 
 import base64
 import json
 from collections.abc import Mapping
 
+import msgspec
+
 from agent_reach.common.exact_json import JsonObject, digest
+from agent_reach.common.failure import Code, Failure
+
+MAX_TOKEN_LENGTH = 65_536
+DELEGATION = "delegation:"  # how a proof begins that the control plane signed, and not an issuer
+TRUST_TOPIC = "identity"
 
 WITHHELD_FROM_ANOTHER = "Its result is withheld, because it was obtained with a different user token."
+
+
+class User(msgspec.Struct, frozen=True):
+    """An end user whom an identity provider has verified."""
+
+    id: str  # the same for all of the user's tokens
+    context: dict[str, str]  # from the token's claims
+    expires: float
+    proof: str  # the token, or a delegation
+
+    def __repr__(self) -> str:  # the proof is a secret
+        return f"User({self.id!r})"
+
+    def filled(self, context: Mapping[str, str]) -> Mapping[str, str]:
+        """A call's context, with this user's claims. Raises `Failure` if it disagrees with them."""
+        if self.context.items() <= context.items():
+            return context
+        for key, value in self.context.items():
+            if context.get(key, value) != value:
+                message = f"`context.{key}` is not what the end user's token says."
+                raise Failure(Code.NOT_ALLOWED, message, "Nothing was sent. The agent's code must correct that.")
+        return {**context, **self.context}
+
+
+class Trust(msgspec.Struct):
+    """What a sidecar is pushed about its agent's identity provider."""
+
+    name: str
+    entry: JsonObject  # in the catalog's own format
+    keys: list[JsonObject] | None  # None while the control plane has not read them
+
+
+def check_token(token: str) -> None:
+    """Raises `Failure` unless there is a token to verify."""
+    if not token:
+        message = "This agent acts only for verified end users, so a call needs `user_token`."
+        raise Failure(Code.NOT_ALLOWED, message, "Nothing was sent. The agent's code must pass it.")
+    if len(token) > MAX_TOKEN_LENGTH:
+        raise Failure(Code.TOO_LARGE, f"A user token is at most {MAX_TOKEN_LENGTH:,} characters.")
+
+
+def token_refused(reason: str) -> Failure:
+    message = f"The end user's token was not accepted: {reason}."
+    return Failure(Code.NOT_ALLOWED, message, "Nothing was sent. The agent's code must pass a valid one.")
+
+
+def token_expired() -> Failure:
+    advice = "Nothing was sent. The agent's code must renew it, or ask the user to sign in again."
+    return Failure(Code.NOT_ALLOWED, "The end user's token has expired.", advice)
+
+
+def id_of(issuer: str, subject: str) -> str:
+    return digest([issuer, subject])
 
 
 def scoped(name: str, context: Mapping[str, str]) -> str:
@@ -19,14 +80,20 @@ def scoped(name: str, context: Mapping[str, str]) -> str:
     return digest([name, dict(context)])
 
 
-def end_user_of(accepted_token: str, voucher: str) -> str:
-    """The id of the token's user, followed by the voucher.
+def end_user_of(accepted: User | str, voucher: str) -> str:
+    """The id of a verified user or of a token's user, followed by the voucher.
 
     A JWT names its subject, who stays the same when it is renewed. An opaque token stands only for itself.
     """
-    claims = unverified_claims(accepted_token)
-    who = [str(claims.get("iss")), str(claims["sub"])] if claims.get("sub") else accepted_token
-    return f"{digest(who)} {voucher}"
+    if isinstance(accepted, User):
+        return f"{accepted.id} {voucher}"
+    claims = unverified_claims(accepted)
+    who = id_of(str(claims.get("iss")), str(claims["sub"])) if claims.get("sub") else digest(accepted)
+    return f"{who} {voucher}"
+
+
+def is_vouched_for(end_user: str) -> bool:
+    return " " in end_user
 
 
 def access_label_for(policy_hash: str, end_user: str) -> str:

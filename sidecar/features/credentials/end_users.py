@@ -1,18 +1,19 @@
-"""The one point at which a call's end user is checked. It comes before all that can answer without the upstream.
+"""Checks that upstreams take a call's end user. It comes before all that can answer without the upstream.
 
 `context.user` is the agent's own word. Where a connector exchanges each end user's token, the token is the proof:
 
 - A call gets nothing that is stored unless the authorization server accepts its token.
 - What a call stores is marked with its end user, and is withheld from any other, whatever context that one names.
 
-Another kind of proof belongs in `EndUsers.check`, which sets `Call.end_user`.
+An identity provider's check comes before this one, in `sidecar.pipeline.users`. It says who the user is, and this one
+still asks whether the upstream takes them.
 """
 
 import asyncio
 from collections.abc import Awaitable, Iterator
 
 from agent_reach.common.failure import Cause, Failure
-from agent_reach.core.policy.end_users import end_user_of, voucher_in
+from agent_reach.core.policy.end_users import end_user_of, is_vouched_for, voucher_in
 from sidecar.features.credentials.renewal import Credentials
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
@@ -48,14 +49,13 @@ class EndUsers:
         `access_label` is that of something stored that the call is about to read. With `stand_ins`, a token is also
         tried for their fallbacks and variants, whose results may be stored as theirs.
         """
-        if (
-            call.end_user or call.compensations is not None
-        ):  # a step's was checked as its workflow began, and may have no token
+        # A step's was checked as its workflow began, and may have no token.
+        if is_vouched_for(call.end_user) or call.compensations is not None:
             return
         names = [*capabilities, voucher_in(access_label)]
         for plan in self._acting_for_users(names):
             await self._prove(call, plan)
-        if stand_ins and call.request.user_token and not call.end_user:
+        if stand_ins and call.request.user_token and not (call.end_user or call.user):
             await self._offer_to_fallbacks(call, names)
 
     def acts_for_users(self, capability: str) -> bool:
@@ -85,10 +85,10 @@ class EndUsers:
     async def _prove(self, call: Call, plan: Plan) -> None:
         assert plan.upstream is not None
         await self._credentials.obtain(plan.upstream, call)
-        end_user = end_user_of(call.request.user_token, plan.name)
+        end_user = end_user_of(call.user or call.request.user_token, plan.name)
         each: Call | None = call
         while each:  # a fallback's result becomes its parent's
-            each.end_user, each = each.end_user or end_user, each.parent
+            each.end_user, each = each.end_user if is_vouched_for(each.end_user) else end_user, each.parent
 
     def _acting_for_users(self, names: list[str], *, stand_ins: bool = False) -> Iterator[Plan]:
         """Those that exchange tokens, among the capabilities and all that they call."""

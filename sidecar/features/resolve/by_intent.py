@@ -21,7 +21,7 @@ async def answer_by_intent(
     """Like `Runner.answer`."""
     try:
         async with asyncio.timeout(call.request.timeout or DEFAULT_TIMEOUT):
-            found = await resolver.find(Question.of(intent), call.request.run_id, call.request.context)
+            found = await resolver.find(Question.of(intent), call)
     except TimeoutError:
         late = Failure(Code.DEADLINE_EXCEEDED, "The intent was not resolved in time. Nothing was sent.", retryable=True)
         return runner.refuse(call, late)

@@ -2,7 +2,7 @@
 
 import asyncio
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -17,10 +17,11 @@ from agent_reach.core.search.candidates import candidate
 from sidecar.features.resolve.attribution import Attribution, Offer
 from sidecar.features.resolve.reports import Reports
 from sidecar.link.link import Link
-from sidecar.pipeline.call import Request
+from sidecar.pipeline.call import Call
 from sidecar.pipeline.plan import Plan
 from sidecar.pipeline.runner import check_sizes
 from sidecar.pipeline.table import Table
+from sidecar.pipeline.users import Users
 
 if TYPE_CHECKING:
     from sidecar.features.resolve.search import Search
@@ -36,27 +37,15 @@ class Found:
 
 
 class Resolver:
-    def __init__(self, link: Link, table: Table, background: Background) -> None:
+    def __init__(self, link: Link, table: Table, users: Users, background: Background) -> None:
         self.reports = Reports(link, background)
         self.attribution = Attribution(self.reports.used)
-        self._link, self._table, self._background = link, table, background
+        self._link, self._table, self._users, self._background = link, table, users, background
         self.on_intent: list[Callable[[bool], None]] = []  # told whether anything fitted
         self._state = ResolveState()
         self._search: Search | None = None
         self._described: LRUCache[tuple[str, str], Candidate] = LRUCache(DESCRIPTIONS_KEPT)
         link.on(TOPIC, self._receive)
-
-    async def resolve(
-        self,
-        intent: str,
-        *,
-        top_k: int = 0,
-        min_confidence: float | None = None,
-        run_id: str = "",
-        context: Mapping[str, str] | None = None,
-    ) -> Resolution:
-        """Each argument means what it does in `ResolveRequest`, in sidecar.proto. Raises `Failure`."""
-        return (await self.find(Question.of(intent, top_k, min_confidence), run_id, context or {})).resolution
 
     def describe(self, plan: Plan) -> Candidate:
         """The plan as a model should see it. Its schema is shared, and must not be changed."""
@@ -64,12 +53,14 @@ class Resolver:
             described = self._described[key] = candidate(plan.name, plan.capability, plan.policy)
         return described
 
-    async def find(self, question: Question, run_id: str, context: Mapping[str, str]) -> Found:
-        check_sizes(Request("", {}, run_id, context))
+    async def find(self, question: Question, asker: Call) -> Found:
+        """`asker` names the run and the end user. Raises `Failure`."""
+        check_sizes(asker.request)
         if self._link.trouble:
             raise self._link.trouble()
         if not self._table.version:
             raise no_catalog()
+        await self._users.identify(asker)
         search = self._search or await self._start()
         ranking, weakness = await search.rank(question.intent)
         matches, note = choose(ranking, question.min_confidence, self._trouble)
@@ -84,7 +75,9 @@ class Resolver:
         resolution = Resolution(candidates, " ".join(filter(None, (note, weakness, reranking))))
         # A read that prepares a change has no confidence, and calling it must not teach that it makes the change.
         able = [plan for plan, match in offered if match.confidence]
-        offer = self.attribution.offer(question.intent, resolution.names, able, run_id, context)
+        offer = self.attribution.offer(
+            question.intent, resolution.names, able, asker.request.run_id, asker.request.context
+        )
         winner = ranking.clear_winner
         return Found(resolution, offer, winner if resolution.names[:1] == [winner] else None)
 

@@ -1,0 +1,1 @@
+"""Who end users are: their issuers' keys, their tokens, and delegations for work that outlives a token."""
