@@ -22,7 +22,7 @@ from agent_reach.connectors.http import xml_values
 from agent_reach.connectors.http.sse import EventStream
 from agent_reach.connectors.sql.statement import Statement
 from agent_reach.core.params.intake import Intake
-from agent_reach.core.results.pagination import next_link
+from agent_reach.core.results.page_signs import links_in
 from agent_reach.runtime.tokens import MasterKey, Role
 from agent_reach.templates import compile_value, scope_of
 from agent_reach.validation.catalog import validate
@@ -73,7 +73,7 @@ def clean(text):
 
 
 def statement_in(dialect):
-    return lambda text: Statement(text, dialect, ["a", "id", "q"]).bind(SCOPE)
+    return lambda text: Statement(text, dialect, {"a": {}, "id": {}, "q": {}}).bind(SCOPE)
 
 
 def document_named(name):
@@ -110,7 +110,7 @@ TEXT_PARSERS = {
         dialect: (statement_in(dialect), (ValueError, Failure), STATEMENTS)
         for dialect in ("sqlite", "postgresql", "mysql")
     },
-    "link header": (next_link, (), ['<http://a/?p=1,2>; title="a\\"<b>,"; rel=prev, </p2> ; REL = "last next"']),
+    "link header": (links_in, (), ['<http://a/?p=1,2>; title="a\\"<b>,"; rel=prev, </p2> ; REL = "last next"']),
     "event stream": (read_events, (), ["\ufeffid: 1\r\nevent: x\ndata: a\rdata\nretry: 15\n: note\n\n"]),
     "xml": (
         lambda text: xml_values.read(text.encode(), ["b"]),
