@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from agent_reach import Client, ReachError
-from agent_reach.catalog.model import Catalog, ConnectorSpec
+from agent_reach.catalog.model import Agent, Capability, Catalog, ConnectorSpec
 from agent_reach.cli.dev.store import find_server
 from agent_reach.common.problems import CatalogError
 from agent_reach.core.policy.grants import GrantIndex
@@ -70,10 +70,26 @@ def _check_agents(catalog: Catalog) -> Iterator[Finding]:
         yield Finding("warn", "agents", "There is none, so nothing can be called. Add one under `agents:`.")
     for name, agent in catalog.agents.items():
         index = GrantIndex(agent)
-        granted = [entry for key, entry in catalog.capabilities.items() if index.granting(key, catalog)]
-        actions = sum(entry.is_action for entry in granted)
+        granted = {key: entry for key, entry in catalog.capabilities.items() if index.granting(key, catalog)}
+        actions = sum(entry.is_action for entry in granted.values())
         detail = f"Capabilities granted: {len(granted)} of {len(catalog.capabilities)}. Actions among them: {actions}."
         yield Finding("ok" if granted else "warn", f"agent {name}", detail)
+        yield from _check_exposure(name, agent, granted)
+
+
+def _check_exposure(name: str, agent: Agent, granted: dict[str, Capability]) -> Iterator[Finding]:
+    """Whether text that the agent reads could steer what it does."""
+    reads = [key for key, entry in granted.items() if entry.result.trusted is not True]
+    acts = [key for key, entry in granted.items() if entry.is_action or entry.guarded is not None]
+    if not (reads and acts):
+        return
+    if not agent.after_untrusted:
+        read = min(reads, key=acts.__contains__)
+        risk = f"It can read untrusted content, as from {read}, and then call {acts[0]} unasked."
+        yield Finding("warn", f"agent {name}", f"{risk} Give it `after_untrusted: approve`.")
+    elif not any(entry.result.private for entry in granted.values()):
+        risk = "None of its results is `private`, so it can post whatever it reads to a place that the user named."
+        yield Finding("note", f"agent {name}", risk)
 
 
 def _check_secrets(catalog: Catalog) -> Iterator[Finding]:

@@ -17,7 +17,7 @@ _SAMPLE = 60
 _LONGEST_VALUE = 30
 _LONGEST_NAME = 40
 _TROUBLE = re.compile(r"err|fail|fatal|crit|crash|denied|reject|timeout|^5\d\d$|失败|错误|异常", re.IGNORECASE)
-_BARE_WORDS = re.compile(r"(?!(true|false|null)$)[^\W\d][\w -]*")
+_BARE_WORDS = re.compile(r"(?!(true|false|null)$)[^\W\d][\w-]*( [\w-]+)?")
 
 
 def count_of(records: int) -> str:

@@ -12,7 +12,7 @@ from agent_reach.catalog.model import Capability
 from agent_reach.catalog.scalars import Duration
 from agent_reach.common.built_ins import RUN
 from agent_reach.common.clock import rfc3339
-from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.exact_json import Json, JsonObject, dumps
 from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.core.actions.states import Move
 from agent_reach.core.policy.approvals import rules_of
@@ -160,7 +160,7 @@ class _Outcome:
         if value is None and self._printed:
             value = self._printed
         elif self._printed:
-            said.append(f"Printed: {shorten(self._printed, _PRINTED_TOKENS)}")
+            said.append(f"Printed: {dumps(shorten(self._printed, _PRINTED_TOKENS))}")
         elif value is None and not self._applied:
             said.append("A script's result is its last line, if that is an expression.")
         return Result(value, summary=" ".join(said), degraded=self._is_in_doubt or self._steps.is_degraded)
@@ -170,7 +170,7 @@ class _Outcome:
         message = f"Line {stop.line}: {cause.message}" if stop.line else cause.message
         message = " ".join([message if message.endswith((".", "?")) else f"{message}.", *self._actions_said()])
         if self._printed:
-            message = f"{message} Printed: {self._printed[-_PRINTED_WITH_FAILURE:]}"
+            message = f"{message} Printed: {dumps(self._printed[-_PRINTED_WITH_FAILURE:])}"
         failure = replace(cause, message=message, effect=self._effect, reply=None)
         if cause.code == Code.APPROVAL_REQUIRED:
             failure.suggestion = cause.suggestion.replace("make exactly the same call", "send exactly the same script")

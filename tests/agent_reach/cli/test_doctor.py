@@ -76,3 +76,33 @@ def test_a_missing_extra_is_named(reach, tmp_path, server, monkeypatch):
     (tmp_path / "catalog.yaml").write_text(json.dumps({"connectors": {"peer": {"a2a": {"url": url}}}}))
     monkeypatch.setitem(sys.modules, "a2a", None)
     assert "'a2a' extra" in report(reach)[0]["connector peer"]
+
+
+def test_it_names_an_agent_that_can_read_untrusted_content_and_act_with_no_rule(reach, tmp_path):
+    def capability(kind, **keys):
+        return {"kind": kind, "connector": "db", "description": "It.", "request": {"statement": "select 1"}, **keys}
+
+    def agent(*names, **keys):
+        return {"allow": [{"capability": name} for name in names], **keys}
+
+    capabilities = {
+        "send": capability("action", result={"trusted": True}),
+        "mail": capability("query", result={"trusted": ["id"]}),
+        "clock": capability("query", result={"trusted": True}),
+    }
+    agents = {
+        "exposed": agent("mail", "send"),
+        "ruled": agent("mail", "send", after_untrusted="deny"),
+        "reader": agent("mail"),
+        "sheltered": agent("clock", "send"),
+    }
+    catalog = {
+        "connectors": {"db": {"sql": {"url": "sqlite:///data.db"}}},
+        "capabilities": capabilities,
+        "agents": agents,
+    }
+    (tmp_path / "catalog.yaml").write_text(json.dumps(catalog))
+    findings = map(json.loads, report(reach)[1].splitlines())
+    warned = {each["check"]: each["detail"] for each in findings if "after_untrusted" in each["detail"]}
+    assert list(warned) == ["agent exposed"]
+    assert "from mail, and then call send" in warned["agent exposed"]
