@@ -104,7 +104,7 @@ def _message(approval: Approval | None) -> pb.Approval:
         decided_by=approval.decided_by,
         note=approval.note,
         end_user=approval.request.end_user,
-        question=asdict(approval.request.question) if approval.request.question else None,
+        question=pb.Question(**asdict(question)) if (question := approval.request.question) else None,
         call_json=exact_json.dumps(approval.request.call.readable()),
         is_abridged=bool(approval.request.whole_params),
     )
