@@ -24,6 +24,7 @@ from agent_reach.common.background import Background
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Failure
 from agent_reach.common.params.schemas import Schema
+from agent_reach.common.render import UNTRUSTED, data_line
 from agent_reach.connectors.mcp.numbers import from_sdk
 from agent_reach.mcp import callers
 from agent_reach.sdk.outcome import Outcome, ReachError
@@ -182,6 +183,8 @@ def _facts(outcome: Outcome) -> JsonObject:
     facts: JsonObject = {"status": outcome.status.name, "trace_id": outcome.trace_id}
     if outcome.replayed:
         facts["replayed"] = True
+    if outcome.untrusted:
+        facts["untrusted"] = True
     if outcome.source:
         facts["source"] = outcome.source
     if outcome.truncated:
@@ -204,7 +207,9 @@ def structured_content(shape: JsonObject, outcome: Outcome, text: str) -> JsonOb
     if outcome.data_json and not outcome.truncated and _compiled(exact_json.encode(shape)).accepts(outcome.data):
         result = json.loads(outcome.data_json)
         if from_sdk(result) == outcome.data:
-            return {"result": result, "note": "\n".join(line for line in text.split("\n") if line != outcome.data_json)}
+            data, instead = data_line(outcome.message), f"{UNTRUSTED} `result`" if outcome.untrusted else ""
+            lines = (instead if line == data else line for line in text.split("\n"))
+            return {"result": result, "note": "\n".join(filter(None, lines))}
     return {"note": text}
 
 

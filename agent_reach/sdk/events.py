@@ -13,6 +13,7 @@ from typing import Any
 
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
+from agent_reach.common.render import render
 from agent_reach.common.wire import ERROR_TRAILER, SUBSCRIBED_HEADER
 from agent_reach.sdk import rpc
 from agent_reach.sdk.connection import CONNECT_TIMEOUT, Connection
@@ -32,12 +33,20 @@ class Event:
         self.cursor, self.data_json, self.gap = message.cursor, message.data_json, message.gap
         self.failures = message.failures  # of its earlier deliveries
         self.truncated, self.ref, self.summary = message.truncated, message.ref, message.summary
+        self.untrusted = message.untrusted
         self.verdict: str | None = None  # empty if it was dealt with, and otherwise why not
 
     @cached_property
     def data(self) -> Json:
         """Numbers are exact, as in an outcome."""
         return exact_json.loads(self.data_json)
+
+    @property
+    def text(self) -> str:
+        """The event, as a model should read it."""
+        shown = pb.Outcome(summary=self.summary, data_json=self.data_json, truncated=self.truncated, ref=self.ref)
+        shown.untrusted = self.untrusted
+        return render(shown)
 
     def ack(self) -> None:
         """Call before `break` or `return`, which cannot be told from an exception and so acknowledge nothing."""

@@ -100,6 +100,11 @@ class Outcome:
         return self.message.replayed
 
     @property
+    def untrusted(self) -> bool:
+        """Whether it holds untrusted content. Only an agent with `after_untrusted` is told."""
+        return self.message.untrusted
+
+    @property
     def ref(self) -> str:
         return self.message.ref
 

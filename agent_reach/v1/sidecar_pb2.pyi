@@ -342,6 +342,7 @@ class Outcome(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     REPLAYED_FIELD_NUMBER: _builtins.int
     MEDIA_FIELD_NUMBER: _builtins.int
+    UNTRUSTED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     status: Global___Status.ValueType
     summary: _builtins.str
@@ -364,6 +365,10 @@ class Outcome(_message.Message):
     """"query" or "action". Empty when the capability is not one of this agent's."""
     replayed: _builtins.bool
     """This is the stored outcome of an earlier call, and nothing was sent for this one. The summary says so too."""
+    untrusted: _builtins.bool
+    """The result, or what the error quotes, has content that the catalog does not trust. Set only for an agent with
+    `after_untrusted`.
+    """
     @_builtins.property
     def error(self) -> Global___Error:
         """Unset for STATUS_OK and STATUS_DEGRADED."""
@@ -399,10 +404,11 @@ class Outcome(_message.Message):
         kind: _builtins.str = ...,
         replayed: _builtins.bool = ...,
         media: _abc.Iterable[Global___Media] | None = ...,
+        untrusted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cost_micros", b"cost_micros", "data_json", b"data_json", "error", b"error", "id", b"id", "kind", b"kind", "latency_us", b"latency_us", "media", b"media", "next_steps", b"next_steps", "ref", b"ref", "replayed", b"replayed", "source", b"source", "status", b"status", "summary", b"summary", "trace_id", b"trace_id", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cost_micros", b"cost_micros", "data_json", b"data_json", "error", b"error", "id", b"id", "kind", b"kind", "latency_us", b"latency_us", "media", b"media", "next_steps", b"next_steps", "ref", b"ref", "replayed", b"replayed", "source", b"source", "status", b"status", "summary", b"summary", "trace_id", b"trace_id", "truncated", b"truncated", "untrusted", b"untrusted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -905,6 +911,7 @@ class Event(_message.Message):
     SUMMARY_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
     FOLLOWING_FIELD_NUMBER: _builtins.int
+    UNTRUSTED_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     data_json: _builtins.str
     gap: _builtins.bool
@@ -915,6 +922,8 @@ class Event(_message.Message):
     summary: _builtins.str
     failures: _builtins.int
     """How many earlier deliveries of it failed. After five it is a dead letter."""
+    untrusted: _builtins.bool
+    """As in Outcome."""
     @_builtins.property
     def following(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
         """The events that come next, if the subscriber asked for batches."""
@@ -930,10 +939,11 @@ class Event(_message.Message):
         summary: _builtins.str = ...,
         failures: _builtins.int = ...,
         following: _abc.Iterable[Global___Event] | None = ...,
+        untrusted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "data_json", b"data_json", "failures", b"failures", "following", b"following", "gap", b"gap", "ref", b"ref", "summary", b"summary", "truncated", b"truncated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "data_json", b"data_json", "failures", b"failures", "following", b"following", "gap", b"gap", "ref", b"ref", "summary", b"summary", "truncated", b"truncated", "untrusted", b"untrusted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
