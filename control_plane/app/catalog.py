@@ -7,8 +7,9 @@ import msgspec
 from agent_reach.core.policy.end_users import TRUST_TOPIC
 from agent_reach.core.search.answers import TOPIC as RESOLVE_TOPIC
 from agent_reach.runtime.embedding.loading import NO_MODEL
-from agent_reach.v1 import credentials_pb2, registry_pb2, resolve_pb2, users_pb2
+from agent_reach.v1 import credentials_pb2, fleet_pb2, registry_pb2, resolve_pb2, users_pb2
 from control_plane.app.core import Core
+from control_plane.features.health.conditions import ConditionService
 from control_plane.features.health.probes import Health
 from control_plane.features.health.trials import Trials
 from control_plane.features.registry import mounted
@@ -58,6 +59,9 @@ async def install_health(core: Core) -> None:
     core.fleet.add_topic("health", health.outages_for, health.outages, core.registry)
     core.fleet.status_notes.append(health.notes)
     core.leader.run("health", health.keep_probing)
+    conditions = ConditionService(core.registry, core.pauses, health, core.vault, core.roster, core.audit)
+    core.services.add(fleet_pb2, "Conditions", conditions)
+    core.resolver.troubles_of = conditions.troubles_of
 
 
 async def install_registry(core: Core) -> None:

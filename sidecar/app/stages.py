@@ -69,7 +69,7 @@ class Pipeline:
         scripts = Scripts(core.runner, core.table, journals, settings.script_workers, settings.script_memory_mb)
         core.cleanup.push_async_callback(scripts.close)
         follow_health(core.link, core.table, core.upstreams)
-        core.background.repeat(lambda: report_down(core.link, core.upstreams))
+        core.background.repeat(lambda: report_down(core.link, core.table, core.upstreams))
         self.built_ins: list[BuiltIn] = [
             Fetch(refs, core.table, end_users).built_in,
             approvals.built_in,

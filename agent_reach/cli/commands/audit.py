@@ -12,6 +12,7 @@ from agent_reach.cli.commands.output import AsJson, show
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.core.audit.display import csv_lines, microseconds, status_name
+from agent_reach.core.audit.outcomes import SELECTIONS, summary
 from agent_reach.v1.audit_pb2 import AuditQuery
 from agent_reach.v1.audit_pb2_grpc import AuditStub
 
@@ -26,7 +27,11 @@ def audit(
     status: Annotated[str, typer.Option(help="ok, degraded, denied, timeout or error.")] = "",
     code: Annotated[str, typer.Option(help="An error code, such as RATE_LIMITED.")] = "",
     failed: Annotated[bool, typer.Option("--failed", help="Only calls that have an error code.")] = False,
-    text: Annotated[str, typer.Option(help="Occurs in the parameters or the context, in any case.")] = "",
+    outcome: Annotated[
+        str, typer.Option(help="Only calls, as they stand now: any, worked, refused, failed, unsuccessful or a code.")
+    ] = "",
+    direct: Annotated[bool, typer.Option("--direct", help="Leave out the calls made for other calls.")] = False,
+    text: Annotated[str, typer.Option(help="Occurs in the name, parameters, context or result, in any case.")] = "",
     since: Instant = "",
     until: Instant = "",
     limit: Annotated[
@@ -47,6 +52,8 @@ def audit(
         status=status_name(status),
         code=code.upper(),
         failed=failed,
+        outcome=outcome.lower() if outcome.lower() in SELECTIONS else outcome.upper(),
+        direct=direct,
         text=text,
         since_us=microseconds(since),
         until_us=microseconds(until),
@@ -57,10 +64,14 @@ def audit(
         if as_csv:
             sys.stdout.buffer.writelines(csv_lines(records))
             return
-        columns = ("id", "time", "agent", "run_id", "capability", "status", "code", "cost", "latency_ms", "params")
-        if not as_json:  # an apply's parameters are a whole catalog
-            records = (record | {"params": exact_json.preview(record["params"], 120)} for record in records)
-        show(records, columns, as_json, empty="No record matches.")
+        columns = ("id", "time", "agent", "run_id", "capability", "outcome", "changed", "cost", "latency_ms", "params")
+        show(records if as_json else map(_row, records), columns, as_json, empty="No record matches.")
+
+
+def _row(record: JsonObject) -> JsonObject:
+    changed = record["outcome"]["changed"]
+    params = exact_json.preview(record["params"], 120)  # an apply's are a whole catalog
+    return record | {"outcome": summary(record), "changed": "" if changed == "no" else changed, "params": params}
 
 
 def records_matching(service: AuditStub, query: AuditQuery) -> Iterator[JsonObject]:

@@ -13,24 +13,43 @@ from agent_reach.cli.manifests.sidecar import Sidecar
 from agent_reach.core.audit.display import plain
 from agent_reach.runtime.tls import PLAINTEXT_HELP
 from agent_reach.v1 import fleet_pb2, limits_pb2, registry_pb2
-from agent_reach.v1.fleet_pb2_grpc import FleetStub
+from agent_reach.v1.fleet_pb2_grpc import ConditionsStub, FleetStub
 from agent_reach.v1.limits_pb2_grpc import LimitsStub
 from agent_reach.v1.registry_pb2_grpc import PausesStub
 
 Connector = Annotated[str, typer.Option(help="Every capability of one connector.")]
 Actions = Annotated[bool, typer.Option("--actions", help="Every action. Queries go on.")]
 
+_SEEN_IN_CALLS = ("failing", "on fallback", "unsteady")  # for any other state, a note gives the cause once
+
 
 def status(control_plane: ControlPlane = None, as_json: AsJson = False) -> None:
-    """Show each connected sidecar, and the catalog version that it serves."""
+    """Show each connected sidecar, the catalog version that it serves, and whatever is in trouble."""
     with control(control_plane, FleetStub) as fleet:
         reply = fleet.GetStatus(fleet_pb2.GetStatusRequest())
+    with control(control_plane, ConditionsStub) as service:
+        conditions = service.List(fleet_pb2.ListConditionsRequest()).conditions
     if not as_json:
         typer.echo(f"Catalog version {reply.version}." if reply.version else "No catalog was applied yet.")
     records = [record_of(sidecar) | {"current": sidecar.version == reply.version} for sidecar in reply.sidecars]
     show(records, ("agent", "name", "version", "current"), as_json, empty="No sidecar is connected.")
     disabled = {f"{name} is disabled: {why}" for sidecar in reply.sidecars for name, why in sidecar.disabled.items()}
-    for note in (*sorted(disabled), *reply.notes, *(f"PROBLEM: {problem}" for problem in reply.problems)):
+    down = {
+        f"{each.agent} cannot call the connector {name}: {why.rstrip('.')}."
+        for each in reply.sidecars
+        for name, why in each.down.items()
+        if not any(why in note for note in reply.notes)
+    }
+    ailing = [
+        f"{each.capability} is {each.state}. {each.reason}" for each in conditions if each.state in _SEEN_IN_CALLS
+    ]
+    for note in (
+        *sorted(disabled),
+        *sorted(down),
+        *ailing,
+        *reply.notes,
+        *(f"PROBLEM: {problem}" for problem in reply.problems),
+    ):
         typer.echo(plain(note), err=as_json)
 
 

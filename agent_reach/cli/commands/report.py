@@ -1,6 +1,6 @@
 """`reach report`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import typer
 
@@ -13,6 +13,8 @@ from agent_reach.common.exact_json import JsonObject
 from agent_reach.core.audit.display import microseconds
 from agent_reach.v1 import audit_pb2 as pb
 from agent_reach.v1.audit_pb2_grpc import ReportsStub
+from agent_reach.v1.fleet_pb2 import ListConditionsRequest
+from agent_reach.v1.fleet_pb2_grpc import ConditionsStub
 
 
 def report(
@@ -29,25 +31,37 @@ def report(
     )
     with control(control_plane, ReportsStub) as service:
         figures, advice = service.Report(request), service.Advise(request)
+    with control(control_plane, ConditionsStub) as conditions:
+        health = conditions.List(ListConditionsRequest())
+    now = {each.capability: each for each in health.conditions}
     if as_json:
-        show([record_of(figures) | record_of(advice)], (), as_json)
+        listed = [record_of(now[each.name]) for each in figures.capabilities if each.name in now]
+        show([record_of(figures) | record_of(advice) | {"conditions": listed}], (), as_json)
         return
     period = f"From {rfc3339(figures.since_us / 1e6)} to {rfc3339(figures.until_us / 1e6)}"
     typer.echo(period if figures.capabilities else f"{period}, no call was made.")
-    for title, rows in _tables(figures, advice):
-        if listed := list(rows):
+    for title, rows in _tables(figures, advice, {name: each.state for name, each in now.items()}):
+        if table := list(rows):
             typer.echo(f"\n{title}")
-            show(listed, list(listed[0]), False)
+            show(table, list(table[0]), False)
     if advice.calls_read:
         since = rfc3339(advice.read_since_us / 1e6)
         typer.echo(f"\nPatterns were looked for in the newest {advice.calls_read:,} calls, since {since}.")
 
 
-def _tables(figures: pb.CallReport, advice: pb.Advice) -> Iterator[tuple[str, Iterable[JsonObject]]]:
+def _tables(
+    figures: pb.CallReport, advice: pb.Advice, states: Mapping[str, str]
+) -> Iterator[tuple[str, Iterable[JsonObject]]]:
     covered = {each.agent: _share(each.answered, each.asked) for each in figures.coverage}
     agents = [_row("agent", each) | {"coverage": covered.get(each.name, "")} for each in figures.agents]
     yield "Agents", [*agents, _row("agent", figures.total) | {"coverage": ""}] if len(agents) > 1 else agents
-    yield "Capabilities", (_row("capability", each) | {"failures": _causes(each)} for each in figures.capabilities)
+    yield (
+        "Capabilities",
+        (
+            _row("capability", each) | {"now": states.get(each.name, ""), "failures": _causes(each)}
+            for each in figures.capabilities
+        ),
+    )
     unanswered = [(each.agent, intent) for each in figures.coverage for intent in each.unanswered[:5]]
     yield "Intents that nothing fitted", ({"agent": agent, **record_of(intent)} for agent, intent in unanswered)
     yield "Repeated queries, which a `cache` would spare", map(_repeat, advice.repeated_queries)

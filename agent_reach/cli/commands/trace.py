@@ -11,6 +11,7 @@ from agent_reach.cli.commands.output import AsJson, duration, show
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject, as_text, preview
 from agent_reach.core.audit.display import branches, plain, script_in
+from agent_reach.core.audit.outcomes import summary
 from agent_reach.core.audit.record import SEQUEL
 from agent_reach.v1.audit_pb2 import TraceRequest
 from agent_reach.v1.audit_pb2_grpc import AuditStub
@@ -53,12 +54,9 @@ def _margins(depths: Sequence[int]) -> Iterator[tuple[str, str]]:
 
 
 def _headline(record: JsonObject) -> str:
-    details, outcome = record["details"], record["code"] or record["status"].removeprefix("STATUS_").lower()
+    details, outcome = record["details"], summary(record)
     if record["kind"] == SEQUEL:
-        by = details.get("by") or details.get("settled_by")
-        return f"later: {details.get('decision') or details.get('workflow_state', outcome)}" + (
-            f", by {by}" if by else ""
-        )
+        return f"later: {details.get('workflow_state', outcome)}"
     role = next((f"{key} {details[key]}: " for key in ("step", "undo", "line") if key in details), "")
     params = "" if script_in(record) else f" {preview(record['params'])}"
     parts = [f"{role}{record['capability']}{params}", outcome, f"[{record['agent']}]"]
@@ -73,7 +71,7 @@ def _gist(record: JsonObject) -> Iterator[str]:
     details = record["details"]
     if "resolve" in details:
         yield f"asked for: {details['resolve']['intent']}"
-    if said := details.get("message") or details.get("note"):
+    if not record["later"] and (said := details.get("message") or details.get("note")):  # or it is out of date
         yield said
 
 

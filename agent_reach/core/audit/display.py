@@ -18,6 +18,7 @@ COLUMNS = (
     *("params", "given", "context", "policy", "shown", "tokens_saved", "attempts", "details"),
     *("id", "kind", "nested", "trace_id", "call_id", "parent_id"),
 )
+OUTCOME_COLUMNS = {"outcome": "state", "outcome_code": "code", "changed": "changed", "decided_by": "by"}
 _STATUSES = [name.removeprefix("STATUS_") for name, number in Status.items() if number]
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
@@ -71,9 +72,10 @@ def script_in(record: JsonObject) -> list[str]:
 
 def csv_lines(records: Iterable[JsonObject]) -> Iterator[bytes]:
     """The records as CSV in UTF-8, with the byte order mark that Excel needs."""
-    yield _line(COLUMNS).encode("utf-8-sig")
+    yield _line([*COLUMNS, *OUTCOME_COLUMNS]).encode("utf-8-sig")
     for record in records:
-        yield _line(_cell(record[column]) for column in COLUMNS).encode()
+        cells = [record[column] for column in COLUMNS] + [record["outcome"][key] for key in OUTCOME_COLUMNS.values()]
+        yield _line(map(_cell, cells)).encode()
 
 
 def _cell(value: Json) -> str:

@@ -12,8 +12,10 @@ from agent_reach.core.audit.record import CHANGE, SEQUEL
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.v1 import audit_pb2 as pb
 from control_plane.features.audit import patterns
-from control_plane.features.audit.report import Period, period_of, within
-from control_plane.features.audit.search import Condition, filters, newest, rows
+from control_plane.features.audit.database import Condition, rows
+from control_plane.features.audit.report import Period, period_of, records_within, within
+from control_plane.features.audit.search import newest
+from control_plane.features.audit.store import AuditStore
 from control_plane.features.audit.tables import calls, tallies
 from control_plane.features.audit.tally import WEEK
 
@@ -28,12 +30,9 @@ _SEEN = [_BOUNDED[name] if name in _BOUNDED else calls.c[name] for name in patte
 _BUILT_IN = Capability(kind="query", description="")
 
 
-def advise(engine: sa.Engine, request: pb.ReportRequest, now: int, catalog: Catalog) -> pb.Advice:
-    period = period_of(request, now)
-    query = pb.AuditQuery(
-        agent=request.agent, capability=request.capability, since_us=period.since, until_us=period.until
-    )
-    read = map(patterns.Seen._make, reversed(newest(engine, _SEEN, list(filters(query)), CALLS_READ)))
+def advise(store: AuditStore, request: pb.ReportRequest, catalog: Catalog) -> pb.Advice:
+    engine, period = store.engine, period_of(store, request, store.now_us)
+    read = map(patterns.Seen._make, reversed(newest(engine, _SEEN, records_within(period, request), CALLS_READ)))
     seen = [call for call in read if call.kind not in (CHANGE, SEQUEL)]
     sequences = patterns.sequences(seen)
     pairs = [each for each in sequences if len(each.capabilities) == 2 and not _suggested(catalog, *each.capabilities)]

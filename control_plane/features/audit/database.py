@@ -1,4 +1,4 @@
-"""All that differs between SQLite and PostgreSQL."""
+"""Opens and reads the audit database, with all that differs between SQLite and PostgreSQL."""
 
 import fcntl
 import logging
@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import alembic.command
 import alembic.config
@@ -19,6 +19,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from agent_reach.runtime.process import StartupError
 from control_plane.state.rpc import Refusal
+
+Rows: TypeAlias = Sequence[Any]
+Condition: TypeAlias = sa.ColumnElement[bool]
 
 log = logging.getLogger(__name__)
 
@@ -112,6 +115,11 @@ def open_database(url: str, state_dir: Path) -> Database:
     if not url.startswith(("postgresql://", "postgres://")):
         raise StartupError("--audit-url must start with postgresql://. Leave it out for SQLite.")
     return _PostgreSQL(url)
+
+
+def rows(engine: sa.Engine, statement: sa.Select[Any]) -> Rows:
+    with engine.connect() as connection:
+        return connection.execute(statement).all()
 
 
 def storable(text: str) -> str:

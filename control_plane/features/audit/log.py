@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from agent_reach.core.audit.record import Record
 from control_plane.features.audit.database import Database, reachable
+from control_plane.features.audit.search import pattern_for
 from control_plane.features.audit.store import AuditStore
 from control_plane.features.inbox.alarms import Alarm
 from control_plane.state.rpc import Refusal
@@ -73,10 +74,15 @@ class AuditLog:
 
     async def maintain(self, retention_us: int) -> None:
         """Folds and prunes once, and rests. Every replica does this, since each may have a SQLite file of its own."""
+        self.store.retention_us = retention_us
         with suppress(Refusal):
             await self.fold()
-            await self.prune(self.store.now_us - retention_us if retention_us else 0)
+            await self.prune(self.store.kept_since_us)
         await asyncio.sleep(MAINTENANCE_INTERVAL)
+
+    async def pattern_for(self, typed: str) -> str:
+        """What a capability's name means, as someone has typed it into a filter."""
+        return typed if self.store.is_known(typed) else await self.read(pattern_for, self.store.engine, typed)
 
     async def read(self, work: Callable[..., T], *arguments: Any) -> T:
         return await _on(self._readers, work, *arguments)

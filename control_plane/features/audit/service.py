@@ -1,7 +1,7 @@
 """The `Audit` and `Reports` services."""
 
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import grpc
@@ -15,9 +15,11 @@ from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import audit_pb2 as pb
 from control_plane.features.audit import search
 from control_plane.features.audit.advice import advise
+from control_plane.features.audit.database import Rows
 from control_plane.features.audit.log import AuditLog
-from control_plane.features.audit.readable import parsed, readable
+from control_plane.features.audit.readable import parsed
 from control_plane.features.audit.report import report
+from control_plane.features.audit.sequels import described
 from control_plane.features.audit.tally import DAY
 from control_plane.features.audit.tree import tree_of
 from control_plane.features.inbox.inbox import Inbox
@@ -48,27 +50,33 @@ class AuditService:
 
     @allow(*READERS)
     async def search(self, request: pb.AuditQuery, caller: Identity) -> AsyncIterator[pb.AuditPage]:
-        pages = (pb.AuditPage(records_json=_texts(rows)) for rows in search.export(self._engine, request))
+        found = search.export(self._engine, await self._understood(request))
+        pages = (pb.AuditPage(records_json=_texts(self._engine, rows)) for rows in found)
         while (page := await self._log.read(next, pages, None)) is not None:
             yield page
 
     @allow(*READERS)
     async def browse(self, request: pb.AuditQuery, caller: Identity) -> pb.AuditPage:
-        return await self._log.read(_page, self._engine, request)
+        return await self._log.read(_page, self._engine, await self._understood(request))
 
     @allow(*READERS)
     async def get_record(self, request: pb.AuditRecordId, caller: Identity) -> pb.AuditRecord:
-        for text in _texts(await self._log.read(search.by_id, self._engine, request.id)):
+        for text in await self._log.read(lambda: _texts(self._engine, search.by_id(self._engine, request.id))):
             return pb.AuditRecord(record_json=text)
         raise Refusal(f"There is no audit record {request.id}.", grpc.StatusCode.NOT_FOUND)
 
     @allow(*READERS)
     async def trace(self, request: pb.TraceRequest, caller: Identity) -> pb.CallTree:
-        own, others = await self._log.read(search.related, self._engine, request.id) if request.id else ((), ())
-        if not own:
-            message = f"No recorded call has the run id or trace id {exact_json.preview(request.id)}."
-            raise Refusal(message, grpc.StatusCode.NOT_FOUND)
-        return await self._log.read(tree_of, own, others)
+        if request.id and (tree := await self._log.read(tree_of, self._engine, request)).nodes:
+            return tree
+        message = f"No recorded call has the run id or trace id {exact_json.preview(request.id)}."
+        raise Refusal(message, grpc.StatusCode.NOT_FOUND)
+
+    async def _understood(self, query: pb.AuditQuery) -> pb.AuditQuery:
+        if len(query.text) > search.MAX_TEXT:
+            raise Refusal(f"The text to search for is at most {search.MAX_TEXT:,} characters.")
+        query.capability = await self._log.pattern_for(query.capability)
+        return query
 
 
 class ReportsService:
@@ -78,8 +86,8 @@ class ReportsService:
     @allow(*READERS)
     async def report(self, request: pb.ReportRequest, caller: Identity) -> pb.CallReport:
         await self._log.fold()
-        now = self._store.now_us
-        made = await self._log.read(report, self._store.engine, request, now)
+        request.capability, now = await self._log.pattern_for(request.capability), self._store.now_us
+        made = await self._log.read(report, self._store, request)
         for agent in self._registry.current.catalog.agents:
             if request.agent in ("", agent):
                 coverage = await self._coverage.of(agent, now // DAY - made.since_us // DAY + 1)
@@ -89,8 +97,8 @@ class ReportsService:
     @allow(*READERS)
     async def advise(self, request: pb.ReportRequest, caller: Identity) -> pb.Advice:
         await self._log.fold()
-        catalog = self._registry.current.catalog
-        return await self._log.read(advise, self._store.engine, request, self._store.now_us, catalog)
+        request.capability = await self._log.pattern_for(request.capability)
+        return await self._log.read(advise, self._store, request, self._registry.current.catalog)
 
 
 def _page(engine: sa.Engine, query: pb.AuditQuery) -> pb.AuditPage:
@@ -98,11 +106,11 @@ def _page(engine: sa.Engine, query: pb.AuditQuery) -> pb.AuditPage:
     if query.cursor and not cursor:
         raise Refusal("The cursor is not one that a page gave.")
     rows, place = search.browse(engine, query, (int(cursor[1]), int(cursor[2])) if cursor else None)
-    page = pb.AuditPage(records_json=_texts(rows))
+    page = pb.AuditPage(records_json=_texts(engine, rows))
     if place:
         page.next_cursor, page.searched_to_us = f"{place[0]}-{place[1]}", place[0]
     return page
 
 
-def _texts(rows: search.Rows) -> Iterator[str]:
-    return (exact_json.dumps(readable(row)) for row in rows)
+def _texts(engine: sa.Engine, rows: Rows) -> list[str]:
+    return list(map(exact_json.dumps, described(engine, rows)))

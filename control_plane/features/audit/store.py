@@ -26,6 +26,7 @@ class AuditStore:
         self.database, self.engine = database, database.engine
         self.is_known: Callable[[str], bool] = lambda capability: True
         self.secrets: Callable[[], CatalogSecrets] = lambda: CatalogSecrets({})
+        self.retention_us = 0  # zero keeps every record
         self._clock = clock
         self._new_batch = database.insert(batches).on_conflict_do_nothing().returning(batches.c.id)
         upsert = database.insert(tallies)
@@ -35,6 +36,10 @@ class AuditStore:
     @property
     def now_us(self) -> int:
         return int(self._clock() * 1e6)
+
+    @property
+    def kept_since_us(self) -> int:
+        return max(0, self.now_us - self.retention_us) if self.retention_us else 0
 
     def append(self, agent: str, batch_id: str, records: Sequence[Record]) -> None:
         """Stores a batch, unless it is stored already."""

@@ -1,7 +1,7 @@
-"""Sums over calls, from which reports are made without reading a record.
+"""Sums over calls, from which reports are made with few records read.
 
 Calls are tallied in steps of several lengths. The short ones are kept only while a report could still choose them, so
-the work of a report depends on neither the number of calls nor the length of its period.
+the number of tallies that a report reads depends on neither the number of calls nor the length of its period.
 """
 
 import math
@@ -10,6 +10,7 @@ from typing import Self
 
 import msgspec
 
+from agent_reach.core.audit.outcomes import DEGRADED, DENIED
 from agent_reach.core.audit.record import CHANGE, SEQUEL, Record
 
 MINUTE = 60_000_000
@@ -21,8 +22,8 @@ UNKNOWN = "(unknown)"  # one name for every capability that a model makes up
 
 # A histogram is one integer with a lane of bits for each bucket, so that adding two merges them.
 _LANE_BYTES = 5
-_PER_DOUBLING = 4
-_ONE_IN = [1 << (8 * _LANE_BYTES * bucket) for bucket in range(54 * _PER_DOUBLING)]
+PER_DOUBLING = 4
+_ONE_IN = [1 << (8 * _LANE_BYTES * bucket) for bucket in range(54 * PER_DOUBLING)]
 
 
 class Tally(msgspec.Struct, gc=False):
@@ -46,13 +47,24 @@ class Tally(msgspec.Struct, gc=False):
         for code, calls in other.causes.items():
             self.causes[code] = self.causes.get(code, 0) + calls
 
+    def count_outcome(self, status: str, code: str, calls: int = 1) -> None:
+        """A negative number takes calls back, for their outcome has changed."""
+        if code:
+            self.causes[code] = self.causes.get(code, 0) + calls
+            self.denied += calls * (status == DENIED)
+        elif status == DEGRADED:
+            self.degraded += calls
+
+    def count_latency(self, bucket: int, calls: int) -> None:
+        self.histogram += _ONE_IN[bucket] * calls
+
     def percentile(self, share: float) -> int:
         """The latency at a percentile: the middle of its bucket, in microseconds."""
         lanes, wanted = self._lanes(), math.ceil(share * self.calls)
         for start in range(0, len(lanes), _LANE_BYTES):
             wanted -= int.from_bytes(lanes[start : start + _LANE_BYTES], "little")
             if wanted <= 0:
-                return round(math.exp2((start // _LANE_BYTES + 0.5) / _PER_DOUBLING))
+                return round(math.exp2((start // _LANE_BYTES + 0.5) / PER_DOUBLING))
         return 0
 
     def encode(self) -> bytes:
@@ -79,15 +91,12 @@ def by_minute(records: Sequence[Record], is_known: Callable[[str], bool]) -> dic
         tally = tallies.get(key) or tallies.setdefault(key, Tally())
         tally.calls += 1
         tally.admitted += record.grants != ""
-        tally.histogram += _ONE_IN[int(math.log2(record.latency_us or 1) * _PER_DOUBLING)]
+        tally.histogram += _ONE_IN[int(math.log2(record.latency_us or 1) * PER_DOUBLING)]
         tally.tokens_saved += record.tokens_saved
         if record.cost_micros > record.nested_micros:
             tally.cost_micros += record.cost_micros - record.nested_micros
-        if record.code:
-            tally.causes[record.code] = tally.causes.get(record.code, 0) + 1
-            tally.denied += record.status == "STATUS_DENIED"
-        elif record.status == "STATUS_DEGRADED":
-            tally.degraded += 1
+        if record.status != "STATUS_OK":
+            tally.count_outcome(record.status, record.code)
     return tallies
 
 

@@ -4,20 +4,33 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+import sqlalchemy as sa
+
 from agent_reach.common import exact_json
-from agent_reach.v1.audit_pb2 import CallTree
-from control_plane.features.audit.readable import readable
-from control_plane.features.audit.search import MAX_TREE, Rows
+from agent_reach.v1.audit_pb2 import CallTree, TraceRequest
+from control_plane.features.audit.database import Rows
+from control_plane.features.audit.search import MAX_TREE, related
+from control_plane.features.audit.sequels import described
 
 MAX_BYTES = 16 * 2**20
 
 
-def tree_of(own: Rows, others: Rows) -> CallTree:
-    """The tree of a run's `own` calls, with those of the `others` that were made for one of them."""
+def tree_of(engine: sa.Engine, request: TraceRequest) -> CallTree:
+    """The tree of a run or a trace, which has no node if there is none. It blocks, and so is called from a thread."""
+    tree, ids = _tree(engine, *related(engine, request.id))
+    if tree.truncated and request.record_id and request.record_id not in ids:
+        tree, _ = _tree(engine, *related(engine, request.id, request.record_id))
+        tree.truncated = True
+    return tree
+
+
+def _tree(engine: sa.Engine, own: Rows, others: Rows) -> tuple[CallTree, set[int]]:
+    """The tree of a run's `own` calls, with those of the `others` that were made for one of them; and their ids."""
     tree = CallTree(truncated=max(len(own), len(others)) > MAX_TREE)
-    start, size = min(row.time_us for row in own), 0
-    for depth, row in _depth_first(own[:MAX_TREE], others):
-        record, offset = exact_json.dumps(readable(row)), max(0, row.time_us - start)  # two clocks may differ
+    start, size = min((row.time_us for row in own), default=0), 0
+    placed = list(_depth_first(own[:MAX_TREE], others))
+    for (depth, row), shown in zip(placed, described(engine, [row for _, row in placed]), strict=True):
+        record, offset = exact_json.dumps(shown), max(0, row.time_us - start)  # two clocks may differ
         size += len(record)
         if size > MAX_BYTES or len(tree.nodes) == MAX_TREE:
             tree.truncated = True
@@ -25,7 +38,7 @@ def tree_of(own: Rows, others: Rows) -> CallTree:
         tree.nodes.add(depth=depth, offset_us=offset, latency_us=row.latency_us, record_json=record)
         tree.duration_us = max(tree.duration_us, offset + row.latency_us)
         tree.cost_micros += max(0, row.cost_micros - row.nested_micros)
-    return tree
+    return tree, {row.id for _, row in placed[: len(tree.nodes)]}
 
 
 def _depth_first(own: Rows, others: Rows) -> Iterator[tuple[int, Any]]:

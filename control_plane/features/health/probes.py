@@ -74,12 +74,12 @@ class Health:
 
     def outages_for(self, agent: str) -> bytes:
         connectors = self._registry.current.slice_for(agent)["connectors"]
-        return msgspec.json.encode([(name, o.entry, o.reason) for name, o in self._current() if name in connectors])
+        return msgspec.json.encode([(name, o.entry, o.reason) for name, o in self.current() if name in connectors])
 
     def notes(self) -> list[str]:
-        return [f"The connector {name} is down: {outage.reason}." for name, outage in self._current()]
+        return [f"The connector {name} is down: {outage.reason}." for name, outage in self.current()]
 
-    def _current(self) -> list[tuple[str, Outage]]:
+    def current(self) -> list[tuple[str, Outage]]:
         return current_outages(self.outages.values, self._registry.current)
 
     async def keep_probing(self) -> None:

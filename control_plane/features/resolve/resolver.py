@@ -1,6 +1,7 @@
 """Resolves an intent as an agent's sidecar would, and holds the state that sidecars rank with."""
 
 import contextlib
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,9 @@ RANKERS_KEPT = 4
 
 
 class Resolver:
+    # Given an agent, gives what says of a capability why it is paused or down. The health feature sets it.
+    troubles_of: Callable[[str], Awaitable[Callable[[str], str | None]]]
+
     def __init__(
         self,
         registry: Registry,
@@ -70,11 +74,13 @@ class Resolver:
         )
 
     async def resolve_as(self, agent: str, question: Question) -> Resolution:
-        """What the agent's sidecar would answer with everything healthy, before any reranking. Raises `Failure`."""
+        """What the agent's sidecar would answer, before any reranking. Raises `Failure`."""
         version = self._registry.current
         ranker = await self._ranker(version, agent)
         vector, why_not = await self._vector(ranker, question.intent)
-        matches, note = choose(ranker.rank(question.intent, vector), question.min_confidence)
+        matches, note = choose(
+            ranker.rank(question.intent, vector), question.min_confidence, await self.troubles_of(agent)
+        )
         candidates = []
         for match in matches[: question.top_k]:
             capability = version.catalog.capabilities[match.name]

@@ -12,10 +12,13 @@ FAULT = "health"
 REPORT_INTERVAL = 1.0
 
 
-async def report_down(link: Link, upstreams: Upstreams) -> None:
+async def report_down(link: Link, table: Table, upstreams: Upstreams) -> None:
     """Reports once, and rests. A breaker may open and close many times a second, which is not worth a message each."""
     await asyncio.sleep(REPORT_INTERVAL)
-    link.report_down({each.name: trouble for each in upstreams.live.values() if (trouble := each.trouble)})
+    down = {each: trouble for each in upstreams.live.values() if (trouble := each.trouble)}
+    # The control plane connects to a subscription's source, whose credential therefore never arrives here.
+    called = {plan.upstream for plan in table.plans.values() if plan.capability.kind != "subscription"} if down else ()
+    link.report_down({each.name: trouble for each, trouble in down.items() if each in called})
 
 
 def follow_health(link: Link, table: Table, upstreams: Upstreams) -> None:

@@ -3,11 +3,12 @@ import io
 
 import pytest
 
-from agent_reach.core.audit.display import COLUMNS, csv_lines
+from agent_reach.core.audit.display import COLUMNS, OUTCOME_COLUMNS, csv_lines
 
 
 def exported(run_id):
-    data = b"".join(csv_lines([dict.fromkeys(COLUMNS, "") | {"run_id": run_id}]))
+    outcome = dict.fromkeys(OUTCOME_COLUMNS.values(), "")
+    data = b"".join(csv_lines([dict.fromkeys(COLUMNS, "") | {"run_id": run_id, "outcome": outcome}]))
     (row,) = csv.DictReader(io.StringIO(data.decode("utf-8-sig"), newline=""))
     return row["run_id"]
 
