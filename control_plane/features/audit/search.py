@@ -19,7 +19,7 @@ PAGE_SIZE = 200
 READ_FOR_TEXT = 25_000  # the most records that one page searches for text
 MAX_TREE = 2000
 SHOWN_BEFORE = 50  # records, in a tree that starts near a chosen one
-MAX_TEXT = 1000
+MAX_SOUGHT = 1000  # characters of text
 
 _PLACE = (calls.c.time_us, calls.c.id)
 _ORDER = sa.tuple_(*_PLACE)

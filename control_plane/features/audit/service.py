@@ -73,8 +73,8 @@ class AuditService:
         raise Refusal(message, grpc.StatusCode.NOT_FOUND)
 
     async def _understood(self, query: pb.AuditQuery) -> pb.AuditQuery:
-        if len(query.text) > search.MAX_TEXT:
-            raise Refusal(f"The text to search for is at most {search.MAX_TEXT:,} characters.")
+        if len(query.text) > search.MAX_SOUGHT:
+            raise Refusal(f"The text to search for is at most {search.MAX_SOUGHT:,} characters.")
         query.capability = await self._log.pattern_for(query.capability)
         return query
 
