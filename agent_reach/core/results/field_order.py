@@ -259,7 +259,7 @@ class Ranking:
         for rank, each in enumerate(self._classified):
             field: Field | None = each.field
             while field and field.rank > rank:
-                field.rank, field = rank, field.parent
+                field.rank, field = rank, field.parent()
 
     def through(self, kind: Kind, depth: int = 1 << 30) -> int:
         """How many fields are of a better kind, or of this one and no deeper than `depth`."""

@@ -1,6 +1,8 @@
 """The fields that a result has, learnt from a bounded sample of it. Arrays are passed through, as in a path."""
 
+import weakref
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -14,10 +16,11 @@ _ITEMS_SAMPLED = 3
 _MOST_VISITS = 4000
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Field:
     path: Path = ()  # from the record, or from the root for a field of the envelope
-    parent: "Field | None" = None
+    # Weak, because a cycle would keep the samples, which may be whole files, until the collector next runs.
+    parent: "Callable[[], Field | None]" = lambda: None
     in_list: bool = False
     children: dict[str, "Field"] = field(default_factory=dict)
     samples: list[Json] = field(default_factory=list)  # values that are neither containers nor blank
@@ -28,7 +31,7 @@ class Field:
 
     def child(self, key: str, in_list: bool) -> "Field":
         if key not in self.children:
-            self.children[key] = Field((*self.path, key), self, self.in_list or in_list)
+            self.children[key] = Field((*self.path, key), weakref.ref(self), self.in_list or in_list)
         return self.children[key]
 
     def leaves(self) -> list["Field"]:

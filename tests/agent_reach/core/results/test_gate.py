@@ -1,4 +1,6 @@
+import gc
 import re
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -197,3 +199,14 @@ def test_the_first_passages_of_a_search_are_shown_whole_rather_than_all_without_
     assert len(shown) > 1 and shown == passages[: len(shown)]
     assert f"Next offset: {len(shown)}." in gated.summary
     assert gate(passages, 150)[1][0]["text"].startswith(text[:20])
+
+
+def test_the_gate_keeps_no_hold_on_a_result_that_it_has_trimmed():
+    text = "line of text\n" * 10_000
+    held = sys.getrefcount(text)
+    gc.disable()
+    try:
+        assert Gate(ResultSpec()).fit({"file": {"content": text}}, 800).truncated
+        assert sys.getrefcount(text) == held
+    finally:
+        gc.enable()
