@@ -25,7 +25,7 @@ from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.common.params.reading import decode, fingerprint
 from agent_reach.common.render import render
 from agent_reach.common.wire import failed
-from agent_reach.sdk.arguments import CallOptions, params_text
+from agent_reach.sdk.arguments import Amount, CallOptions, params_text
 from agent_reach.sdk.outcome import Outcome, ReachError
 from agent_reach.v1 import sidecar_pb2 as pb
 
@@ -42,6 +42,7 @@ class Caller(TypedDict, total=False):
     traceparent: str
     user_token: str
     user_request: str
+    run_budget: Amount
 
 
 class Sidecar(Protocol):

@@ -134,7 +134,7 @@ class Capability(Spec):
 
     # Guards
     preconditions: tuple[Precondition, ...] = ()
-    """Queries whose results must allow the action before it is sent."""
+    """What must be true before a call is made, or answered from the cache."""
     quotas: dict[str, Budgets] = {}
     """For each parameter, a budget for the sum of its values over all agents."""
     guarded: tuple[FieldPath, ...] | None = None
@@ -203,6 +203,8 @@ class Grant(Spec):
     """Sets parameters from the context. The model does not see them, and cannot give them other values."""
     approval: bool | ApprovalSpec = False
     """Like a capability's `approval`, for this agent only."""
+    preconditions: tuple[Precondition, ...] = ()
+    """Like a capability's `preconditions`, for this agent's calls of everything that the grant matches."""
 
     rate_limit: Rates | None = None
     """One rate limit for this agent's calls of everything that the grant matches."""
@@ -210,6 +212,8 @@ class Grant(Spec):
     """The most that one call may cost, over all its attempts."""
     quotas: dict[str, Budgets] = {}
     """Like a capability's `quotas`, for this agent only."""
+    max_uses: Positive | None = None
+    """The most calls that one run may make of each capability that the grant matches."""
 
     retry: RetrySpec = RetrySpec()
     """Overrides keys of the capability's `retry`, for this agent only."""

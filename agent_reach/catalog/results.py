@@ -5,7 +5,7 @@ leave the sidecar, and how much of it a model is shown.
 """
 
 import re
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
@@ -51,6 +51,16 @@ class RedactSpec(Spec):
     names are ignored."""
     patterns: tuple[Pattern, ...] = ()
     """Regular expressions whose matches are hidden in every value, key and error message."""
+    detect: tuple[Literal["email", "phone", "card", "iban", "national_id", "api_key"], ...] = ()
+    """Kinds of personal data to hide likewise, and in the audit: `email`, `phone`, `card`, `iban`, `national_id` and
+    `api_key`."""
+    detect_with: tuple[str, ...] = ()
+    """Queries that find more to hide. Each takes `text`, and returns a list of `start` and `end`."""
+
+    def __repr__(self) -> str:
+        """A stored result carries a digest of this, so a key that is not set must not change it."""
+        detectors = f", {self.detect!r}, {self.detect_with!r}" if self.detect or self.detect_with else ""
+        return f"RedactSpec(fields={self.fields!r}, patterns={self.patterns!r}{detectors})"
 
 
 class ResultSpec(Spec):

@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
+from datetime import UTC
 from decimal import Decimal
 from typing import Any, ClassVar, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from agent_reach.catalog import expressions
 from agent_reach.common.exact_json import Json, JsonObject, as_text, preview
@@ -50,6 +52,17 @@ class Duration(Scalar):
         if not match or _unit(match[2]) not in _SECONDS:
             raise ValueError(f"{preview(value)} is not a duration. Write a number and a unit: 500ms, 30s, 5m, 24h, 7d.")
         self.seconds: float = float(match[1]) * _SECONDS[_unit(match[2])]
+
+
+class Zone(Scalar):
+    json_schema: ClassVar[JsonObject] = {"type": "string", "examples": ["Europe/Berlin"]}
+
+    def __init__(self, value: Json) -> None:
+        super().__init__(value)
+        try:
+            self.info = UTC if value == "UTC" else ZoneInfo(as_text(value))
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{value!r} is not a time zone. Write one such as Europe/Berlin.") from None
 
 
 class Money(Scalar):

@@ -1,11 +1,11 @@
 """The times at which a schedule fires. Cron expressions mean what they do in Debian's cron, also when clocks change."""
 
 from datetime import UTC, datetime
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
 from agent_reach.catalog.events import Schedule
+from agent_reach.catalog.scalars import Zone
 from agent_reach.common.problems import mistake
 
 
@@ -16,10 +16,9 @@ class Timetable:
         """Raises `CatalogError`."""
         self._cron, self._every = schedule.cron or "", int(schedule.every.seconds) if schedule.every else 0
         try:
-            self._zone = ZoneInfo(schedule.timezone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            message = f"{schedule.timezone!r} is not a time zone. Write one such as Europe/Berlin."
-            raise mistake(message, "timezone") from None
+            self._zone = Zone(schedule.timezone).info
+        except ValueError as error:
+            raise mistake(str(error), "timezone") from None
         if not self._every and len(self._cron.split()) != 5:
             raise mistake("Write five fields: minute, hour, day, month and weekday, such as '0 9 * * MON-FRI'.", "cron")
         try:

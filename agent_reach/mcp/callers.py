@@ -16,6 +16,7 @@ _META = {
     "agent-reach/run-id": "run_id",
     "agent-reach/context": "context",
     "agent-reach/user-token": "user_token",
+    "agent-reach/run-budget": "run_budget",
     "agent-reach/user-request": "user_request",
     "traceparent": "traceparent",
 }
@@ -23,6 +24,7 @@ _HEADERS = {
     b"reach-run-id": "run_id",
     b"reach-context": "context",
     b"reach-user-token": "user_token",
+    b"reach-run-budget": "run_budget",
     b"reach-user-request": "user_request",
     b"traceparent": "traceparent",
 }

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
-from typing import TypedDict
+from typing import TypeAlias, TypedDict
 
 import msgspec
 
@@ -15,6 +15,8 @@ from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import invalid_params
 from agent_reach.common.wire import MAX_UINT32
+
+Amount: TypeAlias = Decimal | float | str
 
 
 def params_text(params: Json) -> str:
@@ -62,6 +64,7 @@ class CallOptions(TypedDict, total=False):
     brief: bool
     repeat: bool
     run_id: str
+    run_budget: Amount
     context: Mapping[str, str]
     traceparent: str
     max_tokens: int

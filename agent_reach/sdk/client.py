@@ -62,6 +62,8 @@ class AsyncClient:
             fields = caller.inherited_by(fields)
         if timeout := fields.pop("timeout", None):
             fields["timeout_ms"] = milliseconds(timeout)
+        if fields.get("run_budget") is not None:
+            fields["run_budget"] = str(fields["run_budget"])
         check_count("max_tokens", fields.get("max_tokens"))
         try:
             text = params_text(params)

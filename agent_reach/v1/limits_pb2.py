@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/limits.proto\x12\x0e\x61gent_reach.v1\"\xd4\x02\n\x0cLeaseRequest\x12/\n\x0bsettlements\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.Settlement\x12\x10\n\x08lease_id\x18\x02 \x01(\t\x12#\n\x05wants\x18\x03 \x03(\x0b\x32\x14.agent_reach.v1.Want\x12\r\n\x05\x63\x61lls\x18\x04 \x01(\r\x12\x12\n\ncapability\x18\x05 \x01(\t\x12\x0e\n\x06run_id\x18\x06 \x01(\t\x12:\n\x07\x63ontext\x18\x07 \x03(\x0b\x32).agent_reach.v1.LeaseRequest.ContextEntry\x12\x0f\n\x07life_ms\x18\x08 \x01(\r\x12,\n\x06others\x18\t \x03(\x0b\x32\x1c.agent_reach.v1.LeaseRequest\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"3\n\x04Want\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06\x61mount\x18\x02 \x01(\x04\x12\x0e\n\x06\x64\x65mand\x18\x03 \x01(\x04\"9\n\nSettlement\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08lease_id\x18\x02 \x01(\t\x12\x0c\n\x04used\x18\x03 \x01(\x04\"\xa9\x01\n\nLeaseReply\x12\x0f\n\x07granted\x18\x01 \x03(\x04\x12\x13\n\x0brefused_key\x18\x02 \x01(\t\x12\x16\n\x0eretry_after_ms\x18\x03 \x01(\x04\x12\x0f\n\x07is_next\x18\x04 \x01(\x08\x12\x0f\n\x07life_ms\x18\x05 \x01(\r\x12*\n\x06others\x18\x06 \x03(\x0b\x32\x1a.agent_reach.v1.LeaseReply\x12\x0f\n\x07no_room\x18\x07 \x01(\t\"\xa6\x01\n\x0fGetSpentRequest\x12\x14\n\x0c\x63\x61pabilities\x18\x01 \x03(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12=\n\x07\x63ontext\x18\x03 \x03(\x0b\x32,.agent_reach.v1.GetSpentRequest.ContextEntry\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"i\n\x05Spent\x12\x31\n\x06micros\x18\x01 \x03(\x0b\x32!.agent_reach.v1.Spent.MicrosEntry\x1a-\n\x0bMicrosEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xa3\x01\n\x11GetBudgetsRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12?\n\x07\x63ontext\x18\x03 \x03(\x0b\x32..agent_reach.v1.GetBudgetsRequest.ContextEntry\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x0c\x42udgetReport\x12*\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x19.agent_reach.v1.BudgetUse\"\x7f\n\tBudgetUse\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06\x62udget\x18\x02 \x01(\t\x12\x14\n\x0climit_micros\x18\x03 \x01(\x04\x12\x14\n\x0cspent_micros\x18\x04 \x01(\x04\x12\x17\n\x0freserved_micros\x18\x05 \x01(\x04\x12\x0e\n\x06resets\x18\x06 \x01(\t2\xde\x01\n\x06Limits\x12\x41\n\x05Lease\x12\x1c.agent_reach.v1.LeaseRequest\x1a\x1a.agent_reach.v1.LeaseReply\x12\x42\n\x08GetSpent\x12\x1f.agent_reach.v1.GetSpentRequest\x1a\x15.agent_reach.v1.Spent\x12M\n\nGetBudgets\x12!.agent_reach.v1.GetBudgetsRequest\x1a\x1c.agent_reach.v1.BudgetReportb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x61gent_reach/v1/limits.proto\x12\x0e\x61gent_reach.v1\"\xd4\x02\n\x0cLeaseRequest\x12/\n\x0bsettlements\x18\x01 \x03(\x0b\x32\x1a.agent_reach.v1.Settlement\x12\x10\n\x08lease_id\x18\x02 \x01(\t\x12#\n\x05wants\x18\x03 \x03(\x0b\x32\x14.agent_reach.v1.Want\x12\r\n\x05\x63\x61lls\x18\x04 \x01(\r\x12\x12\n\ncapability\x18\x05 \x01(\t\x12\x0e\n\x06run_id\x18\x06 \x01(\t\x12:\n\x07\x63ontext\x18\x07 \x03(\x0b\x32).agent_reach.v1.LeaseRequest.ContextEntry\x12\x0f\n\x07life_ms\x18\x08 \x01(\r\x12,\n\x06others\x18\t \x03(\x0b\x32\x1c.agent_reach.v1.LeaseRequest\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"U\n\x04Want\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x0e\n\x06\x61mount\x18\x02 \x01(\x04\x12\x0e\n\x06\x64\x65mand\x18\x03 \x01(\x04\x12\x14\n\x07\x61t_most\x18\x04 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_at_most\"9\n\nSettlement\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x10\n\x08lease_id\x18\x02 \x01(\t\x12\x0c\n\x04used\x18\x03 \x01(\x04\"\xa9\x01\n\nLeaseReply\x12\x0f\n\x07granted\x18\x01 \x03(\x04\x12\x13\n\x0brefused_key\x18\x02 \x01(\t\x12\x16\n\x0eretry_after_ms\x18\x03 \x01(\x04\x12\x0f\n\x07is_next\x18\x04 \x01(\x08\x12\x0f\n\x07life_ms\x18\x05 \x01(\r\x12*\n\x06others\x18\x06 \x03(\x0b\x32\x1a.agent_reach.v1.LeaseReply\x12\x0f\n\x07no_room\x18\x07 \x01(\t\"\xa6\x01\n\x0fGetSpentRequest\x12\x14\n\x0c\x63\x61pabilities\x18\x01 \x03(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12=\n\x07\x63ontext\x18\x03 \x03(\x0b\x32,.agent_reach.v1.GetSpentRequest.ContextEntry\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"i\n\x05Spent\x12\x31\n\x06micros\x18\x01 \x03(\x0b\x32!.agent_reach.v1.Spent.MicrosEntry\x1a-\n\x0bMicrosEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\xa3\x01\n\x11GetBudgetsRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12?\n\x07\x63ontext\x18\x03 \x03(\x0b\x32..agent_reach.v1.GetBudgetsRequest.ContextEntry\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x0c\x42udgetReport\x12*\n\x07\x62udgets\x18\x01 \x03(\x0b\x32\x19.agent_reach.v1.BudgetUse\"\x7f\n\tBudgetUse\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0e\n\x06\x62udget\x18\x02 \x01(\t\x12\x14\n\x0climit_micros\x18\x03 \x01(\x04\x12\x14\n\x0cspent_micros\x18\x04 \x01(\x04\x12\x17\n\x0freserved_micros\x18\x05 \x01(\x04\x12\x0e\n\x06resets\x18\x06 \x01(\t2\xde\x01\n\x06Limits\x12\x41\n\x05Lease\x12\x1c.agent_reach.v1.LeaseRequest\x1a\x1a.agent_reach.v1.LeaseReply\x12\x42\n\x08GetSpent\x12\x1f.agent_reach.v1.GetSpentRequest\x1a\x15.agent_reach.v1.Spent\x12M\n\nGetBudgets\x12!.agent_reach.v1.GetBudgetsRequest\x1a\x1c.agent_reach.v1.BudgetReportb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,27 +34,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LEASEREQUEST_CONTEXTENTRY']._serialized_start=342
   _globals['_LEASEREQUEST_CONTEXTENTRY']._serialized_end=388
   _globals['_WANT']._serialized_start=390
-  _globals['_WANT']._serialized_end=441
-  _globals['_SETTLEMENT']._serialized_start=443
-  _globals['_SETTLEMENT']._serialized_end=500
-  _globals['_LEASEREPLY']._serialized_start=503
-  _globals['_LEASEREPLY']._serialized_end=672
-  _globals['_GETSPENTREQUEST']._serialized_start=675
-  _globals['_GETSPENTREQUEST']._serialized_end=841
+  _globals['_WANT']._serialized_end=475
+  _globals['_SETTLEMENT']._serialized_start=477
+  _globals['_SETTLEMENT']._serialized_end=534
+  _globals['_LEASEREPLY']._serialized_start=537
+  _globals['_LEASEREPLY']._serialized_end=706
+  _globals['_GETSPENTREQUEST']._serialized_start=709
+  _globals['_GETSPENTREQUEST']._serialized_end=875
   _globals['_GETSPENTREQUEST_CONTEXTENTRY']._serialized_start=342
   _globals['_GETSPENTREQUEST_CONTEXTENTRY']._serialized_end=388
-  _globals['_SPENT']._serialized_start=843
-  _globals['_SPENT']._serialized_end=948
-  _globals['_SPENT_MICROSENTRY']._serialized_start=903
-  _globals['_SPENT_MICROSENTRY']._serialized_end=948
-  _globals['_GETBUDGETSREQUEST']._serialized_start=951
-  _globals['_GETBUDGETSREQUEST']._serialized_end=1114
+  _globals['_SPENT']._serialized_start=877
+  _globals['_SPENT']._serialized_end=982
+  _globals['_SPENT_MICROSENTRY']._serialized_start=937
+  _globals['_SPENT_MICROSENTRY']._serialized_end=982
+  _globals['_GETBUDGETSREQUEST']._serialized_start=985
+  _globals['_GETBUDGETSREQUEST']._serialized_end=1148
   _globals['_GETBUDGETSREQUEST_CONTEXTENTRY']._serialized_start=342
   _globals['_GETBUDGETSREQUEST_CONTEXTENTRY']._serialized_end=388
-  _globals['_BUDGETREPORT']._serialized_start=1116
-  _globals['_BUDGETREPORT']._serialized_end=1174
-  _globals['_BUDGETUSE']._serialized_start=1176
-  _globals['_BUDGETUSE']._serialized_end=1303
-  _globals['_LIMITS']._serialized_start=1306
-  _globals['_LIMITS']._serialized_end=1528
+  _globals['_BUDGETREPORT']._serialized_start=1150
+  _globals['_BUDGETREPORT']._serialized_end=1208
+  _globals['_BUDGETUSE']._serialized_start=1210
+  _globals['_BUDGETUSE']._serialized_end=1337
+  _globals['_LIMITS']._serialized_start=1340
+  _globals['_LIMITS']._serialized_end=1562
 # @@protoc_insertion_point(module_scope)

@@ -100,23 +100,29 @@ class Want(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     AMOUNT_FIELD_NUMBER: _builtins.int
     DEMAND_FIELD_NUMBER: _builtins.int
+    AT_MOST_FIELD_NUMBER: _builtins.int
     key: _builtins.str
     amount: _builtins.int
     """What one call takes."""
     demand: _builtins.int
     """What the sidecar expects to use while the lease lives."""
+    at_most: _builtins.int
+    """For a run's budget: its size as the call knows it, which its caller may have lowered. It never raises the catalog's."""
     def __init__(
         self,
         *,
         key: _builtins.str = ...,
         amount: _builtins.int = ...,
         demand: _builtins.int = ...,
+        at_most: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_at_most", b"_at_most", "at_most", b"at_most"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amount", b"amount", "demand", b"demand", "key", b"key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_at_most", b"_at_most", "amount", b"amount", "at_most", b"at_most", "demand", b"demand", "key", b"key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__at_most: _TypeAlias = _typing.Literal["at_most"]  # noqa: Y015
+    _WhichOneofArgType__at_most: _TypeAlias = _typing.Literal["_at_most", b"_at_most"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__at_most) -> _WhichOneofReturnType__at_most | None: ...
 
 Global___Want: _TypeAlias = Want  # noqa: Y015
 

@@ -165,6 +165,7 @@ class Call(_message.Message):
     BRIEF_FIELD_NUMBER: _builtins.int
     LINEAGE_FIELD_NUMBER: _builtins.int
     USER_REQUEST_FIELD_NUMBER: _builtins.int
+    RUN_BUDGET_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Chosen by the client, and returned in the outcome."""
     capability: _builtins.str
@@ -204,6 +205,10 @@ class Call(_message.Message):
     """What the person asked, in their words. The agent's code sets it, never the model. For an agent with
     `after_untrusted`, a value that stands whole in it is trusted. It is never stored or sent to an upstream.
     """
+    run_budget: _builtins.str
+    """The most that the run may spend, such as "0.50". The catalog's `run_budget` holds if it is lower, or if this is
+    empty. The agent's code sets it on every call of the run, and never the model.
+    """
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """On whose behalf the agent acts, such as `user` or `tenant`. The agent's code sets it, never the model."""
@@ -240,10 +245,11 @@ class Call(_message.Message):
         brief: _builtins.bool = ...,
         lineage: Global___Lineage | None = ...,
         user_request: _builtins.str = ...,
+        run_budget: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lineage", b"lineage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "capability", b"capability", "context", b"context", "credentials", b"credentials", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_request", b"user_request", "user_token", b"user_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "capability", b"capability", "context", b"context", "credentials", b"credentials", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_budget", b"run_budget", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_request", b"user_request", "user_token", b"user_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -260,6 +266,7 @@ class Lineage(_message.Message):
     MAX_HOPS_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
+    RUN_BUDGET_MICROS_FIELD_NUMBER: _builtins.int
     DELEGATION_FIELD_NUMBER: _builtins.int
     time_left_ms: _builtins.int
     """Until the nearest of their deadlines."""
@@ -269,6 +276,8 @@ class Lineage(_message.Message):
     """The agent whose run this is. The control plane puts the caller here, unless it takes part in that run."""
     task: _builtins.str
     """The task that is being served, if any. Cancelling it cancels those that are handed on for it."""
+    run_budget_micros: _builtins.int
+    """The sender's `Call.run_budget`, on the way to the control plane, which moves it to the sender's hop."""
     delegation: _builtins.str
     """Stands for the verified end user in place of `user_token`, for this agent alone and until the work's deadline."""
     @_builtins.property
@@ -283,13 +292,16 @@ class Lineage(_message.Message):
         max_hops: _builtins.int = ...,
         owner: _builtins.str = ...,
         task: _builtins.str = ...,
+        run_budget_micros: _builtins.int | None = ...,
         delegation: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run_budget_micros", b"_run_budget_micros", "run_budget_micros", b"run_budget_micros"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delegation", b"delegation", "hops", b"hops", "max_hops", b"max_hops", "owner", b"owner", "task", b"task", "time_left_ms", b"time_left_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run_budget_micros", b"_run_budget_micros", "delegation", b"delegation", "hops", b"hops", "max_hops", b"max_hops", "owner", b"owner", "run_budget_micros", b"run_budget_micros", "task", b"task", "time_left_ms", b"time_left_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__run_budget_micros: _TypeAlias = _typing.Literal["run_budget_micros"]  # noqa: Y015
+    _WhichOneofArgType__run_budget_micros: _TypeAlias = _typing.Literal["_run_budget_micros", b"_run_budget_micros"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__run_budget_micros) -> _WhichOneofReturnType__run_budget_micros | None: ...
 
 Global___Lineage: _TypeAlias = Lineage  # noqa: Y015
 

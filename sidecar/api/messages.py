@@ -34,6 +34,7 @@ def call_from(message: pb.Call, params: JsonObject, caller: Caller, started: flo
         message.lineage if message.HasField("lineage") else None,
         message.derived_key,
         brief=message.brief,
+        run_budget=message.run_budget,
         credentials=dict(message.credentials) if message.credentials else {},
         user_request=message.user_request,
     )

@@ -52,6 +52,13 @@ class Recorded(msgspec.Struct, array_like=True):
     suggestion: str = ""
 
 
+class Judged(msgspec.Struct, array_like=True, frozen=True):
+    """A query that has passed its preconditions, which must hold again for a fetch of what it returned."""
+
+    capability: str
+    params: JsonObject  # with their secrets masked
+
+
 class Request(msgspec.Struct, frozen=True):
     """What the caller asked for. See `Call` in sidecar.proto."""
 
@@ -71,6 +78,8 @@ class Request(msgspec.Struct, frozen=True):
     fresh: bool = False  # only the upstream's own answer will do: no cached result and no fallback
     brief: bool = False
     all_pages: bool = False  # for `Result.all_items`
+    run_budget: str = ""
+    guard: str = ""  # "precondition" or "detector", for a query that is made to check another call
     credentials: Mapping[str, str] = {}
     user_request: str = ""
 
@@ -145,6 +154,9 @@ class Call(msgspec.Struct, eq=False):
     cost: int = 0
     nested_cost: int = 0  # the part of `cost` that its nested calls ran up
     shown_as: "Plan | None" = None  # whose result this is, if a built-in has only waited for it
+    waited_for: "Plan | None" = None  # the same, even if the agent cannot call that itself
+    judged: tuple[Judged, ...] = ()  # it and the calls that it has made
+    scanned: object = None  # the answer that its outside detectors have seen
     next_steps: Sequence[str] = ()  # those that the gate found room for beside a failure
     made_from: Mapping[str, str] = {}  # the policy hash of each other capability whose results went into this one
     tokens_saved: int = 0  # by the gate, as an estimate
@@ -247,6 +259,8 @@ class Call(msgspec.Struct, eq=False):
             user_request=own.user_request,
             lineage=own.lineage,
             fresh=own.fresh,
+            run_budget=own.run_budget,
+            guard=own.guard,
         )
         caller = None if self.action.may_have_happened else self.caller
         request = replace(inherited, **options)
