@@ -272,7 +272,7 @@ class Verdict(_message.Message):
     APPROVED_BY_FIELD_NUMBER: _builtins.int
     kind: Global___Verdict.Kind.ValueType
     id: _builtins.str
-    """The action that was claimed or is in the way, or the subject of the missing approval."""
+    """The action that was claimed, is in the way or was unknown until this write, or the subject of the missing approval."""
     no_room: _builtins.str
     """Why Redis has no room for the claim. Empty if it has."""
     @_builtins.property
@@ -365,6 +365,8 @@ class HeldAction(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     SAME_RUN_FIELD_NUMBER: _builtins.int
     CALL_JSON_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _builtins.str
     """"running", "unknown" or "done". "free" when there is no such claim, with every other field empty."""
@@ -380,6 +382,12 @@ class HeldAction(_message.Message):
     """It is of the run that was asked about."""
     call_json: _builtins.str
     """For admins: the call, as `reach audit` shows it."""
+    attempt: _builtins.str
+    """For admins: names this attempt and no other. So does `id`, which is the claim's own until an attempt is settled."""
+    @_builtins.property
+    def history(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For admins: how earlier attempts under the same key were settled, oldest first."""
+
     def __init__(
         self,
         *,
@@ -392,10 +400,12 @@ class HeldAction(_message.Message):
         outcome: _builtins.bytes = ...,
         same_run: _builtins.bool = ...,
         call_json: _builtins.str = ...,
+        attempt: _builtins.str = ...,
+        history: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "call_json", b"call_json", "id", b"id", "idempotency_key", b"idempotency_key", "identical", b"identical", "outcome", b"outcome", "same_run", b"same_run", "state", b"state", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "attempt", b"attempt", "call_json", b"call_json", "history", b"history", "id", b"id", "idempotency_key", b"idempotency_key", "identical", b"identical", "outcome", b"outcome", "same_run", b"same_run", "state", b"state", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -411,6 +421,7 @@ class Conclusion(_message.Message):
     TOKEN_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    """From an admin: an `id` or an `attempt` from List. One that is settled is refused, even if its key is in use again."""
     applied: _builtins.bool
     """Otherwise it took no effect, and its key and approvals are freed."""
     note: _builtins.str

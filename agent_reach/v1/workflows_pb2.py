@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61gent_reach/v1/workflows.proto\x12\x0e\x61gent_reach.v1\"\xfc\x01\n\x14\x42\x65ginWorkflowRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0e\n\x06repeat\x18\x03 \x01(\x08\x12\x0e\n\x06holder\x18\x04 \x01(\t\x12\r\n\x05nonce\x18\x05 \x01(\t\x12\x0c\n\x04head\x18\x06 \x01(\x0c\x12\x12\n\ncapability\x18\x07 \x01(\t\x12\x0e\n\x06run_id\x18\x08 \x01(\t\x12\x10\n\x08trace_id\x18\t \x01(\t\x12\x0b\n\x03run\x18\n \x01(\t\x12\r\n\x05notes\x18\x0b \x03(\t\x12\x0f\n\x07same_as\x18\x0c \x01(\t\x12\x0c\n\x04past\x18\r \x01(\t\x12\x14\n\x0cmay_be_retry\x18\x0e \x01(\x08\"\xc2\x01\n\rWorkflowBegun\x12\x30\n\x04kind\x18\x01 \x01(\x0e\x32\".agent_reach.v1.WorkflowBegun.Kind\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07no_room\x18\x03 \x01(\t\"b\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_BEGUN\x10\x01\x12\x11\n\rKIND_KEY_HELD\x10\x02\x12\x12\n\x0eKIND_TWIN_HELD\x10\x03\x12\r\n\tKIND_FULL\x10\x04\"\x86\x01\n\rWorkflowWrite\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\r\x12\r\n\x05\x65vent\x18\x04 \x01(\x0c\x12\r\n\x05state\x18\x05 \x01(\t\x12\x13\n\x0breport_json\x18\x06 \x01(\t\x12\x14\n\x0c\x62locks_twins\x18\x07 \x01(\x08\"\x1f\n\x0fWorkflowWritten\x12\x0c\n\x04held\x18\x01 \x01(\x08\"0\n\x13ReadWorkflowRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05whole\x18\x02 \x01(\x08\";\n\x0cJournalEntry\x12\r\n\x05state\x18\x01 \x01(\t\x12\x0c\n\x04head\x18\x02 \x01(\x0c\x12\x0e\n\x06\x65vents\x18\x03 \x03(\x0c\"+\n\x0bTendRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0c\n\x04held\x18\x02 \x03(\t\"\x19\n\x06Tended\x12\x0f\n\x07\x61\x64opted\x18\x01 \x03(\t\"\x19\n\x0bTellRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x06\n\x04Told\"3\n\x07RunNote\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\"\x07\n\x05Noted\"\x1f\n\x10ReadNotesRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\"@\n\x08RunNotes\x12&\n\x05notes\x18\x01 \x03(\x0b\x32\x17.agent_reach.v1.RunNote\x12\x0c\n\x04more\x18\x02 \x01(\x08\"\x16\n\x14ListWorkflowsRequest\"@\n\rOpenWorkflows\x12/\n\tworkflows\x18\x01 \x03(\x0b\x32\x1c.agent_reach.v1.OpenWorkflow\"\x91\x01\n\x0cOpenWorkflow\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x12\n\ncapability\x18\x04 \x01(\t\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x12\x10\n\x08trace_id\x18\x06 \x01(\t\x12\x0c\n\x04time\x18\x07 \x01(\t\x12\x13\n\x0breport_json\x18\x08 \x01(\t\",\n\x10WorkflowDecision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t2\xec\x03\n\x0fWorkflowJournal\x12L\n\x05\x42\x65gin\x12$.agent_reach.v1.BeginWorkflowRequest\x1a\x1d.agent_reach.v1.WorkflowBegun\x12G\n\x05Write\x12\x1d.agent_reach.v1.WorkflowWrite\x1a\x1f.agent_reach.v1.WorkflowWritten\x12I\n\x04Read\x12#.agent_reach.v1.ReadWorkflowRequest\x1a\x1c.agent_reach.v1.JournalEntry\x12;\n\x04Tend\x12\x1b.agent_reach.v1.TendRequest\x1a\x16.agent_reach.v1.Tended\x12\x39\n\x04Tell\x12\x1b.agent_reach.v1.TellRequest\x1a\x14.agent_reach.v1.Told\x12\x36\n\x04Note\x12\x17.agent_reach.v1.RunNote\x1a\x15.agent_reach.v1.Noted\x12G\n\tReadNotes\x12 .agent_reach.v1.ReadNotesRequest\x1a\x18.agent_reach.v1.RunNotes2\xea\x01\n\tWorkflows\x12K\n\x04List\x12$.agent_reach.v1.ListWorkflowsRequest\x1a\x1d.agent_reach.v1.OpenWorkflows\x12G\n\x05Retry\x12 .agent_reach.v1.WorkflowDecision\x1a\x1c.agent_reach.v1.OpenWorkflow\x12G\n\x05\x43lose\x12 .agent_reach.v1.WorkflowDecision\x1a\x1c.agent_reach.v1.OpenWorkflowb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61gent_reach/v1/workflows.proto\x12\x0e\x61gent_reach.v1\"\xfc\x01\n\x14\x42\x65ginWorkflowRequest\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0e\n\x06repeat\x18\x03 \x01(\x08\x12\x0e\n\x06holder\x18\x04 \x01(\t\x12\r\n\x05nonce\x18\x05 \x01(\t\x12\x0c\n\x04head\x18\x06 \x01(\x0c\x12\x12\n\ncapability\x18\x07 \x01(\t\x12\x0e\n\x06run_id\x18\x08 \x01(\t\x12\x10\n\x08trace_id\x18\t \x01(\t\x12\x0b\n\x03run\x18\n \x01(\t\x12\r\n\x05notes\x18\x0b \x03(\t\x12\x0f\n\x07same_as\x18\x0c \x01(\t\x12\x0c\n\x04past\x18\r \x01(\t\x12\x14\n\x0cmay_be_retry\x18\x0e \x01(\x08\"\xc2\x01\n\rWorkflowBegun\x12\x30\n\x04kind\x18\x01 \x01(\x0e\x32\".agent_reach.v1.WorkflowBegun.Kind\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07no_room\x18\x03 \x01(\t\"b\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_BEGUN\x10\x01\x12\x11\n\rKIND_KEY_HELD\x10\x02\x12\x12\n\x0eKIND_TWIN_HELD\x10\x03\x12\r\n\tKIND_FULL\x10\x04\"\x86\x01\n\rWorkflowWrite\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06holder\x18\x02 \x01(\t\x12\x10\n\x08position\x18\x03 \x01(\r\x12\r\n\x05\x65vent\x18\x04 \x01(\x0c\x12\r\n\x05state\x18\x05 \x01(\t\x12\x13\n\x0breport_json\x18\x06 \x01(\t\x12\x14\n\x0c\x62locks_twins\x18\x07 \x01(\x08\"\x1f\n\x0fWorkflowWritten\x12\x0c\n\x04held\x18\x01 \x01(\x08\"0\n\x13ReadWorkflowRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05whole\x18\x02 \x01(\x08\";\n\x0cJournalEntry\x12\r\n\x05state\x18\x01 \x01(\t\x12\x0c\n\x04head\x18\x02 \x01(\x0c\x12\x0e\n\x06\x65vents\x18\x03 \x03(\x0c\"+\n\x0bTendRequest\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0c\n\x04held\x18\x02 \x03(\t\",\n\x06Tended\x12\x0f\n\x07\x61\x64opted\x18\x01 \x03(\t\x12\x11\n\tuntouched\x18\x02 \x03(\t\"\x19\n\x0bTellRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x06\n\x04Told\"3\n\x07RunNote\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x03 \x01(\x0c\"\x07\n\x05Noted\"\x1f\n\x10ReadNotesRequest\x12\x0b\n\x03run\x18\x01 \x01(\t\"@\n\x08RunNotes\x12&\n\x05notes\x18\x01 \x03(\x0b\x32\x17.agent_reach.v1.RunNote\x12\x0c\n\x04more\x18\x02 \x01(\x08\"\x16\n\x14ListWorkflowsRequest\"@\n\rOpenWorkflows\x12/\n\tworkflows\x18\x01 \x03(\x0b\x32\x1c.agent_reach.v1.OpenWorkflow\"\x82\x02\n\x0cOpenWorkflow\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x12\n\ncapability\x18\x04 \x01(\t\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x12\x10\n\x08trace_id\x18\x06 \x01(\t\x12\x0c\n\x04time\x18\x07 \x01(\t\x12\x13\n\x0breport_json\x18\x08 \x01(\t\x12\x13\n\x0bparams_json\x18\t \x01(\t\x12\x14\n\x0c\x63ontext_json\x18\n \x01(\t\x12\x10\n\x08revision\x18\x0b \x01(\r\x12\x11\n\tcan_retry\x18\x0c \x01(\x08\x12\x0e\n\x06paused\x18\r \x01(\t\x12\x0f\n\x07history\x18\x0e \x03(\t\"P\n\x10WorkflowDecision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\x12\x15\n\x08revision\x18\x03 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_revision2\xec\x03\n\x0fWorkflowJournal\x12L\n\x05\x42\x65gin\x12$.agent_reach.v1.BeginWorkflowRequest\x1a\x1d.agent_reach.v1.WorkflowBegun\x12G\n\x05Write\x12\x1d.agent_reach.v1.WorkflowWrite\x1a\x1f.agent_reach.v1.WorkflowWritten\x12I\n\x04Read\x12#.agent_reach.v1.ReadWorkflowRequest\x1a\x1c.agent_reach.v1.JournalEntry\x12;\n\x04Tend\x12\x1b.agent_reach.v1.TendRequest\x1a\x16.agent_reach.v1.Tended\x12\x39\n\x04Tell\x12\x1b.agent_reach.v1.TellRequest\x1a\x14.agent_reach.v1.Told\x12\x36\n\x04Note\x12\x17.agent_reach.v1.RunNote\x1a\x15.agent_reach.v1.Noted\x12G\n\tReadNotes\x12 .agent_reach.v1.ReadNotesRequest\x1a\x18.agent_reach.v1.RunNotes2\xea\x01\n\tWorkflows\x12K\n\x04List\x12$.agent_reach.v1.ListWorkflowsRequest\x1a\x1d.agent_reach.v1.OpenWorkflows\x12G\n\x05Retry\x12 .agent_reach.v1.WorkflowDecision\x1a\x1c.agent_reach.v1.OpenWorkflow\x12G\n\x05\x43lose\x12 .agent_reach.v1.WorkflowDecision\x1a\x1c.agent_reach.v1.OpenWorkflowb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,29 +38,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TENDREQUEST']._serialized_start=783
   _globals['_TENDREQUEST']._serialized_end=826
   _globals['_TENDED']._serialized_start=828
-  _globals['_TENDED']._serialized_end=853
-  _globals['_TELLREQUEST']._serialized_start=855
-  _globals['_TELLREQUEST']._serialized_end=880
-  _globals['_TOLD']._serialized_start=882
-  _globals['_TOLD']._serialized_end=888
-  _globals['_RUNNOTE']._serialized_start=890
-  _globals['_RUNNOTE']._serialized_end=941
-  _globals['_NOTED']._serialized_start=943
-  _globals['_NOTED']._serialized_end=950
-  _globals['_READNOTESREQUEST']._serialized_start=952
-  _globals['_READNOTESREQUEST']._serialized_end=983
-  _globals['_RUNNOTES']._serialized_start=985
-  _globals['_RUNNOTES']._serialized_end=1049
-  _globals['_LISTWORKFLOWSREQUEST']._serialized_start=1051
-  _globals['_LISTWORKFLOWSREQUEST']._serialized_end=1073
-  _globals['_OPENWORKFLOWS']._serialized_start=1075
-  _globals['_OPENWORKFLOWS']._serialized_end=1139
-  _globals['_OPENWORKFLOW']._serialized_start=1142
-  _globals['_OPENWORKFLOW']._serialized_end=1287
-  _globals['_WORKFLOWDECISION']._serialized_start=1289
-  _globals['_WORKFLOWDECISION']._serialized_end=1333
-  _globals['_WORKFLOWJOURNAL']._serialized_start=1336
-  _globals['_WORKFLOWJOURNAL']._serialized_end=1828
-  _globals['_WORKFLOWS']._serialized_start=1831
-  _globals['_WORKFLOWS']._serialized_end=2065
+  _globals['_TENDED']._serialized_end=872
+  _globals['_TELLREQUEST']._serialized_start=874
+  _globals['_TELLREQUEST']._serialized_end=899
+  _globals['_TOLD']._serialized_start=901
+  _globals['_TOLD']._serialized_end=907
+  _globals['_RUNNOTE']._serialized_start=909
+  _globals['_RUNNOTE']._serialized_end=960
+  _globals['_NOTED']._serialized_start=962
+  _globals['_NOTED']._serialized_end=969
+  _globals['_READNOTESREQUEST']._serialized_start=971
+  _globals['_READNOTESREQUEST']._serialized_end=1002
+  _globals['_RUNNOTES']._serialized_start=1004
+  _globals['_RUNNOTES']._serialized_end=1068
+  _globals['_LISTWORKFLOWSREQUEST']._serialized_start=1070
+  _globals['_LISTWORKFLOWSREQUEST']._serialized_end=1092
+  _globals['_OPENWORKFLOWS']._serialized_start=1094
+  _globals['_OPENWORKFLOWS']._serialized_end=1158
+  _globals['_OPENWORKFLOW']._serialized_start=1161
+  _globals['_OPENWORKFLOW']._serialized_end=1419
+  _globals['_WORKFLOWDECISION']._serialized_start=1421
+  _globals['_WORKFLOWDECISION']._serialized_end=1501
+  _globals['_WORKFLOWJOURNAL']._serialized_start=1504
+  _globals['_WORKFLOWJOURNAL']._serialized_end=1996
+  _globals['_WORKFLOWS']._serialized_start=1999
+  _globals['_WORKFLOWS']._serialized_end=2233
 # @@protoc_insertion_point(module_scope)

@@ -279,16 +279,22 @@ class Tended(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ADOPTED_FIELD_NUMBER: _builtins.int
+    UNTOUCHED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def adopted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def untouched(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of `adopted` that no sidecar has held since a person retried them, so that no new undo has been sent."""
+
     def __init__(
         self,
         *,
         adopted: _abc.Iterable[_builtins.str] | None = ...,
+        untouched: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adopted", b"adopted", "untouched", b"untouched"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -461,6 +467,12 @@ class OpenWorkflow(_message.Message):
     TRACE_ID_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
     REPORT_JSON_FIELD_NUMBER: _builtins.int
+    PARAMS_JSON_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
+    CAN_RETRY_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     state: _builtins.str
     """"running", "flagged", "closed", or "stalled" if no sidecar has held it for a minute."""
@@ -473,6 +485,19 @@ class OpenWorkflow(_message.Message):
     """When it began, in RFC 3339."""
     report_json: _builtins.str
     """A JSON object with the lists `undone`, `not_undone` and `unknown`. Empty until it has been flagged."""
+    params_json: _builtins.str
+    """As it was called, with secrets masked. The parameters are empty if its capability is not in the catalog."""
+    context_json: _builtins.str
+    revision: _builtins.int
+    """Rises with each step, undo and retry."""
+    can_retry: _builtins.bool
+    """Whether Retry has an undo to make."""
+    paused: _builtins.str
+    """Who paused what, if a pause would refuse such an undo. Otherwise empty."""
+    @_builtins.property
+    def history(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """How its unknown outcomes have been settled since it was flagged. `report_json` takes them into account."""
+
     def __init__(
         self,
         *,
@@ -484,10 +509,16 @@ class OpenWorkflow(_message.Message):
         trace_id: _builtins.str = ...,
         time: _builtins.str = ...,
         report_json: _builtins.str = ...,
+        params_json: _builtins.str = ...,
+        context_json: _builtins.str = ...,
+        revision: _builtins.int = ...,
+        can_retry: _builtins.bool = ...,
+        paused: _builtins.str = ...,
+        history: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "capability", b"capability", "id", b"id", "report_json", b"report_json", "run_id", b"run_id", "state", b"state", "time", b"time", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "can_retry", b"can_retry", "capability", b"capability", "context_json", b"context_json", "history", b"history", "id", b"id", "params_json", b"params_json", "paused", b"paused", "report_json", b"report_json", "revision", b"revision", "run_id", b"run_id", "state", b"state", "time", b"time", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -499,19 +530,25 @@ class WorkflowDecision(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    REVISION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     note: _builtins.str
     """Why. It goes into the audit record."""
+    revision: _builtins.int
+    """If set, the decision is refused unless the entry is still at this revision."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         note: _builtins.str = ...,
+        revision: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "revision", b"revision"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "note", b"note"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "id", b"id", "note", b"note", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
+    _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__revision) -> _WhichOneofReturnType__revision | None: ...
 
 Global___WorkflowDecision: _TypeAlias = WorkflowDecision  # noqa: Y015

@@ -401,14 +401,14 @@ class WorkflowsServicer(object):
     """
 
     def List(self, request, context):
-        """The entries that are running or flagged: at most 1,000 of each.
+        """The entries that are running or flagged: at most 1,000 of each, in the order in which they began.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Retry(self, request, context):
-        """Has a sidecar make the failed undos of a flagged entry again.
+        """Has a sidecar make the undos that a flagged entry still needs. FAILED_PRECONDITION if none can be made.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

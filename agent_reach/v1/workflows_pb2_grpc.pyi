@@ -134,9 +134,9 @@ class WorkflowsStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> WorkflowsAsyncStub: ...
     List: _grpc.UnaryUnaryMultiCallable[_workflows_pb2.ListWorkflowsRequest, _workflows_pb2.OpenWorkflows]
-    """The entries that are running or flagged: at most 1,000 of each."""
+    """The entries that are running or flagged: at most 1,000 of each, in the order in which they began."""
     Retry: _grpc.UnaryUnaryMultiCallable[_workflows_pb2.WorkflowDecision, _workflows_pb2.OpenWorkflow]
-    """Has a sidecar make the failed undos of a flagged entry again."""
+    """Has a sidecar make the undos that a flagged entry still needs. FAILED_PRECONDITION if none can be made."""
     Close: _grpc.UnaryUnaryMultiCallable[_workflows_pb2.WorkflowDecision, _workflows_pb2.OpenWorkflow]
     """Ends an entry that is flagged or stalled, once a person has dealt with it. Nothing more is run or undone."""
 
@@ -146,9 +146,9 @@ class WorkflowsAsyncStub(WorkflowsStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     List: _aio.UnaryUnaryMultiCallable[_workflows_pb2.ListWorkflowsRequest, _workflows_pb2.OpenWorkflows]  # type: ignore[assignment]
-    """The entries that are running or flagged: at most 1,000 of each."""
+    """The entries that are running or flagged: at most 1,000 of each, in the order in which they began."""
     Retry: _aio.UnaryUnaryMultiCallable[_workflows_pb2.WorkflowDecision, _workflows_pb2.OpenWorkflow]  # type: ignore[assignment]
-    """Has a sidecar make the failed undos of a flagged entry again."""
+    """Has a sidecar make the undos that a flagged entry still needs. FAILED_PRECONDITION if none can be made."""
     Close: _aio.UnaryUnaryMultiCallable[_workflows_pb2.WorkflowDecision, _workflows_pb2.OpenWorkflow]  # type: ignore[assignment]
     """Ends an entry that is flagged or stalled, once a person has dealt with it. Nothing more is run or undone."""
 
@@ -161,7 +161,7 @@ class WorkflowsServicer(metaclass=_abc_1.ABCMeta):
         request: _workflows_pb2.ListWorkflowsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_workflows_pb2.OpenWorkflows, _abc.Awaitable[_workflows_pb2.OpenWorkflows]]:
-        """The entries that are running or flagged: at most 1,000 of each."""
+        """The entries that are running or flagged: at most 1,000 of each, in the order in which they began."""
 
     @_abc_1.abstractmethod
     def Retry(
@@ -169,7 +169,7 @@ class WorkflowsServicer(metaclass=_abc_1.ABCMeta):
         request: _workflows_pb2.WorkflowDecision,
         context: _ServicerContext,
     ) -> _typing.Union[_workflows_pb2.OpenWorkflow, _abc.Awaitable[_workflows_pb2.OpenWorkflow]]:
-        """Has a sidecar make the failed undos of a flagged entry again."""
+        """Has a sidecar make the undos that a flagged entry still needs. FAILED_PRECONDITION if none can be made."""
 
     @_abc_1.abstractmethod
     def Close(

@@ -24,6 +24,7 @@ from control_plane.features.actions.claims import Claims
 from control_plane.features.actions.journal import Journal, journal_change
 from control_plane.features.actions.loss_detector import LossDetector
 from control_plane.features.actions.service import ActionsService
+from control_plane.features.actions.settlements import Settlements
 from control_plane.features.approvals.service import ApprovalsService
 from control_plane.features.approvals.store import ApprovalStore
 from control_plane.features.audit.changes import ChangeRecorder
@@ -34,7 +35,8 @@ from control_plane.features.explain import ExplainService
 from control_plane.features.limits.counters import Counters
 from control_plane.features.limits.service import LimitService
 from control_plane.features.results.service import JOB_BYTES_AN_AGENT, JOB_LIFETIME, ResultsService, ResultStore
-from control_plane.features.workflows.service import JournalService, WorkflowsService, report_stalls
+from control_plane.features.workflows.review import WorkflowsService
+from control_plane.features.workflows.service import WATCH_INTERVAL, JournalService, report_stalls
 from control_plane.features.workflows.store import Store
 from control_plane.state.rpc import Refusal
 from control_plane.state.seal import Seal
@@ -106,7 +108,10 @@ async def install_results(core: Core) -> None:
 async def install_workflows(core: Core) -> None:
     store = Store(core.redis, core.replicas, Seal(await core.vault.data_key("workflows")))
     core.services.add(workflows_pb2, "WorkflowJournal", JournalService(store, core.inbox, core.memory))
-    core.services.add(workflows_pb2, "Workflows", WorkflowsService(store, core.inbox))
+    workflows = WorkflowsService(store, core.inbox, Settlements(core.redis), core.registry, core.pauses)
+    core.services.add(workflows_pb2, "Workflows", workflows)
+    core.services.on_change.append(workflows.follow_change)
+    core.leader.run("workflow-settlements", lambda: _every(WATCH_INTERVAL, workflows.release_settled))
     core.leader.run("workflow-stalls", lambda: report_stalls(store, core.inbox))
 
 

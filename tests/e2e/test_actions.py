@@ -205,7 +205,7 @@ def test_an_operator_settles_an_unknown_outcome(stack, clients, upstream, name, 
     assert clients[1].call("do.plain", {"name": name}, idempotency_key=name).ok
     assert len(upstream.requests(f"/do/{name}")) == requests
     assert not notices(stack, held.id)
-    with pytest.raises(grpc.RpcError, match="only an unknown outcome"):
+    with pytest.raises(grpc.RpcError, match=r"It was recorded as (not )?done by admin"):
         stack.rpc(ActionsStub, "Conclude", pb.Conclusion(id=held.id))
 
 

@@ -8,6 +8,7 @@ from agent_reach.cli.commands.control import ControlPlane, control
 from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
+from agent_reach.core.actions.attempts import SETTLED
 from agent_reach.core.audit.display import plain
 from agent_reach.v1 import actions_pb2, approvals_pb2, inbox_pb2, workflows_pb2
 from agent_reach.v1.actions_pb2_grpc import ActionsStub
@@ -59,7 +60,7 @@ def list_actions(command: typer.Context, control_plane: ControlPlane = None, as_
 def settle(
     command: typer.Context,
     action_id: Id,
-    applied: Annotated[bool, typer.Option("--applied", help="It took effect, and must not run again.")] = False,
+    applied: Annotated[bool, typer.Option("--applied", help="It took effect, so a retry is not sent.")] = False,
     not_applied: Annotated[bool, typer.Option("--not-applied", help="It took none, and may run again.")] = False,
     note: Note = "",
     control_plane: ControlPlane = None,
@@ -69,7 +70,7 @@ def settle(
         raise ValueError("Give exactly one of --applied and --not-applied.")
     with control(control_plane or command.obj, ActionsStub) as service:
         service.Conclude(actions_pb2.Conclusion(id=action_id, applied=applied, note=note))
-    typer.echo("Settled. It will not run again." if applied else "Settled. The agent may call it again.")
+    typer.echo(SETTLED[applied])
 
 
 @actions.command()
@@ -137,16 +138,17 @@ def list_workflows(command: typer.Context, control_plane: ControlPlane = None, a
         return
     with control(control_plane, WorkflowsStub) as service:
         listed = service.List(workflows_pb2.ListWorkflowsRequest()).workflows
-    columns = ("id", "state", "time", "agent", "capability", "not_undone", "unknown")
+    columns = ("id", "state", "time", "agent", "capability", "context", "params", "not_undone", "unknown")
     show(map(_workflow_record, listed), columns, as_json, empty="No workflow is running or flagged.")
 
 
 @workflows.command()
 def retry(command: typer.Context, workflow_id: Id, note: Note = "", control_plane: ControlPlane = None) -> None:
-    """Try again the undos that failed."""
+    """Make the undos that are still needed."""
     with control(control_plane or command.obj, WorkflowsStub) as service:
-        service.Retry(workflows_pb2.WorkflowDecision(id=workflow_id, note=note))
+        workflow = service.Retry(workflows_pb2.WorkflowDecision(id=workflow_id, note=note))
     typer.echo("A sidecar of its agent will take it up.")
+    _warn_of_pause(workflow.paused)
 
 
 @workflows.command()
@@ -158,6 +160,7 @@ def close(command: typer.Context, workflow_id: Id, note: Note = "", control_plan
 
 
 def _workflow_record(workflow: workflows_pb2.OpenWorkflow) -> JsonObject:
-    fields = ("id", "state", "time", "agent", "capability", "run_id", "trace_id")
+    fields = ("id", "state", "time", "agent", "capability", "run_id", "trace_id", "params", "context", "history")
     report: JsonObject = exact_json.loads(workflow.report_json or '{"undone": [], "not_undone": [], "unknown": []}')
-    return {field: getattr(workflow, field) for field in fields} | report
+    record = record_of(workflow)
+    return {field: record[field] for field in fields} | report

@@ -72,6 +72,7 @@ class Action(msgspec.Struct, gc=False):
 
     state: State = State.UNSENT
     claimed: bool = False  # a claimed action that may have happened has its audit record in its claim
+    claim: tuple[str, str] | None = None  # the id and token of the claim that it took, or that was in its way
 
     def move(self, event: Move | Effect) -> None:
         try:

@@ -85,12 +85,12 @@ class CatalogSecrets:
     def mask(self, record: Record) -> None:
         """Masks what the record's sidecar could not know of, since it sees only its own agent's slice."""
         hides_context = any(exact_json.dumps(key) in record.context for key in self.context.marked)
-        params = None if record.kind else self._for_call_to(record.capability)
+        params = None if record.kind else self.for_call_to(record.capability)
         if hides_context or (params and params.marked):
             with suppress(ValueError):  # a faulty sidecar's record is kept as it came
                 _mask(record, self.context, params or SecretParams())
 
-    def _for_call_to(self, name: str) -> SecretParams:
+    def for_call_to(self, name: str) -> SecretParams:
         entry = self._capabilities.get(name)
         return (_secrets_of([entry]) if entry else self.params).unchecked
 

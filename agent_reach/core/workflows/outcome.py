@@ -25,7 +25,9 @@ def report_of(progress: Progress) -> JsonObject:
     return {
         "undone": [_line(compensation) for compensation in progress.undone],
         "not_undone": [
-            _line(compensation, "It has no undo.") for compensation in progress.left if not compensation.unknown
+            _line(compensation, "Its undo has not been sent yet." if compensation.undo else "It has no undo.")
+            for compensation in progress.left
+            if not compensation.unknown
         ],
         "unknown": [
             _line(compensation, "It may or may not have taken effect.")
@@ -66,5 +68,6 @@ def remaining_compensations(progress: Progress) -> list[Compensation]:
 
 
 def _line(compensation: Compensation, reason: str = "") -> JsonObject:
-    line = {"capability": compensation.capability, "step": compensation.step, "reason": compensation.obstacle or reason}
+    obstacle = "" if compensation.attempt else compensation.obstacle  # it matters once the action is known to stand
+    line = {"capability": compensation.capability, "step": compensation.step, "reason": obstacle or reason}
     return {key: value for key, value in line.items() if value}

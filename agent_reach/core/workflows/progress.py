@@ -7,7 +7,7 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -30,6 +30,7 @@ class Task(NamedTuple):
     step: str = ""
     again: bool = False  # the workflow has gone back, so what was true before may not be
     undoes: Compensation | None = None
+    in_doubt: bool = False  # an earlier call for this undo may have taken effect
 
 
 class Progress:
@@ -47,7 +48,7 @@ class Progress:
         self.compensations = list(head.compensations)  # for the actions that still stand, oldest first
         self.undone: list[Compensation] = []
         self.left: list[Compensation] = []  # the actions that a rollback has passed without undoing them
-        self._failed_undos: list[tuple[Task, bool]] = []  # with whether each may have taken effect
+        self._failed_undos: dict[str, Task] = {}  # by the id of the compensation, which is in `left`
 
         self._steps = {step.id: step for step in head.steps}
         self._ancestors = ancestors_of(head.steps)
@@ -57,7 +58,7 @@ class Progress:
         self._redo: set[str] = set()
         self._round = 0
         self._returns = Counter[tuple[str, str]]()
-        self._retries: dict[str, float] = {}
+        self._doubts: dict[str, float] = {}  # since when each undo that is being retried may have been sent
         self._now = head.time
         self._advance()
         for event in events:
@@ -81,6 +82,7 @@ class Progress:
     def apply(self, event: Event) -> None:
         self._now = event.time
         if isinstance(event, Retried):
+            self.settle(event.settled)
             self._retry()
         else:
             task = self.running.pop(event.task)
@@ -91,6 +93,26 @@ class Progress:
             else:
                 self._step_ended(self._steps[task.step], event)
         self._advance()
+
+    def unknown_attempts(self) -> dict[str, str]:
+        """The attempts whose outcome is unknown, each with words for what it was."""
+        steps = {each.attempt: each.capability for each in self.left if each.attempt}
+        return steps | {each.undo_attempt: f"The undo of {each.capability}" for each in self.left if each.undo_attempt}
+
+    def settle(self, applied: Mapping[str, bool]) -> None:
+        """Takes in whether unknown attempts took effect. Nothing starts."""
+        left, self.left = self.left, []
+        for compensation in left:
+            known = replace(compensation, unknown=False, attempt="", undo_attempt="")
+            match applied.get(compensation.attempt), applied.get(compensation.undo_attempt):
+                case None, None:
+                    self.left.append(compensation)
+                case True, _:
+                    self.left.append(known)
+                case _, True:
+                    self.undone.append(replace(known, obstacle=""))
+                case _, False:
+                    self.left.append(replace(known, obstacle="Its undo was sent, and did not happen."))
 
     def _step_ended(self, step: Step, event: Ended) -> None:
         self.compensations += [replace(compensation, step=step.id) for compensation in event.compensations]
@@ -113,21 +135,24 @@ class Progress:
 
     def _undo_ended(self, task: Task, compensation: Compensation, event: Ended) -> None:
         if event.fault is None:
-            self.undone.append(compensation)
+            self.undone.append(replace(compensation, undo_attempt=""))
             return
         unknown = any(each.unknown for each in event.compensations)
-        self._failed_undos.append((task, unknown))
+        attempt = next((each.attempt for each in event.compensations if each.attempt), compensation.undo_attempt)
+        self._failed_undos[compensation.id] = task
         obstacle = f"Its undo got {event.fault.code}: {event.fault.message}"
-        self.left.append(replace(compensation, obstacle=obstacle, unknown=unknown))
+        self.left.append(
+            replace(compensation, obstacle=obstacle, unknown=unknown, undo_attempt=attempt if unknown else "")
+        )
         if not self._is_rolling_back:
             self.failed = self._went_back_for
 
     def _retry(self) -> None:
-        tasks, self._failed_undos = self._failed_undos, []
-        self._retries = {task.name: task.since for task, unknown in tasks if unknown}
-        self.compensations += [task.undoes for task, _ in reversed(tasks) if task.undoes]
-        again = {compensation.id for compensation in self.compensations}
-        self.left = [compensation for compensation in self.left if compensation.id not in again]
+        failed, self._failed_undos = self._failed_undos, {}
+        again = [each for each in self.left if each.id in failed or _is_reversible(each)]
+        self._doubts = {failed[each.id].name: failed[each.id].since for each in again if each.unknown}
+        self.compensations += [replace(each, obstacle="", unknown=False) for each in reversed(again)]
+        self.left = [each for each in self.left if each not in again]
 
     def _advance(self) -> None:
         if self._redo and not self._is_rolling_back and not self.running:
@@ -160,8 +185,9 @@ class Progress:
 
     def _undo(self, compensation: Compensation) -> None:
         name = f"undo {compensation.id}"
+        since, in_doubt = self._doubts.get(name, self._now), name in self._doubts
         self.running[name] = Task(
-            name, compensation.undo, compensation.params, self._retries.get(name, self._now), undoes=compensation
+            name, compensation.undo, compensation.params, since, undoes=compensation, in_doubt=in_doubt
         )
 
     def _go_on(self) -> bool:

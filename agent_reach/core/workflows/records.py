@@ -33,6 +33,8 @@ class Compensation(Record):
     obstacle: str = ""  # why the undo cannot be made, or how it failed
     unknown: bool = False
     secrets: list[str] = []  # within `params`, for the audit to hide
+    attempt: str = ""  # the action's, if that is what is unknown
+    undo_attempt: str = ""  # its undo's, if that is what is unknown
 
 
 class Note(Record):
@@ -63,6 +65,7 @@ class Head(Record):
     steps: tuple[Step, ...] = ()
     output: JsonObject | None = None
     compensations: list[Compensation] = msgspec.field(name="deeds", default_factory=list)
+    secrets: list[str] = []  # within `params`, to hide from operators
 
 
 class Fault(Record):
@@ -89,9 +92,10 @@ class Ended(Record, tag=True):
 
 
 class Retried(Record, tag=True):
-    """A person has asked for the undos that failed to be made again."""
+    """A person has asked for the undos that are still needed, or settlements have left none."""
 
     time: float
+    settled: dict[str, bool] = {}  # for attempts that were unknown, whether each took effect
 
 
 Event: TypeAlias = Ended | Retried

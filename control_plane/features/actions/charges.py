@@ -59,6 +59,9 @@ class Charges:
                 keys += keyspace.claim(write.id), keyspace.duplicates(write.fingerprint)
         self._memory.charge(Account("records", sender.agent), *keys)
 
+    def charge_settlement(self, agent: str, action_id: str) -> None:
+        self._memory.charge(Account("records", agent), keyspace.settlements(action_id))
+
     async def evict(self, account: Account, size: int) -> None:
         if not (keys := await self._memory.ledger.oldest(account, min(size, EVICTED_AT_A_TIME))):
             return

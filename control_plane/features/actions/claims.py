@@ -8,7 +8,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import msgspec
 from redis.asyncio import Redis
 
+from agent_reach.core.actions.attempts import attempt_of
 from control_plane.features.actions import keyspace
+from control_plane.features.actions.settlements import SETTLEMENTS_KEPT, Settlements
 from control_plane.state.redis import RedisReplicas, load_script, server_time
 
 RETENTION = 24 * 3600
@@ -66,6 +68,10 @@ class StoredClaim:
     sealed_entry: bytes  # the audit entry, which is kept until the claim is done
     sealed_outcome: bytes
 
+    @property
+    def attempt(self) -> str:
+        return attempt_of(self.id, self.token)
+
     def settlement(self, effect: Effect, entry: bytes = b"", sealed_outcome: bytes = b"") -> Write:
         """The write by which someone other than its holder settles the claim. Repeating it is harmless."""
         arguments = (effect, "concluded", entry, sealed_outcome)
@@ -79,12 +85,13 @@ class Claims:
     def __init__(self, redis: Redis, replicas: RedisReplicas | None = None) -> None:
         self.seen = 0  # the highest position that Redis has acknowledged to this replica
         self.replica = ""  # tells this replica's `seen` from the others'
+        self.settlements = Settlements(redis)
         self._redis = redis
         self._write = load_script(redis, __file__, "write.lua", replicas)
         self._acknowledge_loss = load_script(redis, __file__, "acknowledge_loss.lua")
         self._mark = load_script(redis, __file__, "mark.lua")
 
-    async def write(self, writes: Sequence[Write], sender: Sender = _NOBODY) -> Written:
+    async def write(self, writes: Sequence[Write], sender: Sender = _NOBODY, *, settled_by: str = "") -> Written:
         """Makes the writes in order. An empty batch only checks that Redis has lost no earlier write."""
         keys = [keyspace.POSITIONS, keyspace.sender(sender.name), keyspace.RUNNING, keyspace.UNKNOWN, keyspace.JOURNAL]
         keys += (keyspace.REPORTERS, keyspace.CHECKS)
@@ -95,9 +102,10 @@ class Claims:
             RETENTION * 1000,
             UNACKNOWLEDGED_FOR * 1000,
         ]
-        arguments += (sender.agent, self.replica)
+        arguments += (sender.agent, self.replica, SETTLEMENTS_KEPT * 1000, settled_by)
         for kind, number, action_id, token, fingerprint, approvals, own in writes:
-            keys += (keyspace.claim(action_id), keyspace.duplicates(fingerprint), *map(keyspace.approval, approvals))
+            keys += (keyspace.claim(action_id), keyspace.duplicates(fingerprint), keyspace.settlements(action_id))
+            keys += map(keyspace.approval, approvals)
             arguments += (kind, number, action_id, token, len(approvals), *own)
         while not (reply := await self._write(keys, arguments)):  # Redis is new, and some replica has yet to check it
             await asyncio.sleep(0.05)

@@ -8,7 +8,9 @@ from redis.asyncio import Redis
 from agent_reach.common import exact_json
 from agent_reach.core.audit.record import SEQUEL, Record
 from control_plane.features.actions import keyspace
+from control_plane.features.actions.claims import Claims
 from control_plane.features.actions.entries import Entry
+from control_plane.features.actions.settlements import public_id
 from control_plane.features.audit.log import AuditLog
 from control_plane.features.audit.readable import parsed
 from control_plane.features.inbox.inbox import Inbox, notice_id
@@ -29,6 +31,7 @@ async def journal_change(redis: Redis, seal: Seal, operator: str, change: Record
 class Journal:
     def __init__(self, redis: Redis, audit: AuditLog, inbox: Inbox, seal: Seal) -> None:
         self._audit, self._inbox, self._seal = audit, inbox, seal
+        self._claims = Claims(redis)
         self._page = load_script(redis, __file__, "page.lua")
 
     async def drain(self) -> None:
@@ -63,9 +66,11 @@ class Journal:
         record = entry.record
         details = {"action": action_id, **parsed(record.details)}
         if event == b"unknown":
+            held = await self._claims.read(action_id)
+            named = public_id(held[0].attempt, await self._claims.settlements.of(action_id)) if held else action_id
             message = (
                 f"{record.capability}, called by {entry.agent}, may or may not have taken effect. "
-                f"Find out, then run: reach actions settle {action_id} --applied (or --not-applied)"
+                f"Find out, then run: reach actions settle {named} --applied (or --not-applied)"
             )
             await self._inbox.post(NOTICE_KIND, action_id, message, caused_by=entry.agent)
         else:

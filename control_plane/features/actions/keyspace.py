@@ -22,6 +22,11 @@ def duplicates(fingerprint: str) -> str:
     return f"{_PREFIX}twins:{fingerprint}"
 
 
+def settlements(action_id: str) -> str:
+    """A hash: for the token of each attempt that was unknown, its effect, and when and by whom it was settled."""
+    return f"{_PREFIX}settled:{action_id}"
+
+
 def mark(name: str) -> str:
     return f"{_PREFIX}mark:{name}"
 

@@ -7,12 +7,15 @@ import grpc
 import msgspec
 
 from agent_reach.common import exact_json
+from agent_reach.core.actions.attempts import claim_of
 from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import actions_pb2 as pb
 from control_plane.features.actions import keyspace
 from control_plane.features.actions.charges import NO_ROOM, Charges
 from control_plane.features.actions.claims import ClaimMetadata, Claims, Effect, Sender, StoredClaim, Timing, Write
 from control_plane.features.actions.entries import MAX_NOTE_LENGTH, NOT_APPLIED, Entry
+from control_plane.features.actions.settlements import public_id
+from control_plane.features.inbox.decisions import already
 from control_plane.features.memory.memory import Memory
 from control_plane.state.rpc import Refusal, allow
 from control_plane.state.seal import Seal
@@ -43,6 +46,8 @@ class ActionsService:
             if kind == NO_ROOM:
                 reply.verdicts.add(kind=pb.Verdict.KIND_WRITES_LOST, no_room=str(self._memory.refusal()))
                 continue
+            if named and write.HasField("settle"):
+                self._charges.charge_settlement(caller.name, named)
             unapproved = kind == pb.Verdict.KIND_UNAPPROVED
             reply.verdicts.add(kind=kind, id=write.approvals[int(named) - 1] if unapproved else named)
             if write.approvals and kind == pb.Verdict.KIND_GRANTED:
@@ -117,15 +122,15 @@ class ActionsService:
 
     @allow(*APPROVERS, Role.AGENT)
     async def conclude(self, request: pb.Conclusion, caller: Identity) -> pb.HeldAction:
-        held, by = await self._find(request.id.strip()), caller.name
         if caller.role is Role.AGENT:
-            by = "verify"
-            if (held.metadata.agent, held.token) != (caller.name, request.token):
-                raise Refusal("That is not the claim which was verified.")
+            held, by = await self._verified(request, caller.name), "verify"
+        else:
+            held, by = await self._find(request.id.strip()), caller.name
         agent = held.metadata.agent
         outcome = await self._charges.fitted(agent, request.outcome)
         await self._settle(held, request, by, outcome)
         self._charges.charge(Sender(agent=agent), [held.settlement("none")])
+        self._charges.charge_settlement(agent, held.id)
         return pb.HeldAction(id=held.id, state="done" if request.applied else "free")
 
     @allow(*READERS)
@@ -134,8 +139,15 @@ class ActionsService:
         reply = pb.HeldActions(writes_lost=lost)
         for held in await self._claims.unsettled():
             entry = Entry.decode(held.sealed_entry, self._seal) or Entry.blank(held.metadata.agent)
-            call_json = exact_json.dumps(entry.readable())
-            reply.actions.add(id=held.id, state=held.state, age_ms=int(held.age * 1000), call_json=call_json)
+            earlier = await self._claims.settlements.of(held.id)
+            reply.actions.add(
+                id=public_id(held.attempt, earlier),
+                attempt=held.attempt,
+                state=held.state,
+                age_ms=int(held.age * 1000),
+                call_json=exact_json.dumps(entry.readable()),
+                history=[f"An earlier attempt was {settlement.decided}." for settlement in earlier.values()],
+            )
         return reply
 
     @allow(Role.ADMIN)
@@ -145,10 +157,25 @@ class ActionsService:
             log.warning("%s acknowledged that Redis lost writes. Actions run again.", caller.name)
         return pb.LossAcknowledged(was_lost=was_lost)
 
-    async def _find(self, action_id: str) -> StoredClaim:
-        for held in await self._claims.read(action_id):
-            return held
-        raise Refusal(f"No action has the id {action_id!r}. It may have been settled.", grpc.StatusCode.NOT_FOUND)
+    async def _verified(self, conclusion: pb.Conclusion, agent: str) -> StoredClaim:
+        for held in await self._claims.read(conclusion.id):
+            if (held.metadata.agent, held.token) == (agent, conclusion.token):
+                return held
+        raise Refusal("That is not the claim which was verified.")
+
+    async def _find(self, named: str) -> StoredClaim:
+        """The attempt that an operator names. Raises `Refusal` if it is settled, even if another has its claim."""
+        claim_id = claim_of(named)
+        held, settled = next(iter(await self._claims.read(claim_id)), None), await self._claims.settlements.of(claim_id)
+        attempt = next(reversed(settled), held.attempt if held else "") if named == claim_id else named
+        if settlement := settled.get(attempt):
+            message = already(settlement.decided)
+            if held and held.attempt != attempt:
+                message += " The agent has since made another attempt, which needs a decision of its own if it is lost."
+            raise Refusal(message, grpc.StatusCode.FAILED_PRECONDITION if held else grpc.StatusCode.NOT_FOUND)
+        if held is None or held.attempt != attempt:
+            raise Refusal(f"No action has the id {named!r}. It may have been settled.", grpc.StatusCode.NOT_FOUND)
+        return held
 
     async def _settle(self, held: StoredClaim, conclusion: pb.Conclusion, by: str, outcome: bytes) -> None:
         """Raises `Refusal` unless the claim's outcome is still unknown."""
@@ -159,6 +186,7 @@ class ActionsService:
         call, note = Entry.decode(held.sealed_entry, self._seal), conclusion.note[:MAX_NOTE_LENGTH]
         entry = call.sequel(status, code, settled_by=by, note=note).encode(self._seal) if call else b""
         effect: Effect = "applied" if conclusion.applied else "none"
-        written = await self._claims.write([held.settlement(effect, entry, self._seal.encrypt(outcome))])
+        written = await self._claims.write([held.settlement(effect, entry, self._seal.encrypt(outcome))], settled_by=by)
         if not written.verdicts[0][0]:
+            await self._find(held.attempt)  # which says who settled it
             raise Refusal(f"The action {held.id} has just been settled.", grpc.StatusCode.FAILED_PRECONDITION)

@@ -4,10 +4,11 @@
 -- it leaves `running`, so no crash leaves an effect without its audit record.
 --
 -- KEYS: the books, the sender's last number, the running ids, the unknown ids, the journal, the agents that reported a
---       loss, the replicas' last checks; then for each write: its claim, its twins, and its approvals.
+--       loss, the replicas' last checks; then for each write: its claim, its twins, its settlements, and its approvals.
 -- ARGV: the position that this replica has seen, the sender's answered number and its position, how long in ms an
---       outcome is kept, how long an untold one holds back its twins, the sender's agent, and this replica's name; then
---       for each write: kind, number, id, token, how many approvals, and the kind's own arguments.
+--       outcome is kept, how long an untold one holds back its twins, the sender's agent, this replica's name, how
+--       long in ms a settlement is kept, and who settles; then for each write: kind, number, id, token, how many
+--       approvals, and the kind's own arguments.
 -- Returns {position, whether writes were lost, then a verdict and an id for each write}, or {} for "come again".
 
 local books, sender, running, unknown, journal, reporters = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
@@ -33,7 +34,7 @@ local lost = behind_replica or kept[2] or redis.call('SISMEMBER', reporters, age
 local CHECK_WITHIN = 7000 -- a replica checks each second, and can take five to give up on the old server
 local info = redis.pcall('INFO', 'server')
 local server = type(info) == 'string' and string.match(info, 'run_id:(%x+)') or ''
-local server_since, is_check = kept[4] == server and tonumber(kept[5]) or now, not ARGV[8]
+local server_since, is_check = kept[4] == server and tonumber(kept[5]) or now, not ARGV[10]
 if kept[4] ~= server then redis.call('HSET', books, 'server', server, 'server_since', now_text) end
 if is_check or now - server_since <= CHECK_WITHIN then
   redis.call('HSET', KEYS[7], ARGV[7], server .. ' ' .. now_text)
@@ -106,6 +107,7 @@ local function free_approvals(write)
 end
 
 -- `timing` is prompt, late (the caller has heard "unknown") or concluded (by someone other than the holder).
+-- The verdict has an id if an unknown outcome was settled.
 local function settle(write, effect, timing, entry, outcome)
   local held = redis.call('HMGET', write.claim, 'token', 'state', 'due')
   local state = held[1] == write.token and held[2]
@@ -129,6 +131,8 @@ local function settle(write, effect, timing, entry, outcome)
   redis.call('ZREM', state == 'running' and running or unknown, write.id)
   if state == 'unknown' then
     note('settled', write.id, entry)
+    redis.call('HSET', write.settlements, write.token, effect .. ' ' .. now_text .. ' ' .. ARGV[9])
+    redis.call('PEXPIRE', write.settlements, ARGV[8])
   elseif entry ~= '' then
     note('prompt', write.id, entry)
   end
@@ -142,7 +146,7 @@ local function settle(write, effect, timing, entry, outcome)
     free_approvals(write)
   end
   expire_with_last_member(write.twins)
-  return GRANTED
+  return GRANTED, state == 'unknown' and write.id or nil
 end
 
 local function told(write)
@@ -155,11 +159,12 @@ local function told(write)
 end
 
 local kinds = {probe = probe, claim = claim, settle = settle, told = told}
-local reply, key, at = {0, lost and 1 or 0}, 8, 8
+local reply, key, at = {0, lost and 1 or 0}, 8, 10
 while ARGV[at] do
   local number, count = tonumber(ARGV[at + 1]), tonumber(ARGV[at + 4])
   local write = {id = ARGV[at + 2], token = ARGV[at + 3], claim = KEYS[key], twins = KEYS[key + 1], approvals = {}}
-  for i = 1, count do write.approvals[i] = KEYS[key + 1 + i] end
+  write.settlements = KEYS[key + 2]
+  for i = 1, count do write.approvals[i] = KEYS[key + 2 + i] end
   local verdict, id = NONE, nil
   -- A batch whose reply was lost comes again, and one that timed out can arrive after its successor.
   if number == 0 or number > last then
@@ -168,7 +173,7 @@ while ARGV[at] do
   end
   reply[#reply + 1] = verdict
   reply[#reply + 1] = id or ''
-  key, at = key + 2 + count, at + 9
+  key, at = key + 3 + count, at + 9
 end
 
 if #reply > 2 then

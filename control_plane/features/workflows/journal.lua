@@ -92,15 +92,17 @@ function operations.tell()
   return 1
 end
 
-function operations.retry(event)
-  if state ~= 'flagged' then return 0 end
+-- A person's decision holds only for the entry as it was read, with `count` events.
+function operations.retry(count, event)
+  if state ~= 'flagged' or redis.call('HGET', entry, 'count') ~= count then return 0 end
   redis.call('HSET', entry, whole(redis.call('HINCRBY', entry, 'count', 1) - 1), event)
   redis.call('ZREM', flagged, id)
   start('', now)
   return 1
 end
 
-function operations.close(stalled_after)
+function operations.close(count, stalled_after)
+  if redis.call('HGET', entry, 'count') ~= count then return 0 end
   local lapsed = redis.call('ZSCORE', leases, id)
   if state ~= 'flagged' and not (lapsed and tonumber(lapsed) < now - tonumber(stalled_after)) then return 0 end
   stop('closed')

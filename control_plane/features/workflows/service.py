@@ -1,15 +1,11 @@
-"""The `WorkflowJournal` and `Workflows` services, and the notices that go with them."""
+"""The `WorkflowJournal` service, and the notices that go with it."""
 
 import asyncio
 import contextlib
-import time
 
-import grpc
 from redis.exceptions import RedisError
 
-from agent_reach.common.clock import rfc3339
-from agent_reach.core.workflows.records import Retried, encode
-from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
+from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import workflows_pb2 as pb
 from control_plane.features.inbox.inbox import Inbox, notice_id
 from control_plane.features.memory.memory import Memory
@@ -80,7 +76,7 @@ class JournalService:
         for entry_id in adopted:
             for kind in (FLAGGED, STALLED):
                 await self._inbox.dismiss(notice_id(kind, entry_id, caller.name))
-        return pb.Tended(adopted=adopted)
+        return pb.Tended(adopted=adopted, untouched=[entry_id for entry_id, holder in adopted.items() if not holder])
 
     @allow(Role.AGENT)
     async def tell(self, request: pb.TellRequest, caller: Identity) -> pb.Told:
@@ -105,58 +101,6 @@ class JournalService:
         return entry if entry and entry.about.agent == caller.name else None
 
 
-class WorkflowsService:
-    def __init__(self, store: Store, inbox: Inbox) -> None:
-        self._store, self._inbox = store, inbox
-
-    @allow(*READERS)
-    async def list(self, request: pb.ListWorkflowsRequest, caller: Identity) -> pb.OpenWorkflows:
-        stalled = {entry.id for entry in await self._store.stalled()}
-        reply = pb.OpenWorkflows()
-        for entry in [*await self._store.flagged(), *await self._store.running()]:
-            reply.workflows.append(await self._shown(entry, "stalled" if entry.id in stalled else entry.state))
-        return reply
-
-    @allow(*APPROVERS)
-    async def retry(self, request: pb.WorkflowDecision, caller: Identity) -> pb.OpenWorkflow:
-        entry = await self._find(request)
-        if not await self._store.retry(entry, encode(Retried(time.time()))):
-            raise _not_now(entry, "flagged can be retried")
-        return await self._shown(entry, "running")
-
-    @allow(*APPROVERS)
-    async def close(self, request: pb.WorkflowDecision, caller: Identity) -> pb.OpenWorkflow:
-        entry = await self._find(request)
-        if not await self._store.close(entry):
-            raise _not_now(entry, "flagged or stalled can be closed")
-        for kind in (FLAGGED, STALLED):
-            await self._inbox.dismiss(notice_id(kind, entry.id, entry.about.agent))
-        return await self._shown(entry, "closed")
-
-    async def _find(self, request: pb.WorkflowDecision) -> Entry:
-        entry = await self._store.find(request.id.strip())
-        if entry is None:
-            raise Refusal(f"No workflow has the id {request.id!r}.", grpc.StatusCode.NOT_FOUND)
-        return entry
-
-    async def _shown(self, entry: Entry, state: str) -> pb.OpenWorkflow:
-        about = entry.about
-        return pb.OpenWorkflow(
-            id=entry.id,
-            state=state,
-            agent=about.agent,
-            capability=about.capability,
-            run_id=about.run_id,
-            trace_id=about.trace_id,
-            time=rfc3339(about.time),
-            report_json=await self._store.report(entry),
-        )
-
-
 def _check_holder(holder: str) -> None:
     if len(holder) > MAX_HOLDER_LENGTH:
         raise Refusal(f"A holder's name is at most {MAX_HOLDER_LENGTH} characters.")
-
-
-def _not_now(entry: Entry, rule: str) -> Refusal:
-    return Refusal(f"{entry.id} is {entry.state}, and only what is {rule}.", grpc.StatusCode.FAILED_PRECONDITION)

@@ -1,4 +1,4 @@
-"""The journal in Redis. Heads, events, reports and notes are encrypted, and are not read here."""
+"""The journal in Redis. Heads, events, reports and notes are encrypted, and are not decoded here."""
 
 import time
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ class Entry(NamedTuple):
     id: str
     state: str
     about: About
+    revision: int = 0  # how many events it has
 
 
 class Store:
@@ -71,8 +72,9 @@ class Store:
         return pb.WorkflowBegun(kind=kind, id=entry_id)
 
     async def find(self, entry_id: str) -> Entry | None:
-        fields: Any = await self._redis.hmget(_entry_key(entry_id), ["state", "about"])
-        return Entry(entry_id, fields[0].decode(), msgspec.json.decode(fields[1], type=About)) if fields[0] else None
+        fields: Any = await self._redis.hmget(_entry_key(entry_id), ["state", "about", "count"])
+        state, about, count = fields
+        return Entry(entry_id, state.decode(), msgspec.json.decode(about, type=About), int(count)) if state else None
 
     async def write(self, entry: Entry, write: pb.WorkflowWrite) -> bool:
         event, report = self._seal.encrypt(write.event), self._seal.encrypt(write.report_json.encode())
@@ -81,28 +83,32 @@ class Store:
 
     async def read(self, entry: Entry, *, whole: bool) -> pb.JournalEntry:
         if entry.state == "running" and not whole:
-            return pb.JournalEntry(state=entry.state, head=await self._opened(entry, "head"))
+            return pb.JournalEntry(state=entry.state, head=await self.head(entry))
         fields: Any = await self._redis.hgetall(_entry_key(entry.id))
         if b"state" not in fields:
             return pb.JournalEntry()
         events = [self._seal.decrypt(fields[b"%d" % position]) for position in range(int(fields[b"count"]))]
         return pb.JournalEntry(state=fields[b"state"], head=self._seal.decrypt(fields[b"head"]), events=events)
 
+    async def head(self, entry: Entry) -> bytes:
+        return await self._opened(entry, "head")
+
     async def report(self, entry: Entry) -> str:
         return (await self._opened(entry, "report")).decode()
 
-    async def tend(self, agent: str, holder: str, held: list[str]) -> list[str]:
+    async def tend(self, agent: str, holder: str, held: list[str]) -> dict[str, str]:
+        """The entries that the holder has adopted, each with its last holder. A retried one has had none."""
         adopted = await self._tend([*_lease_keys(agent), _RUNNING], [holder, LEASE_MS, *held])
-        return [entry_id.decode() for entry_id in adopted]
+        return {entry_id.decode(): last_holder.decode() for entry_id, last_holder in adopted}
 
     async def acknowledge(self, entry: Entry) -> None:
         await self._change(entry, "tell")
 
     async def retry(self, entry: Entry, event: bytes) -> bool:
-        return bool(await self._change(entry, "retry", self._seal.encrypt(event)))
+        return bool(await self._change(entry, "retry", entry.revision, self._seal.encrypt(event)))
 
     async def close(self, entry: Entry) -> bool:
-        return bool(await self._change(entry, "close", STALLED_AFTER_MS))
+        return bool(await self._change(entry, "close", entry.revision, STALLED_AFTER_MS))
 
     async def flagged(self) -> list[Entry]:
         return await self._listed(_FLAGGED, "+inf")

@@ -2,7 +2,7 @@
 --
 -- KEYS: the agent's leases, the agent's holders, all running entries.
 -- ARGV: the holder, the lease in ms, then the ids that it is running.
--- Returns the ids that it has adopted.
+-- Returns {id, its last holder} for each entry that it has adopted.
 
 local leases, holders, running, holder = KEYS[1], KEYS[2], KEYS[3], ARGV[1]
 local clock = redis.call('TIME')
@@ -19,7 +19,8 @@ for at = 3, #ARGV do
   if redis.call('HGET', holders, ARGV[at]) == holder then renew(ARGV[at]) end
 end
 local adopted = redis.call('ZRANGEBYSCORE', leases, '-inf', string.format('%.0f', now), 'LIMIT', 0, AT_A_TIME)
-for _, id in ipairs(adopted) do
+for at, id in ipairs(adopted) do
+  adopted[at] = {id, redis.call('HGET', holders, id) or holder}
   redis.call('HSET', holders, id, holder)
   renew(id)
 end

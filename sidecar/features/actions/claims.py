@@ -126,7 +126,7 @@ class _Action:
 
     async def _carry_out(self, hold: Hold, key: Key) -> Result | Failure:
         call = hold.call
-        call.action.claimed = True
+        call.action.claimed, call.action.claim = True, (hold.id, hold.token)
         try:
             if self._shared and call.request.context and not self._shared.delivered.per_user:
                 await self._marks.reserve_key(self._name, key, hold.id)
@@ -180,7 +180,7 @@ class _Action:
         if held.state != "free":
             if not held.identical:
                 raise key_reused()
-            call.notes["action"] = held.id
+            call.notes["action"], call.action.claim = held.id, (held.id, held.token)
         return held, relation_of(same_key=same_key, same_run=held.same_run, chosen_key=chosen_key)
 
     async def _earlier_answer(self, hold: Hold, held: pb.HeldAction, relation: Relation) -> Result | Failure | None:

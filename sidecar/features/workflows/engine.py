@@ -67,14 +67,15 @@ class Engine:
                     journal.stub.Tend, pb.TendRequest(holder=journal.holder, held=self.executions)
                 )
                 for entry_id in tended.adopted:
-                    self._background.spawn(self._adopt(entry_id))
+                    self._background.spawn(self._adopt(entry_id, in_doubt=entry_id not in tended.untouched))
         await asyncio.sleep(TEND_INTERVAL)
 
-    async def _adopt(self, entry_id: str) -> None:
+    async def _adopt(self, entry_id: str, *, in_doubt: bool) -> None:
         """If this fails the lease lapses, and the entry is offered again."""
         with contextlib.suppress(Failure):
             request = pb.ReadWorkflowRequest(id=entry_id, whole=True)
             entry = await self._journal.link.call(self._journal.stub.Read, request)
             if entry.state == "running" and entry_id not in self.executions:
                 log.info("Taking over the workflow %s", entry_id)
-                self.start(Execution(self.services, entry_id, decode_head(entry.head), entry.events, None))
+                head = decode_head(entry.head)
+                self.start(Execution(self.services, entry_id, head, entry.events, None, in_doubt=in_doubt))

@@ -39,17 +39,24 @@ class LostError(Exception):
 
 
 class Execution:
-    """`caller` is the call that began it. Without one it was adopted, and its running tasks may have been sent."""
+    """`caller` is the call that began it, unless it was adopted. With `in_doubt`, running tasks may have been sent."""
 
     def __init__(
-        self, services: Services, entry_id: str, head: Head, events: Sequence[bytes], caller: Call | None
+        self,
+        services: Services,
+        entry_id: str,
+        head: Head,
+        events: Sequence[bytes],
+        caller: Call | None,
+        *,
+        in_doubt: bool = False,
     ) -> None:
         self.id, self.progress = entry_id, Progress(head, map(decode_event, events))
         self.is_over = False
         self.news = asyncio.Event()  # it has stopped, or has asked a person
         self._services, self._journal, self._head = services, services.journal, head
         self._position, self._size = len(events), sum(map(len, events))
-        self._in_doubt = set() if caller else set(self.progress.running)
+        self._in_doubt = set(self.progress.running) if in_doubt else set()
         self._confirmed = time.monotonic()
         # A caller that was answered before the entry had begun may have made its call again, and met nothing.
         self._withdrawn, self._caller = caller is not None and caller.answered, caller and caller.caller

@@ -21,6 +21,7 @@ from agent_reach.core.workflows.records import HANDLE, MAX_HEAD_BYTES, Head, dec
 from agent_reach.v1 import workflows_pb2 as pb
 from sidecar.features.actions.duplicates import UNHEARD, Marks, chosen_key_of
 from sidecar.features.actions.refusals import duplicate_of, in_progress, key_reused
+from sidecar.features.audit.records import secrets_of
 from sidecar.features.credentials.end_users import EndUsers
 from sidecar.features.handles import Handles
 from sidecar.features.limits.ledger import Ledger
@@ -66,6 +67,7 @@ class Workflows:
         async def run(call: Call) -> Result:
             head = self._head(plan, call)
             head.params, head.steps, head.output = call.params, plan.capability.steps, plan.capability.output
+            head.secrets = secrets_of(call)
             head.in_run = bool(call.request.run_id) and plan.capability.is_action and call.step_compensations is None
             return await self._begin(call, head, self._request(plan, call))
 

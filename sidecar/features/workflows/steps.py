@@ -10,13 +10,17 @@ import time
 from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from agent_reach.common.built_ins import WAIT, WAIT_FOR_APPROVAL
 from agent_reach.common.exact_json import digest
 from agent_reach.common.failure import Code, Effect, Failure, outcome_unknown
+from agent_reach.core.actions.attempts import attempt_of
 from agent_reach.core.workflows.progress import Task, fault_of
 from agent_reach.core.workflows.records import Compensation, Ended
 from sidecar.features.audit.records import secrets_in
 from sidecar.features.workflows.journal import Journal
+from sidecar.features.workflows.undos import compensation_for
 from sidecar.pipeline.call import Call, Result, Unfinished
 from sidecar.pipeline.caller import Stalls
 from sidecar.pipeline.runner import Runner
@@ -48,7 +52,8 @@ class StepRunner:
         self._plan = plan
         self._is_action = plan is None or plan.capability.is_action
         self._is_workflow = plan is not None and bool(plan.capability.steps)
-        self._in_doubt = in_doubt and self._is_action
+        self._in_doubt = (in_doubt or task.in_doubt) and self._is_action
+        self._claimant: Call | None = None  # the last call that took a claim, or met one
         self._job = ""
         self._compensations: list[Compensation] = []
         self._replayed = self._workflow_ended = False  # of the last call
@@ -96,6 +101,8 @@ class StepRunner:
         finally:
             self._cost, self._secrets = self._cost + call.cost, call.secrets
             self._replayed, self._workflow_ended = call.action.is_replayed, call.workflow_ended
+            if call.action.claim:
+                self._claimant = call
             if call.action.claimed or call.asked_approval:
                 self._in_doubt = False
 
@@ -159,7 +166,18 @@ class StepRunner:
             return []
         is_lost = isinstance(answer, Failure) and answer.code == Code.OUTCOME_UNKNOWN
         unknown = self._is_workflow or is_lost or (effect is not Effect.APPLIED and not self._job)
-        return [Compensation(digest(self._task.name), self._task.capability, unknown=unknown)]
+        compensation = Compensation(digest(self._task.name), self._task.capability, unknown=unknown)
+        return [self._awaiting_settlement(compensation) if is_lost else compensation]
+
+    def _awaiting_settlement(self, compensation: Compensation) -> Compensation:
+        """Adds the attempt that is unknown, and the undo that is due should it turn out to have happened."""
+        call, plan = self._claimant, self._plan
+        if call is None or call.action.claim is None:
+            return compensation
+        is_own = call.action.claimed or self._in_doubt
+        if is_own and plan and plan.capability.undo and not plan.capability.fallback:
+            compensation = compensation_for(plan, plan.capability.undo, call, None)
+        return replace(compensation, unknown=True, attempt=attempt_of(*call.action.claim))
 
 
 def _is_early(failure: Failure) -> bool:

@@ -61,14 +61,16 @@ class Undos:
                 await asyncio.wait([writing], timeout=min(NOTE_TIMEOUT, call.time_left))
 
 
+def compensation_for(plan: Plan, undo: UndoSpec, call: Call, result: Json) -> Compensation:
+    compensation = compensation_of(secrets.token_hex(12), plan.name, undo, call.scope(), result)
+    sent = dumps(compensation.params)
+    compensation.secrets = [each for each in secrets_in(plan, result, secrets_of(call)) if dumps(each)[1:-1] in sent]
+    return compensation
+
+
 async def _watched(plan: Plan, undo: UndoSpec, call: Call, inner: Handler, compensations: list[Compensation]) -> Result:
     def add(result: Json) -> None:
-        compensation = compensation_of(secrets.token_hex(12), plan.name, undo, call.scope(), result)
-        sent = dumps(compensation.params)
-        compensation.secrets = [
-            each for each in secrets_in(plan, result, secrets_of(call)) if dumps(each)[1:-1] in sent
-        ]
-        compensations.append(compensation)
+        compensations.append(compensation_for(plan, undo, call, result))
 
     try:
         result = await inner(call)

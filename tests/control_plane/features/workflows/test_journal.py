@@ -24,7 +24,7 @@ async def test_a_request_that_is_sent_twice_counts_once(store):
     entry = await begin(store)
     for _ in range(2):
         assert await store.write(entry, pb.WorkflowWrite(holder="first", event=b"one"))
-    assert await begin(store) == entry
+    assert (await begin(store)).about == entry.about
     for _ in range(2):
         assert await store.write(entry, pb.WorkflowWrite(holder="first", position=1, state="finished"))
     assert (await store.read(entry, whole=True)).events == [b"one"]
@@ -35,9 +35,9 @@ async def test_a_holder_that_was_replaced_can_write_no_more(store, monkeypatch):
     entry = await begin(store)
     monkeypatch.setattr(module, "LEASE_MS", 600_000)
 
-    assert await store.tend("another agent", "second", []) == []
-    assert await store.tend("agent", "second", []) == [entry.id]
-    assert await store.tend("agent", "first", [entry.id]) == []
+    assert await store.tend("another agent", "second", []) == {}
+    assert await store.tend("agent", "second", []) == {entry.id: "first"}
+    assert await store.tend("agent", "first", [entry.id]) == {}
     assert not await store.write(entry, pb.WorkflowWrite(holder="first", event=b"one"))
     assert not await store.close(entry)
 
@@ -50,7 +50,7 @@ async def test_what_nobody_takes_over_goes_to_a_person_who_can_close_it(store, r
 
     assert [(notice.kind, notice.subject) for notice in await inbox.notices()] == [("workflow_stalled", entry.id)]
     assert await store.close(entry)
-    assert await store.tend("agent", "second", []) == []
+    assert await store.tend("agent", "second", []) == {}
 
 
 async def test_a_long_run_is_read_from_its_end_and_says_that_there_is_more(store, monkeypatch):
