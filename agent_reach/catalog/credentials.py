@@ -3,7 +3,19 @@
 from typing import Literal
 from urllib.parse import urlsplit
 
+from msgspec.structs import fields
+
 from agent_reach.catalog.spec import Spec
+
+ACCOUNT_KEYS = ("authorize_url", "revoke_url", "mcp_url", "issuer", "account")
+
+_URLS = {
+    "token_url": "https://login.example.com/token",
+    "authorize_url": "https://login.example.com/authorize",
+    "revoke_url": "https://login.example.com/revoke",
+    "issuer": "https://login.example.com",
+    "mcp_url": "https://mcp.example.com/mcp",
+}
 
 
 class VaultSecret(Spec):
@@ -63,12 +75,12 @@ class BasicAuth(Spec):
 class OAuth2(Spec):
     """Access tokens from an authorization server, sent as bearer tokens."""
 
-    grant: Literal["client_credentials", "refresh_token", "token_exchange"]
-    """`client_credentials`, `refresh_token` or `token_exchange`."""
-    token_url: str
-    """The token endpoint. A redirect from it is not followed."""
-    client_id: str
-    """The client's id."""
+    grant: Literal["client_credentials", "refresh_token", "token_exchange", "authorization_code"]
+    """`client_credentials`, `refresh_token`, `token_exchange` or `authorization_code`."""
+    token_url: str = ""
+    """The token endpoint, which is required without `mcp_url`. A redirect from it is not followed."""
+    client_id: str = ""
+    """The client's id, which is required without `mcp_url`."""
     client_secret: SecretSource | None = None
     """The source of the client's secret. Leave it out for a public client."""
     client_auth: Literal["basic", "body"] = "basic"
@@ -83,15 +95,44 @@ class OAuth2(Spec):
     """Sent as `resource`, if it is given."""
     subject_token_type: Literal["access_token", "id_token", "jwt"] = "access_token"
     """For `token_exchange`, what the end user's token is: `access_token`, `id_token` or `jwt`."""
+    authorize_url: str = ""
+    """For `authorization_code`, where a person consents. Its own query, such as `?access_type=offline`, is kept."""
+    revoke_url: str = ""
+    """For `authorization_code`, where an account's tokens are revoked when it is disconnected (RFC 7009)."""
+    mcp_url: str = ""
+    """For `authorization_code`, an MCP server from which the endpoints are discovered."""
+    issuer: str = ""
+    """With `mcp_url`, the only authorization server to use. It is required with `client_id`."""
+    account: Literal["verified_user", "unverified_user", "shared"] = "verified_user"
+    """For `authorization_code`, whose account a call uses: `verified_user`, `unverified_user` or `shared`."""
 
     def __post_init__(self) -> None:
-        url = urlsplit(self.token_url)
-        if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc:
-            raise ValueError("'token_url' is a URL such as https://login.example.com/token, with no password in it.")
+        self._check_keys()
+        for key, example in _URLS.items():
+            url = urlsplit(getattr(self, key) or example)
+            if url.scheme not in ("http", "https") or not url.hostname or "@" in url.netloc:
+                raise ValueError(f"{key!r} is a URL such as {example}, with no password in it.")
         if self.refresh_token and self.grant != "refresh_token":
             raise ValueError("'refresh_token' goes with `grant: refresh_token`. Change the grant, or remove it.")
         if self.grant == "client_credentials" and not self.client_secret:
             raise ValueError("The client_credentials grant needs a 'client_secret'. Add it.")
+
+    def _check_keys(self) -> None:
+        given = {field.name for field in fields(self) if getattr(self, field.name) != field.default}
+        required = ["token_url", "client_id"]
+        if self.grant != "authorization_code":
+            unwanted, reason = given.intersection(ACCOUNT_KEYS), "goes with `grant: authorization_code`"
+        elif self.mcp_url:
+            required = ["client_id", "issuer"] if given & {"client_id", "client_secret"} else []
+            unwanted = given & {"token_url", "authorize_url", "revoke_url", "audience"}
+            reason = "does not go with 'mcp_url', from which it is discovered"
+        else:
+            required.append("authorize_url")
+            unwanted, reason = given & {"issuer"}, "goes with 'mcp_url'"
+        if unwanted:
+            raise ValueError(f"{min(unwanted)!r} {reason}. Remove it.")
+        if missing := [key for key in required if key not in given]:
+            raise ValueError(f"{missing[0]!r} is missing. Add it.")
 
 
 class FurtherSecret(Spec):
@@ -138,13 +179,19 @@ class CredentialSpec(Spec):
                 raise ValueError("Two of these secrets would be sent under one name. Remove one.")
 
     @property
+    def account(self) -> str:
+        """Whose connected account the credential stands for. Empty if it is none."""
+        return self.oauth2.account if self.oauth2 and self.oauth2.grant == "authorization_code" else ""
+
+    @property
     def per_user(self) -> bool:
-        return self.oauth2 is not None and self.oauth2.grant == "token_exchange"
+        is_exchanged = self.oauth2 is not None and self.oauth2.grant == "token_exchange"
+        return is_exchanged or self.account in ("verified_user", "unverified_user")
 
     @property
     def renewed(self) -> bool:
-        """Whether the credential is an access token that all callers share."""
-        return self.oauth2 is not None and not self.per_user
+        """Whether the credential is an access token that all callers share, and that needs nobody's consent."""
+        return self.oauth2 is not None and not (self.per_user or self.account)
 
     @property
     def sources(self) -> dict[str, SecretSource | None]:

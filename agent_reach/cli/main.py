@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from agent_reach.cli.commands import (
+    accounts,
     audit,
     calls,
     catalog,
@@ -75,6 +76,7 @@ COMMANDS: dict[str, list[tuple[str, Callable[..., None] | typer.Typer, str]]] = 
         ("token", tokens.token, "Make a token for an agent or an operator."),
         ("revoke-token", tokens.revoke_token, "Revoke one token, or all of an agent's or operator's."),
         ("credentials", credentials.credentials, "List or replace the secrets that connectors use."),
+        ("accounts", accounts.accounts, "List, connect or disconnect people's accounts."),
     ],
     "Help agents find the right capability": [
         ("care", resolve.care, "Show unanswered requests and confusable capabilities."),

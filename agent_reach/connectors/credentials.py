@@ -2,18 +2,39 @@
 
 import msgspec
 
+from agent_reach.common.built_ins import WAIT
 from agent_reach.common.exact_json import digest
 from agent_reach.common.failure import Cause, Code, Failure
 from agent_reach.connectors.base import Credential
 
 MAX_SECRET_LENGTH = 65_536
 PREVIOUS_KEPT = 2
+CONSENT = "consent"  # the kind of link at which an account is connected, and the first word of its handle
+
+
+class Consent(msgspec.Struct, frozen=True):
+    """A link at which an end user can connect their account."""
+
+    url: str
+    id: str
+    expires: str
+
+    def failure(self, connector: str) -> Failure:
+        handle = f"{CONSENT}-{self.id}"
+        return Failure(
+            Code.AUTHORIZATION_REQUIRED,
+            f"Nothing was done, because the user must first connect their {connector} account at {self.url}",
+            f"Give the user that link. Once they are done, which {WAIT} can wait for, make the same call again.",
+            data={"url": self.url, "job": handle, "expires": self.expires},
+        )
 
 
 class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     credential: Credential | None = None
-    lifetime: float = 0.0  # seconds for which an exchanged credential may be kept
-    per_user: bool = False  # each end user's token is exchanged for one
+    lifetime: float = 0.0  # seconds for which an end user's credential may be kept
+    per_user: bool = False  # each end user has their own
+    account: str = ""  # whose connected account it is, as the catalog says
+    revision: str = ""  # changes when an account is disconnected, so that no sidecar goes on using its token
     spec_hash: str = msgspec.field(name="terms", default="")  # changes with the credential's catalog entry
     expiring: bool = False  # the credential expires, so an earlier one is no substitute
     previous: tuple[Credential, ...] = ()  # replaced credentials, newest first, which are masked but never sent
@@ -21,6 +42,7 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     problem: str = ""  # why there is no credential
     transient: bool = False  # the problem may pass by itself
     user_refused: bool = False  # the problem is the end user's token
+    consent: Consent | None = None  # the end user has no account connected
 
     def after(self, earlier: "Delivery | None") -> "Delivery":
         """The delivery to use. A sidecar keeps its secret when a replica briefly cannot read that secret."""
@@ -45,6 +67,8 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
         return (self.credential, *self.previous) if self.credential else self.previous
 
     def failure(self, connector: str) -> Failure:
+        if self.consent:
+            return self.consent.failure(connector)
         if self.user_refused:
             message = f"The end user's token was not accepted for {connector}: {self.problem}."
             return Failure(Code.NOT_ALLOWED, message, "Nothing was changed. Ask the user to sign in again.")

@@ -5,17 +5,25 @@ import contextlib
 import logging
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from urllib.parse import urlsplit
 
 import uvicorn
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent_reach.runtime.process import cannot_listen
 from agent_reach.runtime.tls import Certificate
 
 STOP_GRACE = 2
+
+PAGE_HEADERS = {
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +72,26 @@ async def bounded_body(request: Request, max_bytes: int) -> bytes | None:
         if len(body) > max_bytes:
             return None
     return bytes(body)
+
+
+def is_from_own_page(request: Request) -> bool:
+    """Whether the browser says that a page of this origin made the request."""
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    # Browsers send that header only over TLS and to loopback.
+    return request.headers.get("origin", "").partition("://")[2] == request.headers.get("host")
+
+
+def with_headers(app: ASGIApp, headers: Mapping[str, str]) -> ASGIApp:
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(headers)
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return serve
 
 
 def _bind(address: str) -> socket.socket:

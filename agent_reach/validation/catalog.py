@@ -16,6 +16,7 @@ from agent_reach.common.problems import CatalogError, Place, Problem, problems_o
 from agent_reach.connectors.base import Connector
 from agent_reach.connectors.registry import create_connector, prepare_request
 from agent_reach.core.params.variants import forms_of
+from agent_reach.validation.accounts import check_accounts
 from agent_reach.validation.actions import check_actions, check_guards
 from agent_reach.validation.entries import parse_entries
 from agent_reach.validation.events import check_subscriptions
@@ -123,6 +124,7 @@ _CHECKS = [
     _check_identity_providers,
     _check_capabilities,
     check_grants,
+    check_accounts,
     check_service_accounts,
     check_actions,
     check_outputs,

@@ -67,8 +67,12 @@ def _foreign_accounts(team: Team, catalog: Catalog) -> Iterator[Problem]:
 def _foreign_addresses(team: Team, catalog: Catalog) -> Iterator[Problem]:
     """The control plane and the sidecars have servers and files within reach that the team has not."""
     for name, credential in catalog.credentials.items():
-        if credential.oauth2:
-            yield from _foreign_host(team, credential.oauth2.token_url, ("credentials", name))
+        if oauth2 := credential.oauth2:
+            if oauth2.mcp_url:
+                message = "Only an admin may add 'mcp_url', since that server chooses which others are asked."
+                yield Problem(("credentials", name), message)
+            for url in filter(None, (oauth2.token_url, oauth2.authorize_url, oauth2.revoke_url)):
+                yield from _foreign_host(team, url, ("credentials", name))
     for name, provider in catalog.identity_providers.items():
         place = ("identity_providers", name)
         if provider.jwks_url is None:  # discovery could name any host

@@ -7,7 +7,7 @@ from redis.exceptions import RedisError
 
 from agent_reach.runtime.process import StartupError
 from agent_reach.runtime.tokens import MasterKey
-from control_plane.app import calls, catalog, messaging, operations
+from control_plane.app import calls, catalog, end_users, messaging, operations
 from control_plane.app.core import Core
 from control_plane.app.settings import Settings
 from control_plane.state.connecting import connect
@@ -24,6 +24,7 @@ FEATURES: list[Callable[[Core], Awaitable[None]]] = [
     catalog.install_pauses,
     catalog.install_credentials,
     catalog.install_users,
+    end_users.install_accounts,
     calls.install_cache,
     catalog.install_health,
     catalog.install_registry,
@@ -68,6 +69,7 @@ async def _start(settings: Settings, cleanup: AsyncExitStack) -> Core:
         await install(core)
     await core.bus.start(core.background)
     await operations.install_console(core)  # after the bus has read the revocations
+    await end_users.install_portal(core)
     core.server.listen(settings.listen, certificate)
     await core.server.start(core.services.names)
     await core.server.set_serving(True)

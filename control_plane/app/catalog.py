@@ -30,7 +30,7 @@ async def install_pauses(core: Core) -> None:
 
 
 async def install_credentials(core: Core) -> None:
-    deliveries = delivery.Deliveries(core.vault, core.registry, core.fleet)
+    deliveries = core.deliveries
     core.cleanup.push_async_callback(core.vault.close)
     core.fleet.add_topic(delivery.TOPIC, deliveries.render)
     core.fleet.status_notes.append(lambda: deliveries.problems(core.registry.current))

@@ -18,6 +18,7 @@ from control_plane.features.fleet.roster import Roster
 from control_plane.features.inbox.alarms import Alarms
 from control_plane.features.inbox.inbox import Inbox
 from control_plane.features.memory.memory import Memory
+from control_plane.features.portal.links import Links
 from control_plane.features.queues.queues import Queues
 from control_plane.features.registry.pauses import PAUSES
 from control_plane.features.registry.registry import Registry
@@ -29,6 +30,7 @@ from control_plane.features.resolve.usage import Usage
 from control_plane.features.resolve.vectors import CatalogVectors
 from control_plane.features.users.issuers import Issuers
 from control_plane.features.users.service import Users
+from control_plane.features.vault.delivery import Deliveries
 from control_plane.features.vault.sources import SecretClient, VaultServer
 from control_plane.features.vault.vault import Vault
 from control_plane.state.bus import Bus
@@ -63,6 +65,8 @@ class Core:
         self.vault = Vault(vault_server, master_key, redis, self.bus, self.registry, self.inbox, self.replicas)
         self.issuers = Issuers(SecretClient(), self.background, Clock())
         self.users = Users(self.registry, self.issuers, lambda: self.vault.data_key("delegations"))
+        self.deliveries = Deliveries(self.vault, self.registry, self.fleet)
+        self.links = Links(settings.public_portal_url, redis, self.bus, self.vault, self.memory)
         self.queues = Queues(redis, self.replicas, self.bus, lambda: self.vault.seal("events"), self.memory)
         self.resolver = self._resolver()
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 
+from agent_reach.catalog.identity import is_secure
 from agent_reach.catalog.scalars import Duration
 from agent_reach.common.defaults import CONTROL_PLANE_ADDRESS
 from agent_reach.runtime import proxies
@@ -23,6 +25,8 @@ class Settings:
 
     listen: Annotated[str, "Where to serve gRPC."] = CONTROL_PLANE_ADDRESS
     console_listen: Annotated[str, "Where to serve the web console."] = ""
+    portal_listen: Annotated[str, "Where to serve the portal, which has the pages that end users see."] = ""
+    portal_url: Annotated[str, "The portal's URL in a browser. By default, --portal-listen."] = ""
     webhook_listen: Annotated[str, "Where to receive webhooks, at /hooks/<connector>."] = ""
     tls_cert: Annotated[Path | None, "The certificate chain, in PEM. Read again when it changes."] = None
     tls_key: Annotated[Path | None, "The certificate's key, in PEM."] = None
@@ -69,6 +73,15 @@ class Settings:
     no_proxy: Annotated[str, proxies.NO_PROXY_HELP] = proxies.NO_PROXY
     proxy_login: Annotated[list[str] | None, proxies.LOGIN_HELP] = None
     log_format: LogFormat = "text"
+
+    @property
+    def public_portal_url(self) -> str:
+        """Empty if there is no portal."""
+        address = self.portal_listen
+        url = self.portal_url or (address and f"{'https' if self.certificate_for(address) else 'http'}://{address}")
+        if url and (not is_secure(url) or urlsplit(url).hostname in ("0.0.0.0", "::") or {"?", "#"} & set(url)):
+            raise ValueError("Give --portal-url the URL at which browsers reach the portal, starting with https://.")
+        return url.rstrip("/")
 
     def certificate_for(self, address: str) -> Certificate | None:
         """What a listener at `address` serves. None is plaintext."""

@@ -112,11 +112,15 @@ def _is_offered(plan: Plan) -> bool:
     return plan.direct and plan.handler is not None
 
 
+def _asks_for_consent(plan: Plan) -> bool:
+    return bool(plan.upstream and plan.upstream.delivered.per_user and plan.upstream.delivered.account)
+
+
 def _follow_ups(plans: Mapping[str, Plan]) -> Iterator[str]:
     yield FETCH
     if any(plan.agent.run_budget_approval or rules_of(plan.capability, plan.grants) for plan in plans.values()):
         yield WAIT_FOR_APPROVAL
-    if any(plan.capability.job for plan in plans.values()):
+    if any(plan.capability.job or _asks_for_consent(plan) for plan in plans.values()):
         yield WAIT
     if any(task_of(plan) is not None for plan in plans.values()):
         yield from (WAIT, CANCEL)

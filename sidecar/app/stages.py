@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from agent_reach.common.clock import Clock
+from agent_reach.connectors.credentials import CONSENT
 from sidecar.app.core import Core
 from sidecar.features.actions.approvals import Approvals
 from sidecar.features.actions.claims import Claims
 from sidecar.features.actions.duplicates import mark_replays
 from sidecar.features.audit.records import keep_replies
 from sidecar.features.cache.stages import Cache
+from sidecar.features.consent import Consents
 from sidecar.features.credentials.end_users import EndUsers
 from sidecar.features.credentials.renewal import Credentials
 from sidecar.features.events.feed import Feeds
@@ -68,6 +70,7 @@ class Pipeline:
         journals, settings = Journals(core.link, end_users, core.work), core.settings
         scripts = Scripts(core.runner, core.table, journals, settings.script_workers, settings.script_memory_mb)
         core.cleanup.push_async_callback(scripts.close)
+        handles.followers[CONSENT] = Consents(core.link, handles).follow
         follow_health(core.link, core.table, core.upstreams)
         core.background.repeat(lambda: report_down(core.link, core.table, core.upstreams))
         self.built_ins: list[BuiltIn] = [

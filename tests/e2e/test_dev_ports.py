@@ -81,6 +81,7 @@ def test_it_prints_problems_and_no_log_and_names_the_log_of_a_child_that_dies(tm
         "Logs: .reach/dev/logs",
         "Control plane: ",
         "Webhooks: ",
+        "Portal for end users: ",
         "Console: ",
         f"Warning: Another program is using {usual}, so support is at ",
         "Sidecar of support: ",

@@ -11,7 +11,7 @@ from tests.support.processes import PATIENCE, eventually
 from tests.support.tools import tool
 
 REACH = Path(sys.executable).with_name("reach")
-ANY_PORTS = {f"REACH_{port}": "0" for port in ("PORT", "CONTROL_PLANE_PORT", "WEBHOOK_PORT", "CONSOLE_PORT")}
+ANY_PORTS = {f"REACH_{server}PORT": "0" for server in ("", "CONTROL_PLANE_", "WEBHOOK_", "CONSOLE_", "PORTAL_")}
 
 
 def environment(*, redis=True, **variables):

@@ -39,6 +39,7 @@ def dev(
     mcp_port: Annotated[int, typer.Option(min=0, max=65535, help="With --mcp, the free ports from here up.")] = 7450,
     webhook_port: Annotated[int, typer.Option(min=0, max=65535, help="Or the next that is free.")] = 7420,
     console_port: Annotated[int, typer.Option(min=0, max=65535, help="Or the next that is free.")] = 7430,
+    portal_port: Annotated[int, typer.Option(min=0, max=65535, help="Or the next that is free.")] = 7440,
     state_dir: Annotated[Path, typer.Option(help="Holds limits, audit, keys, ports and logs.")] = Path(".reach/dev"),
 ) -> None:
     """Run everything on this machine, with a sidecar for each agent, and reload the catalog when it is saved."""
@@ -58,6 +59,7 @@ def dev(
         mcp_port=mcp_port if mcp else None,
         webhook_port=webhook_port,
         console_port=console_port,
+        portal_port=portal_port,
     )
     with contextlib.suppress(KeyboardInterrupt), announcing() as announce, stack:
         if stack.redis_server:
@@ -67,6 +69,7 @@ def dev(
         typer.echo(f"Logs: {stack.logs.folder}")
         typer.echo(f"Control plane: {stack.control_plane}")
         typer.echo(f"Webhooks: http://{stack.webhooks}/hooks/<connector>")
+        typer.echo(f"Portal for end users: {stack.portal}")
         typer.echo(f"Console: {stack.sign_in_link()} (works once; `reach console` prints another)")
         session = Session(stack.control_plane, stack.token, {}, str(catalog or ""), str(variables or ""))
         apply = partial(_apply, stack, lambda: announce(replace(session, sidecars=stack.sidecars)), set())

@@ -53,6 +53,7 @@ class DevStack:
         mcp_port: int | None = None,
         webhook_port: int = 0,
         console_port: int | None = None,
+        portal_port: int = 0,
         env: Mapping[str, str] | None = None,
     ) -> None:
         self.state_dir = state_dir.resolve()
@@ -63,7 +64,7 @@ class DevStack:
         self.mcp_endpoints: dict[str, str] = {}  # addresses by agent, if `mcp_port` is given
         self._mcp_port = mcp_port
         self._agents, self._port, self._control_plane_port = agents, port, control_plane_port
-        self._webhook_port, self._console_port = webhook_port, console_port
+        self._webhook_port, self._console_port, self._portal_port = webhook_port, console_port, portal_port
         self._env = {**os.environ, **(env or {})}
 
     def __enter__(self) -> Self:
@@ -89,11 +90,16 @@ class DevStack:
             self.control_plane = free_address(self._control_plane_port, taken=self.ports.owners)
             chosen = self._env.get("REACH_WEBHOOK_LISTEN")
             self.webhooks = chosen or free_address(self._webhook_port, taken=[*self.ports.owners, self.control_plane])
+            taken = [*self.ports.owners, self.control_plane, self.webhooks]
+            portal = self._env.get("REACH_PORTAL_LISTEN") or free_address(self._portal_port, taken)
+            self.portal = self._env.get("REACH_PORTAL_URL") or f"http://{portal}"
             options = [
                 "--listen",
                 self.control_plane,
                 "--webhook-listen",
                 self.webhooks,
+                "--portal-listen",
+                portal,
                 "--redis",
                 redis,
                 "--state-dir",
@@ -102,8 +108,7 @@ class DevStack:
             if self.redis_server is None:
                 options += ["--accept-risk", "volatile-redis"]
             if self._console_port is not None and not self._env.get("REACH_CONSOLE_LISTEN"):
-                taken = [*self.ports.owners, self.control_plane, self.webhooks]
-                options += ["--console-listen", free_address(self._console_port, taken)]
+                options += ["--console-listen", free_address(self._console_port, [*taken, portal])]
             self._start("control plane", "control-plane", "control_plane", options, REACH_MASTER_KEY=secret)
             self._children.wait_until(lambda: is_serving(self.control_plane), "the control plane")
             self._channel = cleanup.enter_context(grpc.insecure_channel(self.control_plane, CLIENT_OPTIONS))

@@ -27,8 +27,8 @@ def check(spec: Precondition, params: JsonObject, context: Mapping[str, str], re
 
 def unchecked(failure: Failure) -> Failure:
     """What the action gets when its query fails."""
-    if failure.code == Code.APPROVAL_REQUIRED:  # nothing has failed yet: the same call goes through once it is given
-        return failure
+    if failure.code in (Code.APPROVAL_REQUIRED, Code.AUTHORIZATION_REQUIRED):
+        return failure  # nothing has failed yet: the same call goes through once it is given
     advice = "Tell the operator." if failure.code == Code.NOT_ALLOWED else failure.suggestion
     refusal = _refusal(f"{_UNCHECKED}: {failure.message}", advice)
     refusal.retryable, refusal.retry_after = failure.retryable, failure.retry_after

@@ -33,7 +33,7 @@ class Verifier:
         self.keys = [key for published in keys for key in _signing_keys(published)]
 
     def verify(self, token: str, audience: str = "") -> User:
-        """Raises `Failure` or `UnknownKeyError`. `audience` replaces the provider's."""
+        """Raises `Failure` or `UnknownKeyError`. `audience` is a sign-in's, whose token need name only its subject."""
         provider = self._provider
         audiences = [audience] if audience else list(provider.audiences)
         try:
@@ -52,7 +52,9 @@ class Verifier:
             raise token_refused("it reports an event, and proves no sign-in")
         if not isinstance(claims["exp"], int | float) or not claims["exp"] > self._now():
             raise token_expired()
-        context = {key: _claimed(claims, claim) for key, claim in provider.claims.items()}
+        context = {
+            key: _claimed(claims, claim) for key, claim in ({"user": "sub"} if audience else provider.claims).items()
+        }
         return User(id_of(provider.issuer, _claimed(claims, "sub")), context, claims["exp"], token)
 
     def _claims(self, token: str, audiences: list[str]) -> JsonObject:

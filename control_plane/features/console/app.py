@@ -3,14 +3,14 @@
 import grpc
 from redis.exceptions import RedisError
 from starlette.applications import Starlette
-from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp
 
+from agent_reach.runtime.web import PAGE_HEADERS, with_headers
 from control_plane.features.console.gate import Gate, Page
 from control_plane.features.console.pages import calls, catalog, inbox
 from control_plane.features.console.sessions import Sessions
@@ -32,13 +32,9 @@ PAGES: dict[str, Page] = {
 }
 
 # No page has a script, or a style of its own.
-HEADERS = {
+HEADERS = PAGE_HEADERS | {
     "content-security-policy": "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
     "frame-ancestors 'none'; base-uri 'none'",
-    "x-content-type-options": "nosniff",
-    "referrer-policy": "same-origin",
-    "cross-origin-resource-policy": "same-origin",
-    "cache-control": "no-store",
 }
 
 _STATUSES = {
@@ -61,7 +57,7 @@ def console_app(backend: Backend, sessions: Sessions) -> ASGIApp:
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
     problems = dict.fromkeys((Refusal, RedisError, HTTPException, Exception), _problem)
-    return _with_headers(Starlette(routes=routes, exception_handlers=problems))
+    return with_headers(Starlette(routes=routes, exception_handlers=problems), HEADERS)
 
 
 def _problem(request: Request, error: Exception) -> Response:
@@ -74,15 +70,3 @@ def _problem(request: Request, error: Exception) -> Response:
         status, message = error.status_code, "There is no such page."
     visit = getattr(request.state, "visit", None)
     return render("problem.html", {"visit": visit, "waiting": 0, "status": status, "message": message}, status)
-
-
-def _with_headers(app: ASGIApp) -> ASGIApp:
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(HEADERS)
-            await send(message)
-
-        await app(scope, receive, send_with_headers)
-
-    return serve

@@ -13,7 +13,7 @@ from google.protobuf.empty_pb2 import Empty
 from starlette.requests import Request
 from starlette.responses import Response
 
-from agent_reach.runtime.web import bounded_body
+from agent_reach.runtime.web import bounded_body, is_from_own_page
 from control_plane.features.console.sessions import LIFETIMES, Sessions, SignedOut
 from control_plane.features.console.view.visit import Backend, Visit, redirect, render
 from control_plane.state.rpc import Refusal
@@ -72,11 +72,7 @@ class Gate:
 
 
 async def _own_form(request: Request) -> dict[str, str]:
-    if site := request.headers.get("sec-fetch-site"):
-        is_own = site == "same-origin"
-    else:  # browsers send that header only over TLS and to loopback
-        is_own = request.headers.get("origin", "").partition("://")[2] == request.headers.get("host")
-    if not is_own:
+    if not is_from_own_page(request):
         raise _forbidden("This request did not come from the console's own pages, so nothing was changed.")
     body = await bounded_body(request, MAX_FORM_BYTES)
     if body is None:

@@ -40,9 +40,12 @@ class Cipher:
         except InvalidToken:
             raise SecretError(f"Redis holds data under another master key (give that as {SECONDARY_KEY})") from None
 
-    async def swap(self, key: str | bytes, field: str | bytes | None, old: bytes, new: bytes) -> bool:
-        """Replaces a string or a hash's field, unless it has changed."""
-        return bool(await self._swap([key], [old, new] if field is None else [old, new, field]))
+    async def swap(
+        self, key: str | bytes, field: str | bytes | None, old: bytes, new: bytes, *, expires: float = 0
+    ) -> bool:
+        """Replaces a string or a hash's field, unless it has changed. A string keeps its expiry, or takes `expires`."""
+        values = [old, new, int(expires * 1000) or ""]
+        return bool(await self._swap([key], values if field is None else [*values, field]))
 
     async def rekey(self) -> Counter[str]:
         """Counts the values that were "rewritten" and those that are "unreadable"."""

@@ -14,6 +14,7 @@ from agent_reach.connectors.credentials import Delivery
 from control_plane.features.fleet.fleet import Fleet
 from control_plane.features.registry.registry import Registry
 from control_plane.features.registry.version import Version
+from control_plane.features.vault.sources import SecretError
 from control_plane.features.vault.vault import Vault
 
 TOPIC = "credentials"
@@ -38,6 +39,11 @@ class Deliveries:
             self._addresses[agent] = {digest(e): e["credential"] for e in entries if e.get("credential") in self._used}
         return self._addresses[agent]
 
+    def credential_of(self, agent: str, address: str) -> str:
+        if name := self.addresses(agent).get(address):
+            return name
+        raise SecretError("the connector has changed in the catalog", transient=True)
+
     def render(self, agent: str) -> bytes:
         return msgspec.json.encode({address: self._current[name] for address, name in self.addresses(agent).items()})
 
@@ -46,8 +52,14 @@ class Deliveries:
         names = {connector.credential for connector in catalog.connectors.values()}
         self._used = {name: spec for name, spec in catalog.credentials.items() if name in names}
         self._addresses = {}
-        self.look()
+        self.accounts_changed()
         self._fleet.changed(TOPIC)
+
+    def accounts_changed(self) -> None:
+        for name, spec in self._used.items():
+            if spec.account == "shared":
+                self._vault.shared_accounts.tend(name, spec)
+        self.look()
 
     def look(self) -> None:
         current = {name: self._vault.peek(name, spec) for name, spec in self._used.items()}
@@ -61,7 +73,7 @@ class Deliveries:
 
     async def watch_sources(self) -> None:
         await asyncio.sleep(SOURCE_INTERVAL)
-        self.look()
+        self.accounts_changed()
 
     async def watch_tokens(self) -> None:
         shared = [(name, spec) for name, spec in self._used.items() if spec.renewed]

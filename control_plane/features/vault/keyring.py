@@ -39,7 +39,8 @@ class Slot(NamedTuple):
     def key(self) -> str:
         """The slot's key names the OAuth client too, so that no catalog change sends its secret to another server."""
         oauth2 = self.spec.oauth2
-        return f"{self.name}/{self.field}/{digest([oauth2.token_url, oauth2.client_id]) if oauth2 else ''}"
+        client = digest([oauth2.token_url or oauth2.issuer, oauth2.client_id]) if oauth2 else ""
+        return f"{self.name}/{self.field}/{client}"
 
 
 class Choice(NamedTuple):

@@ -12,13 +12,13 @@ import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import NamedTuple, ParamSpec
+from typing import NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from agent_reach.catalog.credentials import CredentialSpec
+from agent_reach.catalog.credentials import ACCOUNT_KEYS, CredentialSpec
 from agent_reach.common.background import Background
 from agent_reach.common.clock import backoff
 from agent_reach.common.exact_json import digest
@@ -32,6 +32,7 @@ from control_plane.features.vault.sources import TIMEOUT, SecretClient, SecretEr
 from control_plane.state.redis import NotReplicatedError, RedisReplicas
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 LOCK_TIME = TIMEOUT + 5
 SHORTEST_INTERVAL = 1.0  # so that an upstream that turns every token away cannot flood the authorization server
@@ -57,8 +58,11 @@ class _Backoff(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def hash_of(spec: CredentialSpec) -> str:
-    """An empty `also` is left out, so that it has no part in the hash of a stored token."""
-    return digest({key: value for key, value in msgspec.to_builtins(spec).items() if key != "also" or value})
+    """An empty `also` and the keys of accounts are left out, so that they have no part in a stored token's hash."""
+    entry = {key: value for key, value in msgspec.to_builtins(spec).items() if key != "also" or value}
+    if spec.oauth2 and not spec.account:
+        entry["oauth2"] = {key: value for key, value in entry["oauth2"].items() if key not in ACCOUNT_KEYS}
+    return digest(entry)
 
 
 class Renewals:
@@ -188,22 +192,28 @@ class Renewals:
 
         successor = issued.refresh_token or secrets.get("refresh_token", "")
         for field, secret in given.items():
-            await self._until_stored(keyring.replace, slots[field], successor if field == "refresh_token" else secret)
+            await until_stored(
+                self._replicas, keyring.replace, slots[field], successor if field == "refresh_token" else secret
+            )
         if rotating and not given and successor != secrets["refresh_token"]:
             after = Replacement(successor, chosen["refresh_token"].seen)
-            await self._until_stored(keyring.replacements.store_instead_of, rotating.key, before, after)
+            await until_stored(self._replicas, keyring.replacements.store_instead_of, rotating.key, before, after)
         token = Token(issued.access_token, hash_of(spec), issued.time, issued.time + issued.lifetime)
         await self._tokens.store(name, token)
         self._backoffs.pop((name, spec), None)
         await self._inbox.dismiss(notice_id("credential", name))
 
-    async def _until_stored(self, write: Callable[P, Awaitable[None]], *arguments: P.args, **options: P.kwargs) -> None:
-        """Retries a write until Redis has it. If a failover then loses it, this process's mirror puts it back."""
-        while True:
-            try:
-                async with self._replicas.confirming():
-                    return await write(*arguments, **options)
-            except NotReplicatedError as error:
-                return log.warning("A failover could lose a rotated secret. %s", error)
-            except RedisError:
-                await asyncio.sleep(0.05)
+
+async def until_stored(
+    replicas: RedisReplicas, write: Callable[P, Awaitable[T]], *arguments: P.args, **options: P.kwargs
+) -> T | None:
+    """Retries a write until Redis has it. None if a failover could still lose it, after which a mirror puts it back."""
+    while True:
+        try:
+            async with replicas.confirming():
+                return await write(*arguments, **options)
+        except NotReplicatedError as error:
+            log.warning("A failover could lose a rotated secret. %s", error)
+            return None
+        except RedisError:
+            await asyncio.sleep(0.05)

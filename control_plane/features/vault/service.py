@@ -39,14 +39,14 @@ class CredentialService:
     @allow(Role.AGENT)
     async def obtain(self, request: pb.ObtainRequest, caller: Identity) -> pb.Obtained:
         try:
-            name = self._credential_of(caller.name, request.connector)
+            name = self._deliveries.credential_of(caller.name, request.connector)
             if request.user_token and self._vault.spec(name).per_user:
                 delivery = await self._vault.exchange(name, request.user_token)
             else:
                 delivery = Delivery(credential := await self._vault.credential(name, request.rejected))
                 if request.rejected == fingerprint(credential.secret):
                     self._refused_at[credential] = time.time()
-            self._credential_of(caller.name, request.connector)  # again: the catalog may have changed meanwhile
+            self._deliveries.credential_of(caller.name, request.connector)  # the catalog may have changed meanwhile
         except SecretError as error:
             delivery = error.delivery
         return pb.Obtained(delivery_json=msgspec.json.encode(delivery))
@@ -75,11 +75,6 @@ class CredentialService:
     @allow(Role.ADMIN)
     async def rekey(self, request: pb.RekeyRequest, caller: Identity) -> pb.Rekeyed:
         return pb.Rekeyed(**await self._vault.cipher.rekey())
-
-    def _credential_of(self, agent: str, connector: str) -> str:
-        if name := self._deliveries.addresses(agent).get(connector):
-            return name
-        raise SecretError("the connector has changed in the catalog", transient=True)
 
     def _state(self, name: str) -> pb.CredentialState:
         vault, spec = self._vault, self._vault.spec(name)

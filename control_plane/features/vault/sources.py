@@ -24,23 +24,40 @@ MAX_REPLY_BYTES = 2**20
 VAULT_INTERVAL = 30.0
 SHORTEST_VAULT_INTERVAL = 1.0  # after a failure, or when the upstream has turned the secret away
 
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.InvalidURL)
+
 log = logging.getLogger(__name__)
 
 
 class SecretError(ValueError):
     """Why a secret cannot be had, as a clause that holds no secret."""
 
-    def __init__(self, reason: str, *, transient: bool = False, user_refused: bool = False) -> None:
+    def __init__(
+        self,
+        reason: str,
+        *,
+        transient: bool = False,
+        user_refused: bool = False,
+        code: str = "",
+        unanswered: bool = False,
+    ) -> None:
         super().__init__(reason)
+        self.code = code  # an authorization server's `error`, which is never shown
+        self.unanswered = unanswered  # the server may have acted on the request
         self.delivery = Delivery(problem=reason, transient=transient, user_refused=user_refused)
 
 
 class SecretClient:
     """Makes requests that carry secrets. It follows no redirect, and its errors repeat nothing sent or received."""
 
+    def __init__(self, *, keep_alive: bool = True) -> None:
+        self._limits = httpx.Limits(max_connections=100, max_keepalive_connections=20 if keep_alive else 0)
+
     @cached_property
     def _client(self) -> httpx.AsyncClient:
-        client = httpx.AsyncClient(timeout=None, headers={"accept": "application/json"})
+        # Both end before the whole request's time does, so that they show that nothing was sent.
+        timeout = httpx.Timeout(None, pool=TIMEOUT * 0.3, connect=TIMEOUT * 0.6)
+        client = httpx.AsyncClient(timeout=timeout, limits=self._limits, headers={"accept": "application/json"})
         client.cookies.jar.set_cookie = lambda cookie: None  # type: ignore[method-assign]  # end users share the client
         return client
 
@@ -54,7 +71,8 @@ class SecretClient:
                     if len(data) > MAX_REPLY_BYTES:
                         raise SecretError(f"{server} sent more than {MAX_REPLY_BYTES:,} bytes")
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, TimeoutError) as error:
-            raise SecretError(f"{server} did not answer ({type(error).__name__})", transient=True) from None
+            reason = f"{server} did not answer ({type(error).__name__})"
+            raise SecretError(reason, transient=True, unanswered=not isinstance(error, _NEVER_SENT)) from None
         if reply.status_code in (408, 429) or reply.is_server_error:
             raise SecretError(f"{server} answered {reply.status_code}", transient=True)
         try:

@@ -1,10 +1,12 @@
--- Replaces a value unless it has changed, and keeps its expiry.
--- KEYS: a string or a hash.  ARGV: the old value ('' for none), the new one, and a hash's field.  Returns 1 if it did.
-if ARGV[3] then
-  if (redis.call('HGET', KEYS[1], ARGV[3]) or '') ~= ARGV[1] then return 0 end
-  redis.call('HSET', KEYS[1], ARGV[3], ARGV[2])
+-- Replaces a value unless it has changed. Returns 1 if it did.
+-- KEYS: a string or a hash.  ARGV: the old value and the new one ('' for none), a string's new expiry in milliseconds
+-- since 1970 ('' keeps the one that it has), and a hash's field.
+local key, old, new, expires, field = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+if field then
+  if (redis.call('HGET', key, field) or '') ~= old then return 0 end
+  if new == '' then redis.call('HDEL', key, field) else redis.call('HSET', key, field, new) end
 else
-  if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
-  redis.call('SET', KEYS[1], ARGV[2], 'KEEPTTL')
+  if (redis.call('GET', key) or '') ~= old then return 0 end
+  if expires == '' then redis.call('SET', key, new, 'KEEPTTL') else redis.call('SET', key, new, 'PXAT', expires) end
 end
 return 1

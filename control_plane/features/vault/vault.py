@@ -10,6 +10,7 @@ from agent_reach.connectors.credentials import Delivery, fingerprint
 from agent_reach.runtime.tokens import MasterKey
 from control_plane.features.inbox.inbox import Inbox
 from control_plane.features.registry.registry import Registry
+from control_plane.features.vault.accounts import Accounts, SharedAccounts
 from control_plane.features.vault.cipher import Cipher, EncryptedMirror
 from control_plane.features.vault.keyring import Keyring, Replacement, Slot
 from control_plane.features.vault.oauth import request_token
@@ -47,7 +48,10 @@ class Vault:
         self._seals: dict[str, Seal] = {}
         self.stores = (replacements, tokens)
         self.keyring = Keyring(self._sources, replacements)
-        self.renewals = Renewals(redis, tokens, self.keyring, self._http, inbox, replicas or RedisReplicas(redis))
+        replicas = replicas or RedisReplicas(redis)
+        self.renewals = Renewals(redis, tokens, self.keyring, self._http, inbox, replicas)
+        self.accounts = Accounts(redis, bus, replicas, self.cipher, lambda: self.seal("accounts"), self.keyring)
+        self.shared_accounts = SharedAccounts(self.accounts, self._reads)
 
     async def secret(self, source: SecretSource) -> str:
         """The secret. Call this at each use: it is cheap, and that is how a changed secret is noticed."""
@@ -77,7 +81,9 @@ class Vault:
         if spec.oauth2:
             if spec.also:
                 await self.keyring.catch_up(spec)
-            return self._bearer(name, spec, (await self.renewals.obtain(name, spec, rejected)).secret)
+            if spec.account:
+                return self.bearer(name, spec, await self.shared_accounts.obtain(name, spec, rejected))
+            return self.bearer(name, spec, (await self.renewals.obtain(name, spec, rejected)).secret)
         await self.keyring.catch_up(spec)
         if rejected and rejected == fingerprint(self._static(name, spec).secret):
             await self.keyring.catch_up(spec, doubted=True)
@@ -87,11 +93,13 @@ class Vault:
         """A credential for one end user. Neither token is kept here."""
         spec = self.spec(name)
         assert spec.oauth2 is not None
+        if spec.account:
+            raise SecretError("this sidecar's release cannot use connected accounts")
         await self.keyring.catch_up(spec)
         issued = await request_token(
             self._http, spec.oauth2, {**self._secrets(name, spec), "subject_token": user_token}
         )
-        return Delivery(self._bearer(name, spec, issued.access_token), min(issued.lifetime / 2, LONGEST_EXCHANGE))
+        return Delivery(self.bearer(name, spec, issued.access_token), min(issued.lifetime / 2, LONGEST_EXCHANGE))
 
     def peek(self, name: str, spec: CredentialSpec) -> Delivery:
         """What a sidecar can be told without waiting for any server."""
@@ -100,13 +108,19 @@ class Vault:
                 self._secrets(name, spec)
                 self._further(name, spec)
                 delivery = Delivery()
+            elif spec.account:
+                delivery = Delivery(self.bearer(name, spec, self.shared_accounts.peek(name, spec)))
             elif spec.oauth2:
-                delivery = Delivery(self._bearer(name, spec, self.renewals.peek(name, spec).secret))
+                delivery = Delivery(self.bearer(name, spec, self.renewals.peek(name, spec).secret))
             else:
                 delivery = Delivery(self._static(name, spec))
         except SecretError as error:
             delivery = error.delivery
-        return msgspec.structs.replace(delivery, per_user=spec.per_user, spec_hash=hash_of(spec), expiring=spec.renewed)
+        if spec.account:
+            revision = self.accounts.revisions.values.get(name, "")
+            delivery = msgspec.structs.replace(delivery, account=spec.account, revision=revision)
+        expiring = spec.renewed or spec.account == "shared"
+        return msgspec.structs.replace(delivery, per_user=spec.per_user, spec_hash=hash_of(spec), expiring=expiring)
 
     async def replace(self, name: str, field: str, secret: str) -> None:
         spec = self.spec(name)
@@ -128,6 +142,7 @@ class Vault:
 
     async def close(self) -> None:
         await self.renewals.close()
+        await self.accounts.close()
         await self._reads.close()
         await self._http.close()
 
@@ -140,9 +155,9 @@ class Vault:
             return Credential("basic", secret, spec.basic.username, also=self._further(name, spec))
         if named := spec.header or spec.query:
             return _named(named, bool(spec.header), secret, self._further(name, spec))
-        return self._bearer(name, spec, secret)
+        return self.bearer(name, spec, secret)
 
-    def _bearer(self, name: str, spec: CredentialSpec, token: str) -> Credential:
+    def bearer(self, name: str, spec: CredentialSpec, token: str) -> Credential:
         return Credential("bearer", token, also=self._further(name, spec))
 
     def _further(self, name: str, spec: CredentialSpec) -> tuple[Credential, ...]:

@@ -85,13 +85,15 @@ class EndUsers:
     async def _prove(self, call: Call, plan: Plan) -> None:
         assert plan.upstream is not None
         await self._credentials.obtain(plan.upstream, call)
+        if plan.upstream.delivered.account and not call.user:
+            return  # the account was found by the agent's word, which vouches for no token
         end_user = end_user_of(call.user or call.request.user_token, plan.name)
         each: Call | None = call
         while each:  # a fallback's result becomes its parent's
             each.end_user, each = each.end_user if is_vouched_for(each.end_user) else end_user, each.parent
 
     def _acting_for_users(self, names: list[str], *, stand_ins: bool = False) -> Iterator[Plan]:
-        """Those that exchange tokens, among the capabilities and all that they call."""
+        """Those that use each end user's own credential, among the capabilities and all that they call."""
         waiting, seen = list(names), set()
         while waiting:
             if (name := waiting.pop()) in seen or (plan := self._table.plans.get(name)) is None:

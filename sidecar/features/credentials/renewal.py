@@ -1,10 +1,11 @@
-"""Recovers from an expired credential with one more attempt, and exchanges end users' tokens.
+"""Recovers from an expired credential with one more attempt, and gets each end user's own.
 
 - An exchanged credential is kept under the whole context and the token that it came from, so it serves nobody else.
+  An account's token is kept under its verified user, or else under the whole context.
 - A call with no end user never falls back on a shared credential.
 """
 
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 
 import msgspec
 from cachetools import TLRUCache
@@ -15,7 +16,7 @@ from agent_reach.common.failure import Cause, Code, Effect, Failure
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.credentials import MAX_SECRET_LENGTH, Delivery, fingerprint
 from agent_reach.runtime.singleflight import SingleFlight
-from agent_reach.v1 import credentials_pb2, credentials_pb2_grpc
+from agent_reach.v1 import accounts_pb2, accounts_pb2_grpc, credentials_pb2, credentials_pb2_grpc
 from sidecar.link.link import Link
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
@@ -30,8 +31,9 @@ class Credentials:
     def __init__(self, link: Link, background: Background) -> None:
         self._link = link
         self._stub = credentials_pb2_grpc.CredentialsStub(link.channel)
+        self._accounts = accounts_pb2_grpc.AccountsStub(link.channel)
         self._single_flight = SingleFlight[Delivery](background)
-        self._exchanged: TLRUCache[Hashable, Delivery] = TLRUCache(
+        self._personal: TLRUCache[Hashable, Delivery] = TLRUCache(
             EXCHANGED_BYTES, lambda _, delivery, now: now + delivery.lifetime, getsizeof=_size
         )
 
@@ -64,6 +66,9 @@ class Credentials:
         try:
             return await self.obtain(upstream, call, used)
         except Failure as failure:
+            if failure.code == Code.AUTHORIZATION_REQUIRED and rejection.effect is Effect.NONE:
+                failure.reply = rejection.reply
+                raise
             rejection.message += f" {failure.message}"
             if rejection.effect is Effect.NONE:
                 rejection.code, rejection.suggestion = failure.code, failure.suggestion
@@ -72,7 +77,9 @@ class Credentials:
 
     async def obtain(self, upstream: Upstream, call: Call, rejected: Credential | None = None) -> Credential:
         pushed = upstream.delivered
-        if pushed.per_user:
+        if pushed.per_user and pushed.account:
+            delivery = await self._from_account(upstream, call, rejected)
+        elif pushed.per_user:
             delivery = await self._for_user(upstream, call, rejected)
         elif pushed.credential and pushed.credential != rejected:
             delivery = pushed
@@ -95,25 +102,56 @@ class Credentials:
         key = digest(
             [upstream.digest, upstream.delivered.spec_hash, dict(call.request.context), call.request.user_token]
         )
-        if (kept := self._exchanged.get(key)) and kept.credential != rejected:
-            return kept
-        self._exchanged.pop(key, None)
+        return await self._kept_or_asked(key, rejected, lambda: self._ask(upstream, user_token=call.request.user_token))
 
-        async def exchange() -> Delivery:
-            delivery = await self._ask(upstream, user_token=call.request.user_token)
+    async def _from_account(self, upstream: Upstream, call: Call, rejected: Credential | None) -> Delivery:
+        pushed, context = upstream.delivered, call.request.context
+        if call.user is None and pushed.account == "verified_user":
+            message = f"{upstream.name} uses each end user's own account, and this agent has no identity provider."
+            raise Failure(Code.NOT_ALLOWED, message, "Nothing was sent. Tell the operator.")
+        if not context.get("user"):
+            message = f"{upstream.name} uses each end user's own account, so a call needs `context.user`."
+            raise Failure(Code.NOT_ALLOWED, message, "Nothing was sent. The agent's code must pass it.")
+
+        async def ask() -> Delivery:
+            mark = fingerprint(rejected.secret) if rejected else ""
+            request = accounts_pb2.ObtainAccountRequest(
+                connector=upstream.digest, rejected=mark, holder=holder_of(call)
+            )
+            return await _delivery(self._link.retry(self._accounts.Obtain, request, timeout=lambda: OBTAIN_TIMEOUT))
+
+        owner = call.user.id if call.user else frozenset(context.items())
+        return await self._kept_or_asked((upstream.digest, pushed.spec_hash, pushed.revision, owner), rejected, ask)
+
+    async def _kept_or_asked(
+        self, key: Hashable, rejected: Credential | None, ask: Callable[[], Awaitable[Delivery]]
+    ) -> Delivery:
+        if (kept := self._personal.get(key)) and kept.credential != rejected:
+            return kept
+        self._personal.pop(key, None)
+
+        async def ask_and_keep() -> Delivery:
+            delivery = await ask()
             if delivery.credential:
-                self._exchanged[key] = delivery
+                self._personal[key] = delivery
             return delivery
 
-        return await self._single_flight.join(key, exchange)
+        return await self._single_flight.join((key, rejected), ask_and_keep)
 
     async def _ask(self, upstream: Upstream, *, rejected: str = "", user_token: str = "") -> Delivery:
         request = credentials_pb2.ObtainRequest(connector=upstream.digest, rejected=rejected, user_token=user_token)
-        try:
-            reply = await self._link.call(self._stub.Obtain, request, OBTAIN_TIMEOUT)
-        except Failure:
-            return Delivery(problem="the control plane, which renews it, is unavailable", transient=True)
-        return msgspec.json.decode(reply.delivery_json, type=Delivery)
+        return await _delivery(self._link.call(self._stub.Obtain, request, OBTAIN_TIMEOUT))
+
+
+def holder_of(call: Call) -> accounts_pb2.AccountHolder:
+    return accounts_pb2.AccountHolder(proof=call.user.proof if call.user else "", context=call.request.context)
+
+
+async def _delivery(reply: Awaitable[credentials_pb2.Obtained | accounts_pb2.ObtainedAccount]) -> Delivery:
+    try:
+        return msgspec.json.decode((await reply).delivery_json, type=Delivery)
+    except Failure:
+        return Delivery(problem="the control plane, which renews it, is unavailable", transient=True)
 
 
 def _may_send_again(plan: Plan, failure: Failure) -> bool:

@@ -9,7 +9,7 @@ from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
 
 # These tell the caller to come back, or must never be mistaken for a refusal.
-_NOT_COUNTED = {Code.APPROVAL_REQUIRED, Code.IN_PROGRESS, Code.OUTCOME_UNKNOWN}
+_NOT_COUNTED = {Code.APPROVAL_REQUIRED, Code.AUTHORIZATION_REQUIRED, Code.IN_PROGRESS, Code.OUTCOME_UNKNOWN}
 
 
 class LoopGuard:

@@ -24,6 +24,7 @@ CAUSES: dict[str, Verdict] = {
     Code.BUDGET_EXCEEDED: Verdict("Over budget", "warn", "It would have spent more than is allowed."),
     Code.PRECONDITION_FAILED: Verdict("A check said no", "warn", "Something that must be true first was not."),
     Code.APPROVAL_REQUIRED: Verdict("Needed approval", "warn", "It was held back until a person decides."),
+    Code.AUTHORIZATION_REQUIRED: Verdict("Needed an account", "warn", "The user was asked to connect their account."),
     Code.LOOP_DETECTED: Verdict("Going in circles", "warn", "The agent kept making the same call, and was stopped."),
     Code.DEADLINE_EXCEEDED: Verdict("Took too long", "bad", "No answer came in time."),
     Code.INVALID_PARAMS: Verdict("Wrong input", "bad", "The agent gave a value that is missing or does not fit."),
