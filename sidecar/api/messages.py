@@ -51,6 +51,8 @@ def outcome_of(call_id: int, call: Call, answer: Result | Failure, max_bytes: in
     )
     if call.plan:
         outcome.kind = call.plan.capability.kind
+    if call.brings_untrusted:
+        outcome.untrusted = True
     if call.action.is_replayed:
         outcome.replayed = True
     for capability, result, seconds, _ in call.attempts:

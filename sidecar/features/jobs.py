@@ -133,7 +133,7 @@ class Jobs:
             message = f"What this agent may see of {plan.name} has changed since the job was submitted."
             raise Failure(Code.NOT_ALLOWED, message, f"Tell the operator. {_DO_NOT_RESUBMIT}")
         await self._check_end_user(plan.capability.job, job, call)
-        call.notes["waited_for"] = plan.name
+        call.notes["waited_for"], call.waited_for = plan.name, plan
         call.shown_as = plan if plan.direct else None
         return await self._wait(plan, plan.capability.job, job, call) or _still_running(job)
 

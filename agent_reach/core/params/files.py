@@ -65,11 +65,11 @@ class FileParams:
 
     def encoded(self, params: JsonObject) -> JsonObject:
         """With each file as base64. Raises `Failure`."""
-        return self._changed(params, _encoded)
+        return self.changed(params, _encoded)
 
     def refs_in(self, params: JsonObject) -> set[str]:
         found: set[str] = set()
-        self._changed(params, lambda value, place: found.add(_ref_of(value)))
+        self.changed(params, lambda value, place: found.add(_ref_of(value)))
         return found - {""}
 
     def with_files(self, params: JsonObject, kept: Mapping[str, Json]) -> JsonObject:
@@ -82,7 +82,7 @@ class FileParams:
                 raise place.refusal("this ref names a whole result, and not a file or a text")
             return {"text": file} if isinstance(file, str) else file
 
-        return self._changed(params, replaced)
+        return self.changed(params, replaced)
 
     def refuse_bare_base64(self, params: JsonObject) -> None:
         """For a script, which may be passing on a text that it has not read and that only happens to be base64."""
@@ -91,9 +91,9 @@ class FileParams:
             if isinstance(value, str) and value and place.takes_only_files and _is_base64(value, place):
                 raise place.refusal("this string could be text or base64")
 
-        self._changed(params, check)
+        self.changed(params, check)
 
-    def _changed(self, params: JsonObject, change: _Change) -> JsonObject:
+    def changed(self, params: JsonObject, change: _Change) -> JsonObject:
         return dict(self._walk(params, [self._schema], (), change))
 
     def _walk(self, value: Json, schemas: list[Json], path: tuple[str | int, ...], change: _Change) -> Json:

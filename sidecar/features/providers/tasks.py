@@ -98,7 +98,7 @@ class Tasks:
         plan = self._table.look_up(task.capability, direct=False) if task.capability else None
         if not at_once:
             task = await self._until_ended(call, task_id, task)
-        call.notes["waited_for"] = task.capability
+        call.notes["waited_for"], call.waited_for = task.capability, plan
         try:
             result = self._result(call, task_id, task)
         except Failure as failure:

@@ -78,6 +78,8 @@ class Fetch:
                 message = f"What this agent may see of {capability} has changed since the result was kept."
                 raise Failure(Code.NOT_ALLOWED, message, _GET_IT_AGAIN)
         call.notes["fetched"] = plan.name
+        call.is_reread = bool(kept.received_by) and kept.received_by == call.request.run_id
+        call.brings_untrusted = call.is_reread and kept.is_untrusted
 
         tokens, note = _room(call, plan.capability.result)
         more = _ONE_PAGE if kept.one_page else ""

@@ -35,6 +35,8 @@ class Kept(msgspec.Struct, array_like=True):
     holds_files: bool = False  # it is a list of file values, which no model may read
     made_from: dict[str, str] = {}  # as in `Call`
     one_page: bool = False  # of a longer list
+    received_by: str = ""  # the run, for an agent with `after_untrusted`
+    is_untrusted: bool = False
 
     def data_json(self) -> bytes:
         return zlib.decompress(self.compressed)
@@ -72,6 +74,8 @@ class Refs:
         compressed = await offload_if_large(len(data_json), lambda: zlib.compress(data_json, 1))
         label = access_label_for(policy_hash_of(plan), call.end_user)
         kept = Kept(plan.name, label, source, compressed, holds_files, dict(call.made_from), one_page)
+        if plan.agent.after_untrusted:
+            kept.received_by, kept.is_untrusted = call.request.run_id, call.brings_untrusted
         content = msgspec.msgpack.encode(kept)
         if len(content) > MAX_RESULT_BYTES:
             return ""

@@ -80,6 +80,7 @@ class Workflows:
             message = "job: no workflow of this run has this handle. One that is over is kept for a day."
             raise Failure(Code.INVALID_PARAMS, message, "Check the handle. Do not call the workflow again.")
         await self._end_users.check(call, head.capability, access_label=head.access_label)
+        call.waited_for = self._table.plans.get(head.capability)
         return await self._answers.later(call, entry_id, entry)
 
     async def _roll_back(self, call: Call) -> Result:

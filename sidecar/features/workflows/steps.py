@@ -94,7 +94,7 @@ class StepRunner:
                 fresh=task.again and not self._is_action,
             )
             call.notes["undo" if task.undoes else "step"] = task.undoes.capability if task.undoes else task.step
-        call.compensations = self._compensations
+        call.compensations, call.is_undo = self._compensations, task.undoes is not None
         call.secrets = task.undoes.secrets if task.undoes else ()
         try:
             return await self._runner.nested(call, may_be_unfinished=True)
