@@ -10,7 +10,7 @@ ADDRESSES = [
     "/inbox",
     "/calls",
     "/calls?result=failed",
-    "/calls?result=ok&until=21d",
+    "/calls?result=worked&until=21d",
     "/calls?agent=agent-3&capability=crm.*&result=RATE_LIMITED",
     "/calls?capability=*.such",
     "/calls?result=TOO_LARGE",

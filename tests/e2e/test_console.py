@@ -66,7 +66,7 @@ def test_a_lead_finds_a_failed_call_opens_its_run_and_approves_the_refund(stack,
 
     follow(page, "History")
     page.get_by_label("Mentions").fill("a-1042")
-    page.get_by_label("Result").select_option(label="Did not work")
+    page.get_by_label("Result").select_option(label="Failed")
     press(page, "Search")
     expect(page.get_by_role("link", name="orders.get")).to_have_count(0)
     follow(page, "parcels.track")
@@ -125,10 +125,13 @@ def test_the_inbox_settles_an_unknown_outcome_a_failed_undo_and_a_dead_letter(st
 
 def test_capabilities_agents_and_resolve_are_told_in_plain_words(stack, page):
     sign_in(page, stack.token(), "/capabilities")
-    expect(page.locator("tr", has_text="parcels.track")).to_contain_text(re.compile("Failing.*System error", re.DOTALL))
+    track = page.locator("tr", has_text="parcels.track")
+    expect(track).to_contain_text(re.compile("Tracking is down.*Some failures.*System error", re.DOTALL))
 
     follow(page, "Agents")
-    expect(page.locator("tr", has_text="support")).to_contain_text(re.compile(r"Connected.* of 2\.00", re.DOTALL))
+    expect(page.locator("tr", has_text="support")).to_contain_text(
+        re.compile(r"Connected.*2\.00 per day.* left", re.DOTALL)
+    )
     follow(page, "support")
     shows(page, "“amount” must be at most 500.", "5 per hour for each user", "2.00 per day")
 
@@ -197,7 +200,7 @@ def test_an_export_has_every_match_and_a_cell_that_starts_with_an_equals_sign_st
     shows(page, "number: 150")
 
     with page.expect_download() as download:
-        follow(page, "Download as a spreadsheet")
+        press(page, "Download as a spreadsheet")
 
     with download.value.path().open(encoding="utf-8-sig", newline="") as file:
         cells = [(row["capability"], row["run_id"]) for row in csv.DictReader(file)]

@@ -42,7 +42,7 @@ def microseconds(instant: str) -> int:
         except ValueError:
             raise ValueError(f"{instant!r} is neither an age such as 2h nor a time such as 2027-01-31T09:00.") from None
         seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return max(1, int(seconds * 1e6))
+    return max(1, round(seconds * 1e6))
 
 
 def status_name(word: str) -> str:

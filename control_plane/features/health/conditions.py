@@ -57,8 +57,7 @@ class Obstacles:
     def condition(self, name: str, agent: str = "") -> Condition | None:
         capability = self.catalog.capabilities[name]
         if pause := next((pause for pause in self.pauses if pause.stops(agent, name, capability)), None):
-            why = f": {pause.reason}" if pause.reason else "."
-            return Condition("paused", f"{pause.author} paused {pause}{why}")
+            return Condition("paused", pause.described())
         if name in self._disabled:
             return Condition("disabled", f"It cannot be started: {self._disabled[name]}")
         if reason := self._down.get(capability.connector or ""):

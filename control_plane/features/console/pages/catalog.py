@@ -1,35 +1,38 @@
 """The catalog as it runs: the overview, capabilities, agents, pausing, and what Resolve finds for a request."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from starlette.responses import Response
 
 import agent_reach.core.search.ranker  # noqa: F401  (loaded by the first request, it would hold up leases)
-from agent_reach.v1.audit_pb2 import CallReport, Figures
-from agent_reach.v1.limits_pb2 import BudgetUse, GetBudgetsRequest
+from agent_reach.catalog.model import Catalog
+from agent_reach.common import exact_json
+from agent_reach.core.preflight.rights import Right, Rights
+from agent_reach.v1.audit_pb2 import AuditQuery, CallReport, Figures
 from agent_reach.v1.registry_pb2 import Stop
 from agent_reach.v1.resolve_pb2 import ResolveAsRequest
 from agent_reach.v1.sidecar_pb2 import ResolveRequest
 from control_plane.features.audit.report import MAX_NAMES
 from control_plane.features.console.view import grants
 from control_plane.features.console.view.activity import activity_of
+from control_plane.features.console.view.budgets import budgets_for
+from control_plane.features.console.view.conditions import REMOVED, Conditions, conditions_of
 from control_plane.features.console.view.health import Health, health_of, paused
-from control_plane.features.console.view.visit import Visit, not_found, redirect
+from control_plane.features.console.view.visit import Portion, Visit, not_found, redirect
 from control_plane.features.console.view.words import Verdict
 
-T = TypeVar("T")
-
 ROWS = 50
+COVERAGE_DAYS = 30
 
 _WORST_FIRST = ("bad", "warn", "good", "quiet")
 
 
 async def overview(visit: Visit) -> Response:
     health, activity = await health_of(visit), await activity_of(visit)
+    troubles = (await conditions_of(visit)).troubles()
     pauses = [(pause, paused(pause)) for pause in health.pauses]
-    return await visit.show("overview.html", health=health, activity=activity, pauses=pauses)
+    return await visit.show("overview.html", health=health, troubles=troubles, activity=activity, pauses=pauses)
 
 
 class Row(NamedTuple):
@@ -39,22 +42,23 @@ class Row(NamedTuple):
 
 
 async def capabilities(visit: Visit) -> Response:
-    health, activity = await health_of(visit), await activity_of(visit)
-    rows = await asyncio.to_thread(_capability_rows, health, activity.report, visit.query("find").casefold())
+    catalog, wanted = visit.backend.registry.current.catalog, visit.query("find").casefold()
+    conditions, activity = await conditions_of(visit), await activity_of(visit)
+    rows = await asyncio.to_thread(_capability_rows, catalog, conditions, activity.report, wanted)
     return await visit.show(
         "capabilities.html",
-        catalog=health.catalog,
+        catalog=catalog,
         activity=activity,
         rows=visit.page_of(rows, ROWS),
         all_counted=len(activity.report.capabilities) < MAX_NAMES,
     )
 
 
-def _capability_rows(health: Health, report: CallReport, wanted: str) -> list[Row]:
+def _capability_rows(catalog: Catalog, conditions: Conditions, report: CallReport, wanted: str) -> list[Row]:
     figures = {each.name: each for each in report.capabilities}
     rows = (
-        Row(name, health.of_capability(name, figures.get(name)), figures.get(name))
-        for name, entry in health.catalog.capabilities.items()
+        Row(name, conditions.of(name), figures.get(name))
+        for name, entry in catalog.capabilities.items()
         if wanted in f"{name} {entry.description}".casefold()
     )
     return sorted(
@@ -63,26 +67,32 @@ def _capability_rows(health: Health, report: CallReport, wanted: str) -> list[Ro
 
 
 async def capability(visit: Visit) -> Response:
-    name, health, version = visit.query("name"), await health_of(visit), visit.backend.registry.current
-    entry = _entry(health.catalog.capabilities, "capability", name)
+    name, health = visit.query("name"), await health_of(visit)
+    if (entry := health.catalog.capabilities.get(name)) is None:
+        return await _removed(visit, "capability", name)
     activity = await activity_of(visit, capability=name)
     return await visit.show(
         "capability.html",
         name=name,
         entry=entry,
-        verdict=health.of_capability(name, activity.report.total),
+        verdict=(await conditions_of(visit, name)).of(name),
         pause=health.pause_on("capability", name),
-        limits=list(grants.limits(entry)),
-        users=[agent for agent in sorted(version.catalog.agents) if version.grants(agent, name)],
+        rules=list(grants.rules_for_everyone(health.catalog, name)),
+        users=await asyncio.to_thread(_users_of, health, name),
         activity=activity,
     )
+
+
+def _users_of(health: Health, name: str) -> list[tuple[str, Verdict]]:
+    rights = {agent: Rights(health.catalog, agent, health.pauses).of(name) for agent in sorted(health.catalog.agents)}
+    return [(agent, grants.ACCESS[right.access]) for agent, right in rights.items() if right.entitlement]
 
 
 async def agents(visit: Visit) -> Response:
     health, activity = await health_of(visit), await activity_of(visit)
     figures = {each.name: each for each in activity.report.agents}
     names = visit.page_of(sorted(health.catalog.agents), ROWS)
-    budgets = await asyncio.gather(*(_budgets(visit, name) for name in names.items))
+    budgets = await asyncio.gather(*(budgets_for(visit, name, health.catalog.agents[name]) for name in names.items))
     return await visit.show(
         "agents.html",
         health=health,
@@ -95,7 +105,9 @@ async def agents(visit: Visit) -> Response:
 
 async def agent(visit: Visit) -> Response:
     name, health = visit.query("name"), await health_of(visit)
-    entry = _entry(health.catalog.agents, "agent", name)
+    if (entry := health.catalog.agents.get(name)) is None:
+        return await _removed(visit, "agent", name)
+    rights, has_rights = await asyncio.to_thread(_rights_shown, visit, Rights(health.catalog, name, health.pauses))
     return await visit.show(
         "agent.html",
         name=name,
@@ -103,8 +115,10 @@ async def agent(visit: Visit) -> Response:
         verdict=health.of_agent(name),
         pause=health.pause_on("agent", name),
         grants=grants,
-        allowed=visit.page_of(entry.allow, ROWS),
-        budgets=await _budgets(visit, name),
+        rights=rights,
+        has_rights=has_rights,
+        others=list(grants.other_rights(entry)),
+        budgets=await budgets_for(visit, name, entry, with_users=True),
         activity=await activity_of(visit, agent=name),
     )
 
@@ -117,14 +131,21 @@ async def pause(visit: Visit) -> Response:
     return redirect("/", done=change)
 
 
-async def _budgets(visit: Visit, agent: str) -> list[BudgetUse]:
-    return list((await visit.call("Limits.GetBudgets", GetBudgetsRequest(agent=agent))).budgets)
+def _rights_shown(visit: Visit, rights: Rights) -> tuple[Portion[Right], bool]:
+    """One page of an agent's rights, and whether it has any."""
+    matched, wanted = rights.matched(), visit.query("find").casefold()
+    names = visit.page_of([name for name in matched if wanted in name.casefold()], ROWS)
+    return Portion(list(map(rights.of, names.items)), names.number, names.total, names.has_more), bool(matched)
 
 
-def _entry(entries: Mapping[str, T], what: str, name: str) -> T:
-    if name not in entries:
-        raise not_found(f"The catalog has no {what} named “{name}”. It may have been removed, or never have existed.")
-    return entries[name]
+async def _removed(visit: Visit, scope: str, name: str) -> Response:
+    """The page of an agent or a capability that only the audit log knows, and to which its records link."""
+    query = AuditQuery(agent=name, limit=1) if scope == "agent" else AuditQuery(capability=name, limit=1)
+    found = (await visit.call("Audit.Browse", query)).records_json if name else ()
+    if not any(exact_json.loads(record)[scope] == name for record in found):
+        raise not_found(f"The catalog has no {scope} named “{name}”, and no call by that name is recorded.")
+    activity = await activity_of(visit, **{scope: name})
+    return await visit.show("removed.html", scope=scope, name=name, verdict=REMOVED, activity=activity)
 
 
 async def resolve(visit: Visit) -> Response:
@@ -137,7 +158,8 @@ async def resolve(visit: Visit) -> Response:
         if not answer.candidates:
             request.request.min_confidence, request.request.top_k = 0, 3
             near_misses = (await visit.call("CatalogCare.ResolveAs", request)).candidates
-    coverage = await visit.backend.coverage.of(agent, 30) if agent in agents else None
+    coverage = [await visit.backend.coverage.of(name, COVERAGE_DAYS) for name in agents]
+    coverage = sorted((each for each in coverage if each.asked), key=lambda each: each.agent != agent)
     return await visit.show(
-        "resolve.html", agents=agents, agent=agent, intent=intent, answer=answer, near=near_misses, coverage=coverage
+        "resolve.html", agents=agents, agent=agent, intent=intent, answer=answer, near=near_misses, coverages=coverage
     )

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from agent_reach.catalog.scalars import Duration
+from agent_reach.core.audit.outcomes import ANY
 from agent_reach.v1.audit_pb2 import CallReport, Figures, ReportRequest
 from control_plane.features.console.view import formats
 from control_plane.features.console.view.charts import Chart, Series, bar_chart
@@ -31,6 +32,13 @@ class Activity:
     period: str
     scope: dict[str, str]  # the agent or the capability, as a search names it
     report: CallReport
+
+    def link(self, outcome: str = ANY, **narrower: str) -> str:
+        """The address of the very calls that a figure counts. Nested calls count only for their own capability."""
+        scope = self.scope | narrower
+        since, until = map(formats.field_time, (self.report.since_us, self.report.until_us))
+        direct = "" if "capability" in scope else "yes"
+        return formats.link("/calls", result=outcome, since=since, until=until, direct=direct, **scope)
 
     @property
     def outcomes(self) -> Chart:

@@ -67,11 +67,11 @@ def _round_up(value: float) -> int:
 
 
 def _ticks(report: CallReport) -> list[tuple[float, str]]:
-    since, length = report.since_us, report.until_us - report.since_us
+    since, length = report.series[0].start_us, len(report.series) * report.step_us
     spacing = next((each for each in _TICK_SPACINGS if length / each <= _MAX_TICKS), _TICK_SPACINGS[-1])
     return [
         (100 * (at - since) / length, format(moment(at), "%H:%M" if at % _DAY else "%-d %b"))
-        for at in range(since + -since % spacing, report.until_us, spacing)
+        for at in range(since + -since % spacing, since + length, spacing)
     ]
 
 

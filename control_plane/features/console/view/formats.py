@@ -14,6 +14,7 @@ from agent_reach.common.exact_json import Json
 from agent_reach.core.audit.display import plain, script_in
 
 _SPANS = ((86400, "day"), (3600, "hour"), (60, "minute"))
+_LAST_MOMENT = 253_402_300_799 * 10**6  # of the year 9999
 
 
 def link(path: str, /, **query: object) -> str:
@@ -60,6 +61,14 @@ def clock(instant: str | int) -> str:
     return f"{moment(instant):%-d %b %Y, %H:%M:%S} UTC"
 
 
+def field_time(microseconds: int) -> str:
+    """A time as a form's field takes it, to the millisecond. Empty for zero."""
+    if not microseconds:
+        return ""
+    at = moment(min(microseconds, _LAST_MOMENT)).replace(tzinfo=None)
+    return at.isoformat(timespec="milliseconds").removesuffix(".000")
+
+
 def relative(instant: str | int) -> str:
     ahead = moment(instant).timestamp() - time.time()
     if ahead > 1:
@@ -90,6 +99,7 @@ def parsed(encoded: str) -> Json:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
+    "field_time": field_time,
     "number": "{:,}".format,
     "script": lambda record: "\n".join(script_in(record)),
     **{each.__name__: each for each in (counted, share, amount, duration, span, clock, relative, text, brief, parsed)},

@@ -1,11 +1,29 @@
-"""What a grant allows, in sentences."""
+"""What an agent may do, in sentences. Each is made from what the policy code itself goes by."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
-from agent_reach.catalog.actions import ApprovalSpec
-from agent_reach.catalog.model import Capability, Grant
-from agent_reach.catalog.scalars import Budgets, Rates
+import msgspec
+
+from agent_reach.catalog.actions import Precondition
+from agent_reach.catalog.model import Agent, Capability, Catalog, Grant
+from agent_reach.common.built_ins import RUN
 from agent_reach.common.exact_json import JsonObject, as_text, dumps
+from agent_reach.core.limits.rules import Limit, limits_of, quotas_of
+from agent_reach.core.policy import approvals
+from agent_reach.core.policy.grants import GrantIndex
+from agent_reach.core.preflight.entitlements import Entitlement
+from agent_reach.core.preflight.rights import Access
+from control_plane.features.console.view.formats import amount
+from control_plane.features.console.view.words import Verdict
+
+ACCESS: dict[Access, Verdict] = {
+    "allowed": Verdict("Allowed", "good"),
+    "approval": Verdict("Needs approval", "accent"),
+    "nested": Verdict("Only as a step", "quiet", "The agent cannot call it, but something else that it calls can."),
+    "paused": Verdict("Paused", "warn"),
+    "refused": Verdict("Refused", "bad"),
+}
 
 _BOUNDS = {
     "const": "must be {}",
@@ -20,43 +38,69 @@ _BOUNDS = {
 }
 
 
-def subject(grant: Grant) -> str:
-    pattern = grant.capability or "*"
-    named = pattern if grant.names_one else "Everything" if pattern == "*" else f"Everything named like {pattern}"
-    return f"{named} in {grant.connector}" if grant.connector else named
+def rules(entitlement: Entitlement) -> Iterator[str]:
+    """All that a call must meet."""
+    for grant in entitlement.grants:
+        for name, schema in grant.params.items():
+            yield f"“{name}” {' and '.join(_bounds(schema)) or 'must be given'}."
+        for name, source in grant.bind.items():
+            yield f"“{name}” is always the {source.removeprefix('context.')} for whom it acts."
+    if keys := entitlement.policy.context_keys:
+        yield f"Must say for which {' and '.join(keys)} it acts."
+    yield from _approvals(entitlement.capability, entitlement.grants)
+    yield from map(_precondition, entitlement.capability.preconditions)
+    if entitlement.max_cost is not None and (entitlement.capability.cost.micros or entitlement.capability.steps):
+        yield f"A call may cost at most {amount(entitlement.max_cost)}."
+    yield from _limits(entitlement.limits, (quota.limit for quota in entitlement.quotas))
 
 
-def conditions(grant: Grant) -> Iterator[str]:
-    if grant.read_only:
-        yield "May never make changes with these."
-    elif not grant.names_one:
-        yield "May look things up and make changes." if grant.actions else "Only those that look things up or listen."
-    if not grant.direct:
-        yield "Only as a step of something else."
-    for name, schema in grant.params.items():
-        yield f"“{name}” {' and '.join(_bounds(schema)) or 'must be given'}."
-    for name, source in grant.bind.items():
-        yield f"“{name}” is always the {source.removeprefix('context.')} for whom it acts."
-    if grant.require_context:
-        yield f"Must say for which {' and '.join(grant.require_context)} it acts."
-    if grant.max_cost:
-        yield f"A call may cost at most {grant.max_cost}."
-    yield from limits(grant)
+def rules_for_everyone(catalog: Catalog, name: str) -> Iterator[str]:
+    capability = catalog.capabilities[name]
+    yield from _approvals(capability, ())
+    yield from map(_precondition, capability.preconditions)
+    yield from _limits(limits_of(catalog, "", name, ()), (quota.limit for quota in quotas_of("", name, capability, ())))
 
 
-def limits(holder: Grant | Capability) -> Iterator[str]:
-    if isinstance(holder.approval, ApprovalSpec) and holder.approval.when:
-        yield f"A person must approve some calls. {holder.approval.reason}".strip()
-    elif holder.approval:
-        yield "A person must approve every call."
-    if holder.rate_limit:
-        yield f"Calls are limited to {allowances(holder.rate_limit)}."
-    for name, quota in holder.quotas.items():
-        yield f"“{name}” may add up to {allowances(quota)}."
+def other_rights(agent: Agent) -> Iterator[tuple[str, str]]:
+    """What the catalog says of an agent besides its capabilities and budgets, each under a heading."""
+    if any(grant.names_one for grant in GrantIndex(agent).matching(RUN, Capability(kind="action", description=""))):
+        yield "Scripts", "May run scripts, which can call only what it may call itself."
+    if agent.provides:
+        yield "Provides", f"May offer functions and tasks to others as {', '.join(agent.provides)}."
+    if agent.writes_to:
+        yield "Messages", f"May write to {', '.join(agent.writes_to)}."
+    if agent.identity_provider:
+        yield "End users", f"Every call must be for someone who has signed in with {agent.identity_provider}."
+    if agent.after_untrusted:
+        held = "needs a person's approval" if agent.after_untrusted == "approve" else "is refused"
+        yield "Untrusted content", f"Once a run has read any, a call that it may have steered {held}."
+    if agent.redact and (
+        hidden := [str(each) for kind in msgspec.structs.astuple(agent.redact) for each in kind or ()]
+    ):
+        yield "Never sees", ", ".join(hidden)
 
 
-def allowances(limit: Rates | Budgets) -> str:
-    return " and ".join(each.text.replace("per context.", "for each ").replace("/", " per ") for each in limit.all)
+def spelled(label: str) -> str:
+    """A limit's label, without the catalog's shorthand."""
+    return re.sub(r"(?<=\d)/", " per ", label).replace("per context.", "for each ")
+
+
+def _approvals(capability: Capability, grants: tuple[Grant, ...]) -> Iterable[str]:
+    return dict.fromkeys(
+        f"A person must approve {f'a call when {rule.when}' if rule.when else 'every call'}. {rule.reason}".strip()
+        for rule in approvals.rules_of(capability, grants)
+    )
+
+
+def _precondition(spec: Precondition) -> str:
+    when = f"When {spec.when}, it" if spec.when else "It"
+    return f"{when} is first checked with {spec.capability} that {spec.require}."
+
+
+def _limits(on_attempts: Iterable[Limit], quotas: Iterable[Limit]) -> Iterator[str]:
+    """Budgets are left out, since they are the agent's and no one capability's."""
+    for limit in (*(each for each in on_attempts if each.kind == "rate"), *quotas):
+        yield f"{spelled(limit.label)} applies."
 
 
 def _bounds(schema: JsonObject) -> Iterator[str]:

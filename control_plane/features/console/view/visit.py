@@ -18,7 +18,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from agent_reach.core.audit.record import CUT
 from agent_reach.runtime.tokens import APPROVERS, Identity, Role
 from control_plane.features.access.tokens import Authenticator
-from control_plane.features.console.view import formats, words
+from control_plane.features.console.view import formats, stories, words
 from control_plane.features.console.view.formats import link
 from control_plane.features.inbox.inbox import NOTICES
 from control_plane.features.registry.registry import Registry
@@ -34,7 +34,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= formats.FILTERS
-_templates.globals |= {"words": words, "link": formats.link, "cut": CUT}
+_templates.globals |= {"words": words, "stories": stories, "link": formats.link, "cut": CUT}
 
 T = TypeVar("T")
 
@@ -95,8 +95,9 @@ class Visit:
             raise Refusal(f"The address should have a whole number for {name!r}.")
         return int(text)
 
-    def page_of(self, items: Sequence[T], size: int) -> Portion[T]:
-        number = max(self.number("page", 1), 1)
+    def page_of(self, items: Sequence[T], size: int, place: int = 0) -> Portion[T]:
+        """Unless the address names a page, it is the one that has the item at `place`."""
+        number = max(self.number("page", place // size + 1), 1)
         return Portion(items[(number - 1) * size : number * size], number, len(items), len(items) > number * size)
 
     def here(self, path: str = "", **changes: object) -> str:

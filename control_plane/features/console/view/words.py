@@ -4,12 +4,10 @@ import re
 from typing import Literal, NamedTuple
 
 from agent_reach.common.built_ins import SCRIPT_ERROR
-from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code
-from agent_reach.core.audit.record import CHANGE, SEQUEL, UNRECORDED
 from control_plane.features.actions.entries import NOT_APPLIED
 
-Tone = Literal["good", "warn", "bad", "quiet"]
+Tone = Literal["good", "warn", "bad", "quiet", "accent"]
 
 
 class Verdict(NamedTuple):
@@ -101,19 +99,6 @@ CHANGES = {
     "admin.Workflows.Retry": "Retried an undo",
 }
 
-# What a member of a record's details says about its call. Any other is shown among the technical details.
-_CIRCUMSTANCES = {
-    "line": "From line {} of the script.",
-    "step": "The step “{}” of a workflow.",
-    "undo": "Undoes {}.",
-    "approval": "Subject to a person's approval.",
-    "cache": "Answered from a recent, identical call.",
-    "fallback": "Answered by a backup: {}.",
-    "replayed": "Done before, so the earlier outcome was given again.",
-    "settled_by": "Its outcome was settled by {}.",
-    "note": "Note: {}",
-}
-
 
 def humanized(name: str) -> str:
     return name.replace("_", " ").replace("-", " ").capitalize()
@@ -126,24 +111,3 @@ def cause(code: str) -> Verdict:
 
 def without_codes(sentence: str) -> str:
     return re.sub(rf"\b({'|'.join(CAUSES)})\b", lambda code: f"“{CAUSES[code[0]].label}”", sentence)
-
-
-def outcome(record: JsonObject) -> Verdict:
-    if record["code"]:
-        return cause(record["code"])
-    if record["status"] == "STATUS_DEGRADED":
-        return Verdict("Worked, in part", "good", "The answer came from a backup, or was not fresh or whole.")
-    return Verdict("Worked", "good")
-
-
-def title(record: JsonObject) -> str:
-    name: str = record["capability"]
-    if record["kind"] == SEQUEL:
-        return "Calls that were only counted" if name == UNRECORDED else f"What became of {name}"
-    return CHANGES.get(name, name) if record["kind"] == CHANGE else name or "A request in words"
-
-
-def circumstances(record: JsonObject) -> list[str]:
-    details, attempts = record["details"], len(record["attempts"])
-    sentences = [sentence.format(details[key]) for key, sentence in _CIRCUMSTANCES.items() if details.get(key)]
-    return [*sentences, f"Tried {attempts} times."] if attempts > 1 else sentences

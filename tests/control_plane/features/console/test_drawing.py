@@ -1,14 +1,8 @@
-import pytest
-
-from agent_reach.catalog.model import Capability, Catalog
 from agent_reach.common.failure import Code
 from agent_reach.v1.audit_pb2 import CallReport, Figures
-from agent_reach.v1.fleet_pb2 import FleetStatus, SidecarState
 from control_plane.features.console.view import formats, words
 from control_plane.features.console.view.activity import Activity
 from control_plane.features.console.view.charts import indents
-from control_plane.features.console.view.health import Health
-from control_plane.features.health.probes import Outage
 
 HOUR = 3600 * 10**6
 
@@ -42,20 +36,3 @@ def test_a_trees_lines_join_each_call_to_its_parent():
         [],
         ["last"],
     ]
-
-
-@pytest.mark.parametrize(
-    ("figures", "disabled", "outages", "label"),
-    [
-        (None, {}, {}, "Quiet"),
-        (Figures(calls=100, succeeded=10, denied=90), {}, {}, "Healthy"),
-        (Figures(calls=100, succeeded=95), {}, {}, "Some failures"),
-        (Figures(calls=100, succeeded=3, denied=96), {}, {}, "Failing"),
-        (None, {"orders.get": "no driver"}, {}, "Not working"),
-        (Figures(calls=9, succeeded=9), {}, {"shop": Outage("", "its probe fails")}, "System down"),
-    ],
-)
-def test_health_counts_failures_and_not_refusals(figures, disabled, outages, label):
-    catalog = Catalog(capabilities={"orders.get": Capability(kind="query", description="Read.", connector="shop")})
-    health = Health(catalog, FleetStatus(sidecars=[SidecarState(disabled=disabled)]), [], outages)
-    assert health.of_capability("orders.get", figures).label == label
