@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/explain.proto\x12\x0e\x61gent_reach.v1\"\xdf\x01\n\x0e\x45xplainRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x18\n\x0bparams_json\x18\x03 \x01(\tB\x03\x80\x01\x01\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12<\n\x07\x63ontext\x18\x05 \x03(\x0b\x32+.agent_reach.v1.ExplainRequest.ContextEntry\x12\x12\n\nrun_budget\x18\x32 \x01(\t\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"g\n\x0b\x45xplanation\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\'\n\x07reasons\x18\x04 \x03(\x0b\x32\x16.agent_reach.v1.Reason\"8\n\x06Reason\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t2S\n\tExplainer\x12\x46\n\x07\x45xplain\x12\x1e.agent_reach.v1.ExplainRequest\x1a\x1b.agent_reach.v1.Explanationb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61gent_reach/v1/explain.proto\x12\x0e\x61gent_reach.v1\"\xfa\x01\n\x0e\x45xplainRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x18\n\x0bparams_json\x18\x03 \x01(\tB\x03\x80\x01\x01\x12\x0e\n\x06run_id\x18\x04 \x01(\t\x12<\n\x07\x63ontext\x18\x05 \x03(\x0b\x32+.agent_reach.v1.ExplainRequest.ContextEntry\x12\x19\n\x0cuser_request\x18\x1e \x01(\tB\x03\x80\x01\x01\x12\x12\n\nrun_budget\x18\x32 \x01(\t\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"g\n\x0b\x45xplanation\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x12\n\ncapability\x18\x02 \x01(\t\x12\x0c\n\x04\x63ode\x18\x03 \x01(\t\x12\'\n\x07reasons\x18\x04 \x03(\x0b\x32\x16.agent_reach.v1.Reason\"8\n\x06Reason\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\x0f\n\x07verdict\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t2S\n\tExplainer\x12\x46\n\x07\x45xplain\x12\x1e.agent_reach.v1.ExplainRequest\x1a\x1b.agent_reach.v1.Explanationb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,14 +25,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXPLAINREQUEST_CONTEXTENTRY']._serialized_options = b'8\001'
   _globals['_EXPLAINREQUEST'].fields_by_name['params_json']._loaded_options = None
   _globals['_EXPLAINREQUEST'].fields_by_name['params_json']._serialized_options = b'\200\001\001'
+  _globals['_EXPLAINREQUEST'].fields_by_name['user_request']._loaded_options = None
+  _globals['_EXPLAINREQUEST'].fields_by_name['user_request']._serialized_options = b'\200\001\001'
   _globals['_EXPLAINREQUEST']._serialized_start=49
-  _globals['_EXPLAINREQUEST']._serialized_end=272
-  _globals['_EXPLAINREQUEST_CONTEXTENTRY']._serialized_start=226
-  _globals['_EXPLAINREQUEST_CONTEXTENTRY']._serialized_end=272
-  _globals['_EXPLANATION']._serialized_start=274
-  _globals['_EXPLANATION']._serialized_end=377
-  _globals['_REASON']._serialized_start=379
-  _globals['_REASON']._serialized_end=435
-  _globals['_EXPLAINER']._serialized_start=437
-  _globals['_EXPLAINER']._serialized_end=520
+  _globals['_EXPLAINREQUEST']._serialized_end=299
+  _globals['_EXPLAINREQUEST_CONTEXTENTRY']._serialized_start=253
+  _globals['_EXPLAINREQUEST_CONTEXTENTRY']._serialized_end=299
+  _globals['_EXPLANATION']._serialized_start=301
+  _globals['_EXPLANATION']._serialized_end=404
+  _globals['_REASON']._serialized_start=406
+  _globals['_REASON']._serialized_end=462
+  _globals['_EXPLAINER']._serialized_start=464
+  _globals['_EXPLAINER']._serialized_end=547
 # @@protoc_insertion_point(module_scope)

@@ -47,6 +47,7 @@ class ExplainRequest(_message.Message):
     PARAMS_JSON_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     CONTEXT_FIELD_NUMBER: _builtins.int
+    USER_REQUEST_FIELD_NUMBER: _builtins.int
     RUN_BUDGET_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """Empty means the catalog's only agent."""
@@ -54,6 +55,7 @@ class ExplainRequest(_message.Message):
     """These are as in Call."""
     params_json: _builtins.str
     run_id: _builtins.str
+    user_request: _builtins.str
     run_budget: _builtins.str
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
@@ -65,11 +67,12 @@ class ExplainRequest(_message.Message):
         params_json: _builtins.str = ...,
         run_id: _builtins.str = ...,
         context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        user_request: _builtins.str = ...,
         run_budget: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "capability", b"capability", "context", b"context", "params_json", b"params_json", "run_budget", b"run_budget", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "capability", b"capability", "context", b"context", "params_json", b"params_json", "run_budget", b"run_budget", "run_id", b"run_id", "user_request", b"user_request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -34,6 +34,7 @@ FEATURES: list[Callable[[Core], Awaitable[None]]] = [
     calls.install_audit,
     calls.install_actions,
     calls.install_results,
+    calls.install_history,
     operations.install_metrics,
     catalog.install_resolve,
     calls.install_workflows,

@@ -16,6 +16,7 @@ from agent_reach.v1 import (
     explain_pb2,
     limits_pb2,
     results_pb2,
+    untrusted_pb2,
     workflows_pb2,
 )
 from control_plane.app.core import Core
@@ -35,6 +36,7 @@ from control_plane.features.explain import ExplainService
 from control_plane.features.limits.counters import Counters
 from control_plane.features.limits.service import LimitService
 from control_plane.features.results.service import JOB_BYTES_AN_AGENT, JOB_LIFETIME, ResultsService, ResultStore
+from control_plane.features.untrusted.service import RunHistoryService
 from control_plane.features.workflows.review import WorkflowsService
 from control_plane.features.workflows.service import WATCH_INTERVAL, JournalService, report_stalls
 from control_plane.features.workflows.store import Store
@@ -57,7 +59,16 @@ async def install_limits(core: Core) -> None:
 
 
 async def install_explain(core: Core) -> None:
-    core.services.add(explain_pb2, "Explainer", ExplainService(core.registry, core.pauses, Counters(core.redis)))
+    explainer = ExplainService(core.registry, core.pauses, Counters(core.redis), await _history(core))
+    core.services.add(explain_pb2, "Explainer", explainer)
+
+
+async def install_history(core: Core) -> None:
+    core.services.add(untrusted_pb2, "RunHistory", await _history(core))
+
+
+async def _history(core: Core) -> RunHistoryService:
+    return RunHistoryService(core.redis, core.replicas, await core.vault.seal("history"), core.memory, core.registry)
 
 
 async def install_audit(core: Core) -> None:

@@ -15,6 +15,7 @@ from agent_reach.cli.commands.options import (
     Params,
     RunId,
     Sidecar,
+    UserRequest,
     duration_option,
     pairs,
 )
@@ -36,6 +37,7 @@ def call(
     params: Params = "{}",
     sidecar: Sidecar = None,
     run_id: RunId = "",
+    user_request: UserRequest = "",
     context: Context = None,
     idempotency_key: Annotated[str, typer.Option(help="Names an action, so that it runs once.")] = "",
     timeout: Annotated[Duration | None, duration_option("How long the call may take.")] = None,
@@ -49,6 +51,7 @@ def call(
             capability,
             params,
             run_id=run_id,
+            user_request=user_request,
             context=pairs(context),
             idempotency_key=idempotency_key,
             timeout=timeout.seconds if timeout else 0,

@@ -13,6 +13,7 @@ from agent_reach.cli.commands.options import (
     Params,
     RunId,
     Sidecar,
+    UserRequest,
     Variables,
     as_in_dev,
     pairs,
@@ -59,6 +60,7 @@ def explain(
     params: Params = "{}",
     agent: Annotated[str, typer.Option(help="Who calls.", show_default="the only agent")] = "",
     run_id: RunId = "",
+    user_request: UserRequest = "",
     context: Context = None,
     catalog: Annotated[Path | None, typer.Option(help="Decide by these files, and not by the control plane.")] = None,
     variables: Variables = None,
@@ -67,7 +69,12 @@ def explain(
 ) -> None:
     """Say why a call would be allowed or denied, without making it. Exits with 1 unless it is allowed."""
     request = ExplainRequest(
-        agent=agent, capability=capability, params_json=params, run_id=run_id, context=pairs(context)
+        agent=agent,
+        capability=capability,
+        params_json=params,
+        run_id=run_id,
+        user_request=user_request,
+        context=pairs(context),
     )
     if catalog is None and (control_plane or has_access()):
         with control(control_plane, ExplainerStub) as explainer:

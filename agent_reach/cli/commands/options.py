@@ -14,6 +14,7 @@ from agent_reach.validation.files import CatalogFiles
 Context = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="On whose behalf. May be repeated.")]
 
 Params = Annotated[str, typer.Argument(help="A JSON object.")]
+UserRequest = Annotated[str, typer.Option(help="What the person asked. `after_untrusted` trusts the values in it.")]
 RunId = Annotated[str, typer.Option(help="The task or conversation.")]
 
 CatalogPath = Annotated[

@@ -88,7 +88,12 @@ class _Comparison:
     def _compare_policy(self, verdict: Verdict, params: JsonObject) -> None:
         record = verdict.record
         needed = record["code"] == Code.APPROVAL_REQUIRED or "approved" in record["details"]
-        if needed or record["attempts"] or not record["code"]:  # otherwise the call may have ended earlier
+        if held := record["details"].get("held"):
+            if rule := self._entitlement.agent.after_untrusted:
+                verdict.unknown.append(f"whether `after_untrusted: {rule}` would hold it again. It was held: {held}")
+            else:
+                verdict.differs("held", held, "the agent has no `after_untrusted`")
+        elif needed or record["attempts"] or not record["code"]:  # otherwise the call may have ended earlier
             needs = bool(self._entitlement.approvals_due(params, record["context"]))
             verdict.compare("needs approval", needed, needs)
         paid, price = record["cost"] - record["nested_cost"], money(self._capability.cost.micros)

@@ -21,7 +21,12 @@ from agent_reach.core.policy.pauses import Pause
 from agent_reach.core.preflight.entitlements import CatalogEntitlements, Entitlement
 from agent_reach.core.preflight.forecast import Forecast, has_headroom
 from agent_reach.core.preflight.preflight import Preflight
+from agent_reach.core.untrusted.calls import Guard, is_checked
+from agent_reach.core.untrusted.notes import Run
+from agent_reach.core.untrusted.values import Wording
+from agent_reach.core.untrusted.verdict import Check
 from agent_reach.v1.explain_pb2 import ExplainRequest, Explanation
+from agent_reach.v1.untrusted_pb2 import RunStanding
 
 _ALIKE = 0.8
 
@@ -31,23 +36,40 @@ class Case:
 
     def __init__(self, catalog: Catalog, request: ExplainRequest, pauses: Sequence[Pause] | None = None) -> None:
         self._catalog, self._request, self._pauses = catalog, request, pauses
-        self._agent, self._name, self._context = _agent(catalog, request.agent), request.capability, request.context
+        self.agent, self._name, self._context = _agent(catalog, request.agent), request.capability, request.context
         if self._name.startswith(BUILT_IN_PREFIX):
             raise ValueError(f"{self._name} is built in. Only the catalog's own capabilities can be explained.")
-        self._entitlements = CatalogEntitlements(catalog, self._agent, pauses or ())
-        self._answer = Explanation(agent=self._agent, capability=self._name)
+        self._entitlements = CatalogEntitlements(catalog, self.agent, pauses or ())
+        self._answer = Explanation(agent=self.agent, capability=self._name)
         preflight = Preflight(self._entitlements, request.run_id, self._context)
         try:
             self._forecast = preflight.of_request(self._name, parse_params(request.params_json))
         except Failure as failure:
             self._forecast = Forecast(check="admission", refusal=failure)
+        self.check = self._check_for_untrusted()
+
+    def _check_for_untrusted(self) -> Check | None:
+        """None unless the call is admitted, and `after_untrusted` applies to it."""
+        request = self._request
+        try:
+            entitlement = self._entitlements.look_up(self._name)
+            params = entitlement.admit(parse_params(request.params_json), self._context)
+        except Failure:
+            return None
+        capability, intake = entitlement.capability, entitlement.parameters
+        if not (entitlement.agent.after_untrusted and is_checked(self._name, capability)):
+            return None
+        targets = Guard(capability, intake, entitlement.policy.bound).targets(params, Wording(request.user_request))
+        return Check(capability, Run.of(request.run_id, self._context), targets, intake.secrets.quoted)
 
     def counters(self) -> list[str]:
         """The keys of the budgets and quotas that the call would draw on."""
         return [need.key for need in self._forecast.needs]
 
-    def explain(self, spent: Mapping[str, int] | None, origins: Origins | None = None) -> Explanation:
-        """`spent` has each of `counters`, if a control plane was asked."""
+    def explain(
+        self, spent: Mapping[str, int] | None, origins: Origins | None = None, standing: RunStanding | None = None
+    ) -> Explanation:
+        """If a control plane was asked, `spent` has each of `counters`, and `standing` answers `check`."""
         forecast, asks = self._forecast, list[str]()
         try:
             asks = forecast.fit(spent or {})
@@ -58,6 +80,7 @@ class Case:
             self._describe_pauses(entitlement.capability)
             params = self._describe_parameters(entitlement)
             if params is not None and forecast.check != "admission":
+                self._describe_untrusted(entitlement, standing)
                 self._describe_approvals(entitlement, params, asks or forecast.approvals)
                 self._describe_forecast(entitlement, spent)
         self._describe_origins(origins or {})
@@ -77,14 +100,14 @@ class Case:
                     f"{each.setting}: {each.value} is from the override" if each.setting else f"The rest of {name} is"
                 )
                 self._note(check, "set", f"{what} at {each.where}.")
-        if redact := self._catalog.agents[self._agent].redact:
+        if redact := self._catalog.agents[self.agent].redact:
             for key, hidden in asdict(redact).items():
                 if hidden:
                     shown = exact_json.preview([str(each) for each in hidden])
-                    self._note("agent", "set", f"redact.{key}: {shown} is from the agent {self._agent}.")
+                    self._note("agent", "set", f"redact.{key}: {shown} is from the agent {self.agent}.")
 
     def _describe_grants(self) -> Entitlement | None:
-        capability, agent = self._catalog.capabilities.get(self._name), self._catalog.agents[self._agent]
+        capability, agent = self._catalog.capabilities.get(self._name), self._catalog.agents[self.agent]
         entitlement, refusal = None, ""
         try:
             entitlement = self._entitlements.look_up(self._name)
@@ -108,7 +131,7 @@ class Case:
         if self._pauses is None:
             self._note("pause", "later", "Pauses are known only to a control plane.")
             return
-        stopping = [pause for pause in self._pauses if pause.stops(self._agent, self._name, capability)]
+        stopping = [pause for pause in self._pauses if pause.stops(self.agent, self._name, capability)]
         for pause in stopping:
             self._note("pause", "no", pause.refusal().message)
         if not stopping:
@@ -132,6 +155,22 @@ class Case:
         if constrained := dict.fromkeys(name for grant in entitlement.grants for name in grant.params):
             self._note("constraints", "ok", f"Those on {', '.join(constrained)} are met.")
         return params
+
+    def _describe_untrusted(self, entitlement: Entitlement, standing: RunStanding | None) -> None:
+        if self.check is None:
+            return
+        if standing is None and self._request.run_id:
+            self._note("untrusted", "later", "What the run has received is known only to a control plane.")
+        elif not (reason := self.check.reason(standing or RunStanding())):
+            is_clean = self._request.run_id and not (standing and standing.untrusted)
+            detail = "The run has received no untrusted content." if is_clean else "Each value that needs trust has it."
+            self._note("untrusted", "ok", detail)
+        elif entitlement.agent.after_untrusted == "deny":
+            self._note("untrusted", "no", reason)
+            self._answer.code = Code.NOT_ALLOWED
+        else:
+            self._note("untrusted", "ask", reason)
+            self._answer.code = self._answer.code or Code.APPROVAL_REQUIRED
 
     def _describe_approvals(self, entitlement: Entitlement, params: JsonObject, asks: list[str]) -> None:
         for rule in approvals.rules_of(entitlement.capability, entitlement.grants):

@@ -1,0 +1,1 @@
+"""The rule for runs that have received untrusted content."""
