@@ -42,6 +42,7 @@ def test_the_default_values_render_a_closed_installation():
         ({"catalog": {"parts": {"a": {"agents": {}}}}}, "want string"),
         ({"catalog": {"parts": {"a": "x"}, "configMaps": {"a": "x"}}}, "is in both"),
         ({"webhooks": {"enabled": True}}, "networkPolicy.webhooksFrom"),
+        ({"portal": {"url": "https://accounts.example.com"}}, "networkPolicy.portalFrom"),
     ],
 )
 def test_values_that_cannot_work_are_refused_with_the_reason(values, message):

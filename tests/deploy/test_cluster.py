@@ -226,8 +226,8 @@ def test_two_replicas_run_on_existing_secrets_with_every_listener(cluster, tmp_p
     values = {"replicas": 2, "masterKey": mine, "tls": mine, "audit": {"postgresql": mine, "retention": "90d"}}
     values |= {"redis": {"url": redis.start().url}, "options": {"embedding-model": "none"}}
     values |= {"acceptRisks": ["volatile-redis"]}
-    values |= {"console": {"enabled": True}, "webhooks": {"enabled": True}}
-    values |= {"networkPolicy": {"webhooksFrom": [{"podSelector": {}}]}}
+    values |= {"console": {"enabled": True}, "webhooks": {"enabled": True}, "portal": {"url": "https://127.0.0.1:7440"}}
+    values |= {"networkPolicy": {"webhooksFrom": [{"podSelector": {}}], "portalFrom": [{"podSelector": {}}]}}
     values |= {"catalog": {"parts": {"a": "agents: {support: {service_accounts: [third/support]}}"}}}
     release(cluster, "install", "agent-reach", CHART, namespace="third", values=values)
     sidecar = {"agent-reach-sidecar": {"mcp": True, "metrics": True}}
@@ -244,6 +244,7 @@ def test_two_replicas_run_on_existing_secrets_with_every_listener(cluster, tmp_p
     trust = ssl.create_default_context(cadata=held["ca.crt"])
     with httpx.Client(verify=trust, trust_env=False) as http:
         assert http.get(f"https://127.0.0.1:{first.ports['7430']}/sign-in").is_success
+        assert "This link has expired" in http.get(f"https://127.0.0.1:{first.ports['7440']}/link/unknown").text
         assert http.post(f"https://127.0.0.1:{first.ports['7411']}/hooks/unknown").status_code == 404
         assert "reach_redis_up" in http.get(f"http://127.0.0.1:{first.ports['9464']}/metrics").text
         assert "reach_snapshot_version" in http.get(f"http://127.0.0.1:{agent.ports['7464']}/metrics").text

@@ -55,6 +55,7 @@ acceptRisks: []
 
 webhooks: {enabled: false}  # port 7411
 console: {enabled: false}  # port 7430
+portal: {url: ""}  # the end users' pages, on port 7440, if you give the https:// URL at which your ingress serves them
 
 # Any other option of reach-control-plane, such as {vault-url: "https://vault:8200", hide-unused: true}.
 options: {}
@@ -79,6 +80,7 @@ networkPolicy:
   grpcFrom: []
   webhooksFrom: []
   consoleFrom: []
+  portalFrom: []
   metricsFrom:
     - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
 

@@ -33,6 +33,7 @@ grpc: 7410
 metrics: 9464
 {{ if .Values.webhooks.enabled }}webhooks: 7411{{ end }}
 {{ if .Values.console.enabled }}console: 7430{{ end }}
+{{ if .Values.portal.url }}portal: 7440{{ end }}
 {{- end }}
 
 {{- define "reach.redisSecret" -}}

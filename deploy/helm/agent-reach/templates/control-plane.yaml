@@ -80,6 +80,10 @@ spec:
             {{- with $ports.console }}
             - --console-listen=0.0.0.0:{{ . }}
             {{- end }}
+            {{- with $ports.portal }}
+            - --portal-listen=0.0.0.0:{{ . }}
+            - {{ print "--portal-url=" $.Values.portal.url | quote }}
+            {{- end }}
             {{- range $option, $value := .Values.options }}
             {{- if not (kindIs "bool" $value) }}
             - {{ printf "--%s=%s" $option (ternary (toString $value) (toJson $value) (kindIs "string" $value)) | quote }}

@@ -25,6 +25,9 @@ spec:
 {{- if and .Values.webhooks.enabled (not .Values.networkPolicy.webhooksFrom) }}
 {{- fail "No webhook could get through. Name their senders, or your ingress, in networkPolicy.webhooksFrom." }}
 {{- end }}
+{{- if and (hasPrefix "https:" .Values.portal.url) (not .Values.networkPolicy.portalFrom) }}
+{{- fail "No browser could reach the portal. Name your ingress in networkPolicy.portalFrom." }}
+{{- end }}
 {{- if not .Values.redis.url }}
 ---
 apiVersion: networking.k8s.io/v1
