@@ -129,12 +129,19 @@ def mcp(
     header: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="For a URL. Repeatable.")] = None,
     ca_file: Annotated[str | None, typer.Option(help="For a URL whose certificate has a private authority.")] = None,
     trust_hints: Annotated[bool, typer.Option(help="Make a query of each tool that says it only reads.")] = False,
+    account: Annotated[
+        Literal["shared", "verified_user", "unverified_user"],
+        typer.Option(help="For a server that needs OAuth, whose account a call uses."),
+    ] = "shared",
+    scope: Annotated[str, typer.Option(help="Its OAuth scopes. Default: those that the server suggests.")] = "",
 ) -> None:
     """Import an MCP server's tools, with one pinned capability for each."""
     from agent_reach.cli.importers.mcp import import_mcp, server_settings
 
     settings = server_settings(server, env=pairs(env), headers=pairs(header), ca_file=ca_file)
-    _print_draft(lambda: import_mcp(name, settings, token_env=token_env, trust_hints=trust_hints))
+    _print_draft(
+        lambda: import_mcp(name, settings, token_env=token_env, trust_hints=trust_hints, account=account, scope=scope)
+    )
 
 
 @importers.command()

@@ -37,8 +37,19 @@ def server_settings(server: list[str], **others: Json) -> JsonObject:
     return settings | {key: value for key, value in others.items() if value}
 
 
-def import_mcp(name: str, settings: JsonObject, *, token_env: str | None, trust_hints: bool) -> Draft:
-    """`settings` are the connector's, as a catalog spells them. Raises `ValueError`, with the fix."""
+def import_mcp(
+    name: str,
+    settings: JsonObject,
+    *,
+    token_env: str | None,
+    trust_hints: bool,
+    account: str = "shared",
+    scope: str = "",
+) -> Draft:
+    """`settings` are the connector's, as a catalog spells them. Raises `ValueError`, with the fix.
+
+    `account` and `scope` are for a server that turns out to need OAuth.
+    """
     draft = Draft(_HEADING)
     connector: JsonObject = {"mcp": settings}
     draft.connectors[name] = connector
@@ -52,7 +63,19 @@ def import_mcp(name: str, settings: JsonObject, *, token_env: str | None, trust_
         if "command" in settings:
             connector["mcp"] = settings | {"credential_env": token_env}
 
-    for tool in asyncio.run(_tools_of(name, parse_connector(connector).settings, credential)):
+    parsed: McpSettings = parse_connector(connector).settings
+    tools = asyncio.run(_tools_of(name, parsed, credential))
+    if tools is None and parsed.url and not credential:
+        tools = asyncio.run(_tools_after_signing_in(name, parsed, scope))
+        oauth2 = {"grant": "authorization_code", "mcp_url": parsed.url, "account": account}
+        draft.credentials[name] = {"oauth2": oauth2 | ({"scope": scope} if scope else {})}
+        connector["credential"] = name
+        if account == "shared":
+            draft.notes.append(f"Once the catalog is applied, connect its account with: reach accounts connect {name}")
+    if tools is None:
+        raise ValueError("The server wants a valid token. Name a variable that holds one with --token-env.")
+
+    for tool in tools:
         try:
             schema, arguments = _input_of(tool["inputSchema"])
         except ValueError as error:
@@ -104,13 +127,21 @@ def _fields_of(root: JsonObject, schemas: list[Json]) -> dict[str, list[Json]]:
     return (Shape(root, shape.items) if shape.items else shape).members
 
 
-async def _tools_of(name: str, settings: McpSettings, credential: Credential | None) -> list[JsonObject]:
+async def _tools_after_signing_in(name: str, settings: McpSettings, scope: str) -> list[JsonObject] | None:
+    from agent_reach.cli.importers.mcp_sign_in import signed_in  # the server has answered, so the extra is installed
+
+    async with signed_in(settings, scope) as credential:
+        return await _tools_of(name, settings, credential)
+
+
+async def _tools_of(name: str, settings: McpSettings, credential: Credential | None) -> list[JsonObject] | None:
+    """None if the server refuses the credential."""
     listings: list[list[JsonObject]] = []
     try:
         async with asyncio.timeout(OPEN_TIMEOUT):
             server = await open_server(name, settings, credential, listings.append)
     except CredentialRefusedError:
-        raise ValueError("The server wants a valid token. Name a variable that holds one with --token-env.") from None
+        return None
     except OSError as error:
         raise ValueError(f"The server could not be reached: {reason_of(error)}.") from None
     except Failure as failure:
