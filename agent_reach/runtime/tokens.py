@@ -52,6 +52,7 @@ class Identity:
     expires: float
     team: Team | None = None
     account: str = ""  # the Kubernetes service account, if that is who vouches for an agent
+    signer: str = ""  # names the master key that signed the token
 
     @property
     def holder(self) -> str:
@@ -72,6 +73,7 @@ class MasterKey:
                 )
         self._secrets = [value.encode() for value in secrets_by_variable.values()]
         self._signing_keys = self.derive_all("tokens")
+        self.signers = [key[:8].hex() for key in self.derive_all("key names")]
 
     @classmethod
     def from_environment(cls) -> "MasterKey":
@@ -93,12 +95,13 @@ class MasterKey:
 
     def verify(self, token: str) -> Identity:
         """Raises `ValueError` unless this key signed the token. The caller checks whether it has expired."""
-        for key in self._signing_keys:
+        for key, signer in zip(self._signing_keys, self.signers, strict=True):
             with suppress(jwt.InvalidTokenError):
                 # Times are not checked here: a stream outlives this check, and the issuer's clock may run ahead.
                 claims = jwt.decode(
                     token, key, ["HS256"], {"verify_exp": False, "verify_iat": False}, audience=_AUDIENCE
                 )
                 team = msgspec.convert(claims["team"], Team) if claims["role"] == Role.TEAM else None
-                return Identity(Role(claims["role"]), claims["sub"], claims["jti"], claims["iat"], claims["exp"], team)
+                role, name = Role(claims["role"]), claims["sub"]
+                return Identity(role, name, claims["jti"], claims["iat"], claims["exp"], team, signer=signer)
         raise ValueError("The token is malformed, or was not made with this control plane's master key.")

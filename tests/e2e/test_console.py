@@ -11,7 +11,7 @@ from agent_reach.core.audit.record import Record
 from agent_reach.runtime.tokens import Role
 from control_plane.features.audit.search import READ_FOR_TEXT
 from tests.support import helpdesk
-from tests.support.console import ConsoleStack, chromium, sign_in
+from tests.support.console import ConsoleStack, chromium, follow, press, shows, sign_in
 from tests.support.dev import Dev
 from tests.support.processes import PATIENCE, eventually
 from tests.support.upstream import Upstream
@@ -45,19 +45,6 @@ def page(browser, stack):
         page.on("console", lambda message: complaints.append(message.text))
         yield page
     assert not [text for text in complaints if "Content Security Policy" in text]
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
-
-
-def follow(scope, name):
-    scope.get_by_role("link", name=name, exact=True).first.click()
-
-
-def shows(page, *texts):
-    for text in texts:
-        expect(page.locator("main")).to_contain_text(text, use_inner_text=True)
 
 
 def test_a_lead_finds_a_failed_call_opens_its_run_and_approves_the_refund(stack, upstream, page):
@@ -120,7 +107,7 @@ def test_the_inbox_settles_an_unknown_outcome_a_failed_undo_and_a_dead_letter(st
     event.ack()
     events.close()
     assert event.data["order"] == "A-0977"
-    expect(page.locator("#unknown, #undos, #letters")).to_have_count(0)
+    eventually(lambda: page.reload() and not page.locator("#unknown, #undos, #letters").count(), "an empty inbox")
 
 
 def test_capabilities_agents_and_resolve_are_told_in_plain_words(stack, page):

@@ -92,7 +92,7 @@ def test_the_console_serves_the_control_planes_certificate(stack, tmp_path):
 def test_every_page_answers_with_no_catalog_and_bad_addresses_get_a_reason(stack, web):
     signed_in(web, stack.token(Role.READ_ONLY))
     for path in PAGES:
-        names_one = path in ("/call", "/run", "/capability", "/agent")
+        names_one = path in ("/approval", "/call", "/run", "/capability", "/agent")
         assert web.get(path).status_code == (404 if names_one else 200), path
     for address, reason in {
         "/calls?since=yesterday": "neither an age",
@@ -123,6 +123,8 @@ def test_a_link_signs_in_once_and_opening_it_uses_nothing_up(stack, web):
 
     assert web.post("/sign-in", data=dict(link.params)).status_code == 303
     assert "Administrator" in web.get("/inbox").text
+    assert "still signed in as admin" in web.post("/sign-in", data=dict(link.params), follow_redirects=True).text
+    web.cookies.clear()
     assert "has been used" in web.post("/sign-in", data=dict(link.params)).text
 
 
@@ -141,7 +143,7 @@ def test_a_change_needs_the_consoles_own_origin_and_its_sessions_key(stack, web)
     for key in ("", "é", earlier_key):
         assert web.post("/inbox/decide", data=form | {"form_key": key}).status_code == 403
     assert web.get("/inbox/decide", params=form).status_code == 405
-    assert web.post("/inbox/decide", data=form | {"note": "x" * 40_000}).status_code == 400
+    assert web.post("/inbox/decide", data=form | {"note": "x" * 1_100_000}).status_code == 400
     assert not stack.audit(0, capability="admin.Actions.AcknowledgeLoss", agent="admin:admin")
 
     assert web.post("/inbox/decide", data=form).status_code == 303

@@ -35,3 +35,21 @@ def sign_in(page, token, path="/"):
     page.get_by_label("Your token").fill(token)
     page.get_by_role("button", name="Sign in").click()
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(scope, name):
+    scope.get_by_role("link", name=name, exact=True).first.click()
+
+
+def shows(page, *texts):
+    for text in texts:
+        expect(page.locator("main")).to_contain_text(text, use_inner_text=True)
+
+
+def fits(page):
+    """Whether the page needs no sideways scroll."""
+    return page.evaluate("document.documentElement.scrollWidth <= document.documentElement.clientWidth")

@@ -10,6 +10,7 @@ from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.core.actions.attempts import SETTLED
 from agent_reach.core.audit.display import plain
+from agent_reach.core.policy.pauses import refused_until_resumed
 from agent_reach.v1 import actions_pb2, approvals_pb2, inbox_pb2, workflows_pb2
 from agent_reach.v1.actions_pb2_grpc import ActionsStub
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
@@ -116,13 +117,12 @@ def _decide(control_plane: str | None, decision: approvals_pb2.Decision) -> None
     with control(control_plane, ApprovalsStub) as service:
         approval = service.Decide(decision)
     typer.echo(f"{'Approved for one call' if decision.approve else 'Denied'}, until {approval.expires}.")
-    if decision.approve:
-        _warn_of_pause(approval.paused)
+    _warn_of_pause(approval.paused)
 
 
 def _warn_of_pause(paused: str) -> None:
     if paused:
-        typer.echo(plain(f"It will be refused until this is resumed: {paused}"), err=True)
+        typer.echo(plain(refused_until_resumed(paused)), err=True)
 
 
 def _call(call_json: str) -> JsonObject:

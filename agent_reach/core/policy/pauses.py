@@ -40,3 +40,8 @@ def pause_stopping(pauses: Collection[Pause], catalog: Catalog, agent: str, *nam
             if pause := own or pause_stopping(pauses, catalog, agent, *(step.capability for step in capability.steps)):
                 return pause
     return None
+
+
+def refused_until_resumed(described: str) -> str:
+    """For an operator who has let a call go ahead that a pause stops."""
+    return f"It will be refused until this is resumed: {described}"

@@ -85,7 +85,7 @@ class ApprovalsService:
 
     def _for_operator(self, approval: Approval | None) -> pb.Approval:
         message = _message(approval)
-        if approval:
+        if approval and approval.state != "denied":
             call = approval.request.call
             message.paused = why_paused(self._pauses, self._registry, call.agent, call.record.capability)
             if approval.last_use:

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from agent_reach.runtime.web import PAGE_HEADERS, with_headers
 from control_plane.features.console.gate import Gate, Page
-from control_plane.features.console.pages import calls, catalog, inbox
+from control_plane.features.console.pages import calls, catalog, inbox, pauses
 from control_plane.features.console.sessions import Sessions
 from control_plane.features.console.view.visit import Backend, compile_templates, render
 from control_plane.state.rpc import Refusal
@@ -20,6 +20,8 @@ from control_plane.state.rpc import Refusal
 PAGES: dict[str, Page] = {
     "/": catalog.overview,
     "/inbox": inbox.inbox,
+    "/approval": inbox.approval,
+    "/pauses": pauses.pauses,
     "/calls": calls.history,
     "/calls.csv": calls.export,
     "/call": calls.call,
@@ -50,9 +52,9 @@ def console_app(backend: Backend, sessions: Sessions) -> ASGIApp:
     gate = Gate(backend, sessions)
     routes = [
         *(Route(path, gate.before(page)) for path, page in PAGES.items()),
-        Route("/inbox/decide", gate.before(inbox.decide), methods=["POST"]),
-        Route("/pause", gate.before(catalog.pause), methods=["POST"]),
-        Route("/sign-out", gate.before(gate.sign_out), methods=["POST"]),
+        Route("/inbox/decide", gate.before_change(inbox.decide), methods=["POST"]),
+        Route("/pause", gate.before_change(pauses.change), methods=["POST"]),
+        Route("/sign-out", gate.sign_out, methods=["POST"]),
         Route("/sign-in", gate.sign_in, methods=["GET", "POST"]),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]

@@ -30,6 +30,7 @@ class Sessions:
     def __init__(self, redis: Redis, master_key: MasterKey, authenticator: Authenticator) -> None:
         self._redis, self._authenticator = redis, authenticator
         self._keys = master_key.derive_all("console")
+        self._signers = master_key.signers
 
     async def offer(self, operator: Identity) -> str:
         """The code for a link."""
@@ -66,6 +67,8 @@ class Sessions:
 
     def _checked(self, stored: Any) -> Identity:
         operator = msgspec.json.decode(stored, type=Identity)
+        if operator.signer and operator.signer not in self._signers:  # it was opened during a rotation
+            raise SignedOut("Your sign-in has ended, because the key that signed your token was retired.")
         try:
             self._authenticator.check(operator)
         except ValueError as error:

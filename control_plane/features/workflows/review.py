@@ -74,13 +74,12 @@ class WorkflowsService:
     @allow(*APPROVERS)
     async def close(self, request: pb.WorkflowDecision, caller: Identity) -> pb.OpenWorkflow:
         entry = await self._find(request)
-        shown = await self._shown(entry, "closed")
         if not await self._store.close(entry):
             raise await self._not_now(entry, "flagged or stalled can be closed")
         await self._inbox.decisions.record(_subject(entry.id, entry.revision), "closed", caller.name)
         for kind in (FLAGGED, STALLED):
             await self._inbox.dismiss(notice_id(kind, entry.id, entry.about.agent))
-        return shown
+        return await self._shown(entry._replace(state="closed"), "closed")
 
     async def follow_change(self, caller: Identity, method: str, request: Any, outcome: Any) -> None:
         if method == "Actions.Conclude" and not isinstance(outcome, Exception):

@@ -10,7 +10,6 @@ from agent_reach.catalog.model import Catalog
 from agent_reach.common import exact_json
 from agent_reach.core.preflight.rights import Right, Rights
 from agent_reach.v1.audit_pb2 import AuditQuery, CallReport, Figures
-from agent_reach.v1.registry_pb2 import Stop
 from agent_reach.v1.resolve_pb2 import ResolveAsRequest
 from agent_reach.v1.sidecar_pb2 import ResolveRequest
 from control_plane.features.audit.report import MAX_NAMES
@@ -18,8 +17,8 @@ from control_plane.features.console.view import grants
 from control_plane.features.console.view.activity import activity_of
 from control_plane.features.console.view.budgets import budgets_for
 from control_plane.features.console.view.conditions import REMOVED, Conditions, conditions_of
-from control_plane.features.console.view.health import Health, health_of, paused
-from control_plane.features.console.view.visit import Portion, Visit, not_found, redirect
+from control_plane.features.console.view.health import Health, health_of
+from control_plane.features.console.view.visit import Portion, Visit, not_found
 from control_plane.features.console.view.words import Verdict
 
 ROWS = 50
@@ -31,8 +30,7 @@ _WORST_FIRST = ("bad", "warn", "good", "quiet")
 async def overview(visit: Visit) -> Response:
     health, activity = await health_of(visit), await activity_of(visit)
     troubles = (await conditions_of(visit)).troubles()
-    pauses = [(pause, paused(pause)) for pause in health.pauses]
-    return await visit.show("overview.html", health=health, troubles=troubles, activity=activity, pauses=pauses)
+    return await visit.show("overview.html", health=health, troubles=troubles, activity=activity)
 
 
 class Row(NamedTuple):
@@ -76,7 +74,6 @@ async def capability(visit: Visit) -> Response:
         name=name,
         entry=entry,
         verdict=(await conditions_of(visit, name)).of(name),
-        pause=health.pause_on("capability", name),
         rules=list(grants.rules_for_everyone(health.catalog, name)),
         users=await asyncio.to_thread(_users_of, health, name),
         activity=activity,
@@ -113,7 +110,6 @@ async def agent(visit: Visit) -> Response:
         name=name,
         entry=entry,
         verdict=health.of_agent(name),
-        pause=health.pause_on("agent", name),
         grants=grants,
         rights=rights,
         has_rights=has_rights,
@@ -121,14 +117,6 @@ async def agent(visit: Visit) -> Response:
         budgets=await budgets_for(visit, name, entry, with_users=True),
         activity=await activity_of(visit, agent=name),
     )
-
-
-async def pause(visit: Visit) -> Response:
-    form = visit.form
-    stop = Stop(scope=form.get("scope", ""), name=form.get("name", ""), reason=form.get("reason", "").strip())
-    change = "resume" if "resume" in form else "pause"
-    await visit.call(f"Pauses.{change.title()}", stop)
-    return redirect("/", done=change)
 
 
 def _rights_shown(visit: Visit, rights: Rights) -> tuple[Portion[Right], bool]:

@@ -1,17 +1,15 @@
 """Whether agents can work just now, and if not, why."""
 
 from dataclasses import dataclass
-from typing import Any
-
-import msgspec
+from functools import cached_property
 
 from agent_reach.catalog.model import Catalog
+from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.v1.fleet_pb2 import FleetStatus, GetStatusRequest
 from control_plane.features.console.view.formats import counted
 from control_plane.features.console.view.visit import Visit
 from control_plane.features.console.view.words import Verdict
-from control_plane.features.registry.pauses import PAUSES
 
 
 @dataclass(frozen=True)
@@ -20,12 +18,20 @@ class Health:
     fleet: FleetStatus
     pauses: list[Pause]
 
-    def pause_on(self, scope: str, name: str) -> Pause | None:
-        return next((pause for pause in self.pauses if (pause.scope, pause.name) == (scope, name)), None)
+    @cached_property
+    def _stopped(self) -> dict[Pause, list[str]]:
+        """The capabilities that each pause stops for every agent."""
+        capabilities = self.catalog.capabilities.items()
+        return {pause: [name for name, each in capabilities if pause.stops("", name, each)] for pause in self.pauses}
 
     def of_agent(self, name: str) -> Verdict:
-        if pause := self.pause_on("agent", name):
-            return paused(pause)
+        for pause in self.pauses:
+            if (pause.scope, pause.name) == ("agent", name):
+                return Verdict("Paused", "warn", pause.described())
+        for pause, stopped in self._stopped.items():
+            grants = GrantIndex(self.catalog.agents[name])
+            if any(grants.matching(each, self.catalog.capabilities[each]) for each in stopped):
+                return Verdict("Partly paused", "warn", pause.described())
         versions = [sidecar.version for sidecar in self.fleet.sidecars if sidecar.agent == name]
         if not versions:
             return Verdict("Not connected", "quiet")
@@ -34,12 +40,6 @@ class Health:
         return Verdict("Connected", "good")
 
 
-def paused(pause: Pause) -> Verdict:
-    return Verdict("Paused", "warn", f"{pause.author} paused {pause}{f': {pause.reason}' if pause.reason else '.'}")
-
-
 async def health_of(visit: Visit) -> Health:
     fleet = await visit.call("Fleet.GetStatus", GetStatusRequest())
-    stored: Any = await visit.backend.redis.hgetall(PAUSES)
-    pauses = [msgspec.json.decode(value, type=Pause) for name, value in stored.items() if name]
-    return Health(visit.backend.registry.current.catalog, fleet, pauses)
+    return Health(visit.backend.registry.current.catalog, fleet, visit.pauses)

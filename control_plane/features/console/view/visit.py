@@ -4,23 +4,28 @@ Templates escape every value, and no template or filter marks one as safe.
 """
 
 import asyncio
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import grpc
 import jinja2
+import msgspec
 from redis.asyncio import Redis
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, Response
 
 from agent_reach.core.audit.record import CUT
+from agent_reach.core.policy.pauses import Pause, refused_until_resumed
 from agent_reach.runtime.tokens import APPROVERS, Identity, Role
 from control_plane.features.access.tokens import Authenticator
 from control_plane.features.console.view import formats, stories, words
 from control_plane.features.console.view.formats import link
+from control_plane.features.console.view.forms import Feedback, own_address
 from control_plane.features.inbox.inbox import NOTICES
+from control_plane.features.registry.pauses import PAUSES
 from control_plane.features.registry.registry import Registry
 from control_plane.features.resolve.coverage import Coverage
 from control_plane.state.rpc import Refusal, Services
@@ -37,6 +42,8 @@ _templates.filters |= formats.FILTERS
 _templates.globals |= {"words": words, "stories": stories, "link": formats.link, "cut": CUT}
 
 T = TypeVar("T")
+
+PAUSES_SHOWN = 3  # at the top of every page
 
 
 def compile_templates() -> None:
@@ -58,6 +65,11 @@ class Backend:
     coverage: Coverage
     redis: Redis
 
+    async def pauses(self) -> list[Pause]:
+        """All actions first. They are read from Redis, since this replica's copy may lack the change just made."""
+        stored: Any = await self.redis.hgetall(PAUSES)
+        return [msgspec.json.decode(value, type=Pause) for name, value in sorted(stored.items()) if name]
+
 
 @dataclass(frozen=True)
 class Portion(Generic[T]):
@@ -68,6 +80,11 @@ class Portion(Generic[T]):
     total: int
     has_more: bool
 
+    @classmethod
+    def of(cls, items: Sequence[T], number: int, size: int) -> "Portion[T]":
+        number = max(number, 1)
+        return cls(items[(number - 1) * size : number * size], number, len(items), len(items) > number * size)
+
 
 @dataclass(frozen=True)
 class Visit:
@@ -76,6 +93,21 @@ class Visit:
     operator: Identity
     form: Mapping[str, str]
     form_key: str  # every form must send this back
+    feedback: Feedback | None = None  # on the form that led here
+    pauses: list[Pause] = field(default_factory=list)
+    page_id: str = field(default_factory=secrets.token_urlsafe)  # tells a second tap from a new press
+
+    @property
+    def pauses_shown(self) -> list[Pause]:
+        return self.pauses[:PAUSES_SHOWN]
+
+    def shows_pause(self, described: str) -> bool:
+        return any(pause.described() == described for pause in self.pauses_shown)
+
+    @property
+    def back(self) -> str:
+        """The address of the page that the form was on."""
+        return own_address(self.form.get("back", ""))
 
     @property
     def may_decide(self) -> bool:
@@ -97,15 +129,27 @@ class Visit:
 
     def page_of(self, items: Sequence[T], size: int, place: int = 0) -> Portion[T]:
         """Unless the address names a page, it is the one that has the item at `place`."""
-        number = max(self.number("page", place // size + 1), 1)
-        return Portion(items[(number - 1) * size : number * size], number, len(items), len(items) > number * size)
+        return Portion.of(items, self.number("page", place // size + 1), size)
 
     def here(self, path: str = "", **changes: object) -> str:
         """This page's address, or `path`, with this page's query and `changes` to it."""
-        return link(path, **{**self.request.query_params, "done": "", **changes})
+        return link(path, **{**self.request.query_params, **changes})
 
     async def call(self, method: str, request: Any) -> Any:
         return await self.backend.services.call(method, request, self.operator)
+
+    async def change(self, method: str, request: Any, done: str) -> Feedback:
+        """Makes a change, and says what came of it. Only a change beyond the operator's role raises `Refusal`."""
+        try:
+            reply = await self.call(method, request)
+        except Refusal as refusal:
+            if refusal.code is grpc.StatusCode.PERMISSION_DENIED:
+                raise
+            return Feedback(str(refusal), "warn")
+        warnings = list(getattr(reply, "warnings", ()))
+        if paused := getattr(reply, "paused", ""):
+            warnings.append(refused_until_resumed(paused))
+        return Feedback(" ".join([done, *warnings]), "warn" if warnings else "good")
 
     async def first(self, count: int, method: str, request: Any) -> list[Any]:
         """The first `count` replies of a streaming method."""
@@ -120,10 +164,6 @@ class Visit:
     async def show(self, template: str, **values: Any) -> Response:
         values |= {"visit": self, "waiting": await self.backend.redis.hlen(NOTICES)}
         return await asyncio.to_thread(render, template, values)  # the event loop also grants leases
-
-
-def redirect(path: str, **query: str) -> Response:
-    return RedirectResponse(link(path, **query) if query else path, 303)
 
 
 def not_found(message: str) -> Refusal:

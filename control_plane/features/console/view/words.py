@@ -65,22 +65,6 @@ NOTICES = {
     "writes_lost": "Actions are stopped",
 }
 
-# Shown after a change. The address names one of these, so that no link can put words of its own on a page.
-DONE = {
-    "approve": "Approved. The agent may now make exactly this call, once.",
-    "deny": "Denied. The agent will see your note.",
-    "applied": "Recorded as done. It will not run again.",
-    "not-applied": "Recorded as not done. The agent may try it again.",
-    "retry-undo": "The undo will be tried again.",
-    "close-workflow": "Closed. Nothing more will be run or undone.",
-    "redeliver": "The event will be delivered again.",
-    "discard": "The event was discarded.",
-    "dismiss": "Dismissed.",
-    "acknowledge-loss": "Actions run again.",
-    "pause": "Paused. Calls are refused until it is resumed.",
-    "resume": "Resumed.",
-}
-
 
 # An operator's change is recorded under the name of its RPC.
 CHANGES = {
