@@ -49,6 +49,10 @@ def rules(entitlement: Entitlement) -> Iterator[str]:
         yield f"Must say for which {' and '.join(keys)} it acts."
     yield from _approvals(entitlement.capability, entitlement.grants)
     yield from map(_precondition, entitlement.capability.preconditions)
+    nested = [each.capability for each in entitlement.capability.preconditions]
+    nested += [each.capability for each in entitlement.capability.steps]
+    if names := dict.fromkeys(filter(None, nested)):
+        yield f"The rules of what it calls apply too: {', '.join(names)}."
     if entitlement.max_cost is not None and (entitlement.capability.cost.micros or entitlement.capability.steps):
         yield f"A call may cost at most {amount(entitlement.max_cost)}."
     yield from _limits(entitlement.limits, (quota.limit for quota in entitlement.quotas))
