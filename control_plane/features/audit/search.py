@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from agent_reach.common import exact_json
+from agent_reach.common.failure import Code
+from agent_reach.core.audit.outcomes import DENIED
 from agent_reach.v1.audit_pb2 import AuditQuery
 from control_plane.features.audit.database import Condition, Rows, rows, storable
 from control_plane.features.audit.sequels import IS_NO_APPROVAL, with_this_outcome
@@ -88,7 +90,7 @@ def filters(query: AuditQuery) -> Iterator[Condition]:
         yield matches(calls.c.capability, query.capability)
     if query.failed:
         yield calls.c.code > ""
-    if query.failed or query.status or query.code:
+    if query.failed or query.status == DENIED or query.code == Code.APPROVAL_REQUIRED:
         yield IS_NO_APPROVAL
     if query.outcome:
         yield from with_this_outcome(query.outcome)
