@@ -5,7 +5,7 @@ from agent_reach.common.providers import Terms
 from agent_reach.sdk.caller import Caller, Refused, Task
 from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.events import Event
-from agent_reach.sdk.outcome import CallFailed, Error, Outcome, ReachError, Status
+from agent_reach.sdk.outcome import CallFailed, Confirmation, Error, Outcome, ReachError, Status
 from agent_reach.sdk.provider import Provider
 from agent_reach.sdk.sync import Client
 
@@ -15,6 +15,7 @@ __all__ = [
     "Caller",
     "Candidate",
     "Client",
+    "Confirmation",
     "Error",
     "Event",
     "Outcome",

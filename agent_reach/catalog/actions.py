@@ -1,5 +1,7 @@
 """What guards an action: `preconditions` and `verify` on a capability, and `approval` on a capability or a grant."""
 
+from typing import Literal
+
 from agent_reach.catalog.scalars import Condition, Duration, Expression
 from agent_reach.catalog.spec import Spec
 from agent_reach.common.exact_json import JsonObject
@@ -31,6 +33,8 @@ class VerifySpec(Spec):
 class ApprovalSpec(Spec):
     """A person must approve the call. The condition sees `params` and `context`."""
 
+    by: Literal["operator", "user"] = "operator"
+    """Who approves: an `operator`, or the `user` in the conversation. Neither can decide for the other."""
     when: Condition | None = None
     """A condition on `params` and `context`. A call needs approval if the condition holds, or cannot be judged."""
     reason: str = ""

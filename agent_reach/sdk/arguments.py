@@ -15,6 +15,7 @@ from agent_reach.common import exact_json
 from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import invalid_params
 from agent_reach.common.wire import MAX_UINT32
+from agent_reach.sdk.confirmations import Confirm
 
 Amount: TypeAlias = Decimal | float | str
 
@@ -72,6 +73,7 @@ class CallOptions(TypedDict, total=False):
     user_token: str
     user_request: str
     intent: str
+    confirm: Confirm | None  # asks the end user about a call that waits for them
 
 
 class SubscribeOptions(TypedDict, total=False):

@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import AsyncGenerator, Iterable, Mapping
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
-from agent_reach.common.built_ins import DRY_RUN, FETCH
+from agent_reach.common.built_ins import DRY_RUN, FETCH, WAIT_FOR_APPROVAL
 from agent_reach.common.defaults import sidecar_address
 from agent_reach.common.discovery import Listing, Resolution
 from agent_reach.common.exact_json import Json
@@ -20,6 +20,7 @@ from agent_reach.sdk.arguments import (
     params_text,
 )
 from agent_reach.sdk.caller import serving
+from agent_reach.sdk.confirmations import decision, with_confirmations
 from agent_reach.sdk.connection import Connection
 from agent_reach.sdk.events import Event, Subscription
 from agent_reach.sdk.outcome import Error, Outcome, ReachError
@@ -60,6 +61,7 @@ class AsyncClient:
         fields: dict[str, Json] = {**(merge_options(self.bound, options) if self.bound else options)}
         if caller := serving.get():
             fields = caller.inherited_by(fields)
+        confirm = fields.pop("confirm", None)
         if timeout := fields.pop("timeout", None):
             fields["timeout_ms"] = milliseconds(timeout)
         if fields.get("run_budget") is not None:
@@ -73,7 +75,13 @@ class AsyncClient:
             call = pb.Call(capability=capability, params_json=text, **fields)
         except TypeError as error:  # protobuf does not say which field
             raise TypeError("An option has the wrong type. `run_id` and `context` values must be text.") from error
-        return Outcome(await self.connection.call(call))
+        send = self.connection.call
+        return Outcome(await (with_confirmations(send, call, confirm) if confirm else send(call)))
+
+    async def decide(self, confirmation_id: str, approve: bool, **options: Unpack[CallOptions]) -> Outcome:
+        """Gives the user's answer to a confirmation that was left open, under the run and context that it came with."""
+        answered: Any = {**options, "decision": decision(approve)}  # not an option, which `run` could bind to all calls
+        return await self.call(WAIT_FOR_APPROVAL, {"id": confirmation_id}, **answered)
 
     async def fetch(
         self,

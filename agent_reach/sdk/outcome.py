@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from agent_reach.common import exact_json
-from agent_reach.common.exact_json import Json
+from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.render import render
 from agent_reach.v1 import sidecar_pb2 as pb
 
@@ -33,6 +33,18 @@ class Error:
     @classmethod
     def from_message(cls, error: pb.Error, data: Json = None) -> "Error":
         return cls(error.code, error.message, error.suggestion, error.retryable, error.retry_after_ms / 1000, data)
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """A call that waits for the person in the conversation. Show them `text`, as plain text and whole."""
+
+    id: str
+    capability: str
+    params: JsonObject
+    reason: str
+    text: str
+    nested: bool = False  # made by a script or a workflow, and not the call that was sent
 
 
 class ReachError(Exception):
@@ -125,6 +137,14 @@ class Outcome:
     def media(self) -> Sequence[pb.Media]:
         """The images and audio that the text names by their refs, each with its `content_type` and `data`."""
         return self.message.media
+
+    @property
+    def confirmations(self) -> list[Confirmation]:
+        """What the user has yet to answer, for a call that was given `confirm`. They are not part of `text`."""
+        return [
+            Confirmation(one.id, one.capability, exact_json.loads(one.params_json), one.reason, one.text, one.nested)
+            for one in self.message.confirmations
+        ]
 
     @property
     def trace_id(self) -> str:

@@ -98,6 +98,9 @@ class Client:
     ) -> Outcome:
         return wait_for(self._client.call(capability, params, **options))
 
+    def decide(self, confirmation_id: str, approve: bool, **options: Unpack[CallOptions]) -> Outcome:
+        return wait_for(self._client.decide(confirmation_id, approve, **options))
+
     def fetch(
         self,
         ref: str,

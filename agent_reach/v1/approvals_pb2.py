@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61gent_reach/v1/approvals.proto\x12\x0e\x61gent_reach.v1\"\xe8\x01\n\x0f\x41pprovalRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0e\n\x06record\x18\x04 \x01(\x0c\x12\x13\n\x0blifetime_ms\x18\x05 \x01(\x04\x12\x10\n\x08\x65nd_user\x18\x06 \x01(\t\x12\x17\n\x0funowned_subject\x18\x07 \x01(\t\x12*\n\x08question\x18( \x01(\x0b\x32\x18.agent_reach.v1.Question\x12\x13\n\x0bor_operator\x18) \x01(\x08\x12\x14\n\x0cwhole_params\x18\x14 \x01(\t\"V\n\x08Question\x12\x14\n\x0c\x63onversation\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0e\n\x06nested\x18\x03 \x01(\x08\x12\x0f\n\x07of_step\x18\x04 \x01(\x08\"\x1a\n\x0c\x43onversation\x12\n\n\x02id\x18\x01 \x01(\t\"?\n\nUserAnswer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x14\n\x0c\x63onversation\x18\x02 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x03 \x01(\x08\"\'\n\nApprovalId\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\"\xef\x01\n\x08\x41pproval\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x04 \x01(\t\x12\x12\n\ndecided_by\x18\x05 \x01(\t\x12\x0c\n\x04note\x18\x06 \x01(\t\x12\x11\n\tcall_json\x18\x07 \x01(\t\x12\x10\n\x08\x65nd_user\x18\x08 \x01(\t\x12*\n\x08question\x18( \x01(\x0b\x32\x18.agent_reach.v1.Question\x12\x13\n\x0bis_abridged\x18\x14 \x01(\x08\x12\x0e\n\x06paused\x18\x15 \x01(\t\x12\x0f\n\x07repeats\x18\x16 \x01(\t\"\x16\n\x14ListApprovalsRequest\"?\n\x10PendingApprovals\x12+\n\tapprovals\x18\x01 \x03(\x0b\x32\x18.agent_reach.v1.Approval\"5\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t2\xe3\x03\n\tApprovals\x12@\n\x03\x41sk\x12\x1f.agent_reach.v1.ApprovalRequest\x1a\x18.agent_reach.v1.Approval\x12=\n\x05\x43heck\x12\x1a.agent_reach.v1.ApprovalId\x1a\x18.agent_reach.v1.Approval\x12?\n\x07\x43onfirm\x12\x1a.agent_reach.v1.UserAnswer\x1a\x18.agent_reach.v1.Approval\x12I\n\x07\x41waited\x12\x1c.agent_reach.v1.Conversation\x1a .agent_reach.v1.PendingApprovals\x12N\n\x04List\x12$.agent_reach.v1.ListApprovalsRequest\x1a .agent_reach.v1.PendingApprovals\x12;\n\x03Get\x12\x1a.agent_reach.v1.ApprovalId\x1a\x18.agent_reach.v1.Approval\x12<\n\x06\x44\x65\x63ide\x12\x18.agent_reach.v1.Decision\x1a\x18.agent_reach.v1.Approvalb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61gent_reach/v1/approvals.proto\x12\x0e\x61gent_reach.v1\"\xfc\x01\n\x0f\x41pprovalRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0e\n\x06record\x18\x04 \x01(\x0c\x12\x13\n\x0blifetime_ms\x18\x05 \x01(\x04\x12\x10\n\x08\x65nd_user\x18\x06 \x01(\t\x12\x17\n\x0funowned_subject\x18\x07 \x01(\t\x12*\n\x08question\x18( \x01(\x0b\x32\x18.agent_reach.v1.Question\x12\x13\n\x0bor_operator\x18) \x01(\x08\x12\x12\n\nuser_proof\x18* \x01(\t\x12\x14\n\x0cwhole_params\x18\x14 \x01(\t\"V\n\x08Question\x12\x14\n\x0c\x63onversation\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\x0e\n\x06nested\x18\x03 \x01(\x08\x12\x0f\n\x07of_step\x18\x04 \x01(\x08\".\n\x0c\x43onversation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nuser_proof\x18\x02 \x01(\t\"?\n\nUserAnswer\x12\n\n\x02id\x18\x01 \x01(\t\x12\x14\n\x0c\x63onversation\x18\x02 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x03 \x01(\x08\"\'\n\nApprovalId\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05scope\x18\x02 \x01(\t\"\xfc\x01\n\x08\x41pproval\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0f\n\x07\x65xpires\x18\x04 \x01(\t\x12\x12\n\ndecided_by\x18\x05 \x01(\t\x12\x0c\n\x04note\x18\x06 \x01(\t\x12\x11\n\tcall_json\x18\x07 \x01(\t\x12\x10\n\x08\x65nd_user\x18\x08 \x01(\t\x12*\n\x08question\x18( \x01(\x0b\x32\x18.agent_reach.v1.Question\x12\x0b\n\x03url\x18) \x01(\t\x12\x13\n\x0bis_abridged\x18\x14 \x01(\x08\x12\x0e\n\x06paused\x18\x15 \x01(\t\x12\x0f\n\x07repeats\x18\x16 \x01(\t\"\x16\n\x14ListApprovalsRequest\"?\n\x10PendingApprovals\x12+\n\tapprovals\x18\x01 \x03(\x0b\x32\x18.agent_reach.v1.Approval\"5\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07\x61pprove\x18\x02 \x01(\x08\x12\x0c\n\x04note\x18\x03 \x01(\t2\xe3\x03\n\tApprovals\x12@\n\x03\x41sk\x12\x1f.agent_reach.v1.ApprovalRequest\x1a\x18.agent_reach.v1.Approval\x12=\n\x05\x43heck\x12\x1a.agent_reach.v1.ApprovalId\x1a\x18.agent_reach.v1.Approval\x12?\n\x07\x43onfirm\x12\x1a.agent_reach.v1.UserAnswer\x1a\x18.agent_reach.v1.Approval\x12I\n\x07\x41waited\x12\x1c.agent_reach.v1.Conversation\x1a .agent_reach.v1.PendingApprovals\x12N\n\x04List\x12$.agent_reach.v1.ListApprovalsRequest\x1a .agent_reach.v1.PendingApprovals\x12;\n\x03Get\x12\x1a.agent_reach.v1.ApprovalId\x1a\x18.agent_reach.v1.Approval\x12<\n\x06\x44\x65\x63ide\x12\x18.agent_reach.v1.Decision\x1a\x18.agent_reach.v1.Approvalb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,23 +22,23 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'agent_reach.v1.approvals_pb
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_APPROVALREQUEST']._serialized_start=51
-  _globals['_APPROVALREQUEST']._serialized_end=283
-  _globals['_QUESTION']._serialized_start=285
-  _globals['_QUESTION']._serialized_end=371
-  _globals['_CONVERSATION']._serialized_start=373
-  _globals['_CONVERSATION']._serialized_end=399
-  _globals['_USERANSWER']._serialized_start=401
-  _globals['_USERANSWER']._serialized_end=464
-  _globals['_APPROVALID']._serialized_start=466
-  _globals['_APPROVALID']._serialized_end=505
-  _globals['_APPROVAL']._serialized_start=508
-  _globals['_APPROVAL']._serialized_end=747
-  _globals['_LISTAPPROVALSREQUEST']._serialized_start=749
-  _globals['_LISTAPPROVALSREQUEST']._serialized_end=771
-  _globals['_PENDINGAPPROVALS']._serialized_start=773
-  _globals['_PENDINGAPPROVALS']._serialized_end=836
-  _globals['_DECISION']._serialized_start=838
-  _globals['_DECISION']._serialized_end=891
-  _globals['_APPROVALS']._serialized_start=894
-  _globals['_APPROVALS']._serialized_end=1377
+  _globals['_APPROVALREQUEST']._serialized_end=303
+  _globals['_QUESTION']._serialized_start=305
+  _globals['_QUESTION']._serialized_end=391
+  _globals['_CONVERSATION']._serialized_start=393
+  _globals['_CONVERSATION']._serialized_end=439
+  _globals['_USERANSWER']._serialized_start=441
+  _globals['_USERANSWER']._serialized_end=504
+  _globals['_APPROVALID']._serialized_start=506
+  _globals['_APPROVALID']._serialized_end=545
+  _globals['_APPROVAL']._serialized_start=548
+  _globals['_APPROVAL']._serialized_end=800
+  _globals['_LISTAPPROVALSREQUEST']._serialized_start=802
+  _globals['_LISTAPPROVALSREQUEST']._serialized_end=824
+  _globals['_PENDINGAPPROVALS']._serialized_start=826
+  _globals['_PENDINGAPPROVALS']._serialized_end=889
+  _globals['_DECISION']._serialized_start=891
+  _globals['_DECISION']._serialized_end=944
+  _globals['_APPROVALS']._serialized_start=947
+  _globals['_APPROVALS']._serialized_end=1430
 # @@protoc_insertion_point(module_scope)

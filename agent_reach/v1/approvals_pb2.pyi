@@ -31,6 +31,7 @@ class ApprovalRequest(_message.Message):
     UNOWNED_SUBJECT_FIELD_NUMBER: _builtins.int
     QUESTION_FIELD_NUMBER: _builtins.int
     OR_OPERATOR_FIELD_NUMBER: _builtins.int
+    USER_PROOF_FIELD_NUMBER: _builtins.int
     WHOLE_PARAMS_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
     """A digest of all that the approval is bound to: the capability, its parameters, the context and `end_user`."""
@@ -48,6 +49,8 @@ class ApprovalRequest(_message.Message):
     """The subject without `end_user`. A request that stands under it is returned, and none is opened."""
     or_operator: _builtins.bool
     """An operator decides after all, unless the end user can be given a link."""
+    user_proof: _builtins.str
+    """The verified end user's token or delegation, if they are to be given a link."""
     whole_params: _builtins.str
     """The call's masked parameters as JSON, if they were too long for `record`. Otherwise empty."""
     @_builtins.property
@@ -66,11 +69,12 @@ class ApprovalRequest(_message.Message):
         unowned_subject: _builtins.str = ...,
         question: Global___Question | None = ...,
         or_operator: _builtins.bool = ...,
+        user_proof: _builtins.str = ...,
         whole_params: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "lifetime_ms", b"lifetime_ms", "or_operator", b"or_operator", "question", b"question", "reason", b"reason", "record", b"record", "scope", b"scope", "subject", b"subject", "unowned_subject", b"unowned_subject", "whole_params", b"whole_params"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_user", b"end_user", "lifetime_ms", b"lifetime_ms", "or_operator", b"or_operator", "question", b"question", "reason", b"reason", "record", b"record", "scope", b"scope", "subject", b"subject", "unowned_subject", b"unowned_subject", "user_proof", b"user_proof", "whole_params", b"whole_params"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -115,16 +119,20 @@ class Conversation(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    USER_PROOF_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """A digest of the context, the run and the end user."""
+    user_proof: _builtins.str
+    """As in ApprovalRequest."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        user_proof: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "user_proof", b"user_proof"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -191,6 +199,7 @@ class Approval(_message.Message):
     CALL_JSON_FIELD_NUMBER: _builtins.int
     END_USER_FIELD_NUMBER: _builtins.int
     QUESTION_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
     IS_ABRIDGED_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
     REPEATS_FIELD_NUMBER: _builtins.int
@@ -208,6 +217,8 @@ class Approval(_message.Message):
     """The call, as `reach audit` shows it."""
     end_user: _builtins.str
     """As in ApprovalRequest."""
+    url: _builtins.str
+    """Where the end user can answer a pending question. Empty without `user_proof`, or if no portal is served."""
     is_abridged: _builtins.bool
     """`call_json` has only the start of the parameters, and Get has them all."""
     paused: _builtins.str
@@ -230,13 +241,14 @@ class Approval(_message.Message):
         call_json: _builtins.str = ...,
         end_user: _builtins.str = ...,
         question: Global___Question | None = ...,
+        url: _builtins.str = ...,
         is_abridged: _builtins.bool = ...,
         paused: _builtins.str = ...,
         repeats: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["question", b"question"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_json", b"call_json", "decided_by", b"decided_by", "end_user", b"end_user", "expires", b"expires", "id", b"id", "is_abridged", b"is_abridged", "note", b"note", "paused", b"paused", "question", b"question", "reason", b"reason", "repeats", b"repeats", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_json", b"call_json", "decided_by", b"decided_by", "end_user", b"end_user", "expires", b"expires", "id", b"id", "is_abridged", b"is_abridged", "note", b"note", "paused", b"paused", "question", b"question", "reason", b"reason", "repeats", b"repeats", "state", b"state", "url", b"url"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

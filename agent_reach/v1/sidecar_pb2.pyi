@@ -19,6 +19,23 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _UserDecision:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _UserDecisionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_UserDecision.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    USER_DECISION_UNSPECIFIED: _UserDecision.ValueType  # 0
+    USER_DECISION_CONFIRM: _UserDecision.ValueType  # 1
+    USER_DECISION_DECLINE: _UserDecision.ValueType  # 2
+
+class UserDecision(_UserDecision, metaclass=_UserDecisionEnumTypeWrapper): ...
+
+USER_DECISION_UNSPECIFIED: UserDecision.ValueType  # 0
+USER_DECISION_CONFIRM: UserDecision.ValueType  # 1
+USER_DECISION_DECLINE: UserDecision.ValueType  # 2
+Global___UserDecision: _TypeAlias = UserDecision  # noqa: Y015
+
 class _Status:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -166,6 +183,8 @@ class Call(_message.Message):
     LINEAGE_FIELD_NUMBER: _builtins.int
     USER_REQUEST_FIELD_NUMBER: _builtins.int
     RUN_BUDGET_FIELD_NUMBER: _builtins.int
+    CAN_CONFIRM_FIELD_NUMBER: _builtins.int
+    DECISION_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Chosen by the client, and returned in the outcome."""
     capability: _builtins.str
@@ -209,6 +228,10 @@ class Call(_message.Message):
     """The most that the run may spend, such as "0.50". The catalog's `run_budget` holds if it is lower, or if this is
     empty. The agent's code sets it on every call of the run, and never the model.
     """
+    can_confirm: _builtins.bool
+    """The agent's code can ask the end user, and reads `Outcome.confirmations` to do so. Unset, they are sent a link."""
+    decision: Global___UserDecision.ValueType
+    """With `reach.approval`, in the run that was asked: the end user's answer. Nothing that a model drives may set it."""
     @_builtins.property
     def context(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """On whose behalf the agent acts, such as `user` or `tenant`. The agent's code sets it, never the model."""
@@ -246,10 +269,12 @@ class Call(_message.Message):
         lineage: Global___Lineage | None = ...,
         user_request: _builtins.str = ...,
         run_budget: _builtins.str = ...,
+        can_confirm: _builtins.bool = ...,
+        decision: Global___UserDecision.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lineage", b"lineage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "capability", b"capability", "context", b"context", "credentials", b"credentials", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_budget", b"run_budget", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_request", b"user_request", "user_token", b"user_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief", "can_confirm", b"can_confirm", "capability", b"capability", "context", b"context", "credentials", b"credentials", "decision", b"decision", "derived_key", b"derived_key", "full", b"full", "id", b"id", "idempotency_key", b"idempotency_key", "intent", b"intent", "lineage", b"lineage", "max_tokens", b"max_tokens", "only_if_query", b"only_if_query", "params_json", b"params_json", "repeat", b"repeat", "run_budget", b"run_budget", "run_id", b"run_id", "timeout_ms", b"timeout_ms", "traceparent", b"traceparent", "user_request", b"user_request", "user_token", b"user_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -354,6 +379,7 @@ class Outcome(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     REPLAYED_FIELD_NUMBER: _builtins.int
     MEDIA_FIELD_NUMBER: _builtins.int
+    CONFIRMATIONS_FIELD_NUMBER: _builtins.int
     UNTRUSTED_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     status: Global___Status.ValueType
@@ -397,6 +423,10 @@ class Outcome(_message.Message):
     def media(self) -> _containers.RepeatedCompositeFieldContainer[Global___Media]:
         """The images and audio among the files that `data_json` names, for a model that takes them as such."""
 
+    @_builtins.property
+    def confirmations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Confirmation]:
+        """For `can_confirm`. Once they are answered, send the call again, or wait for its job if the outcome has no error."""
+
     def __init__(
         self,
         *,
@@ -416,15 +446,57 @@ class Outcome(_message.Message):
         kind: _builtins.str = ...,
         replayed: _builtins.bool = ...,
         media: _abc.Iterable[Global___Media] | None = ...,
+        confirmations: _abc.Iterable[Global___Confirmation] | None = ...,
         untrusted: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cost_micros", b"cost_micros", "data_json", b"data_json", "error", b"error", "id", b"id", "kind", b"kind", "latency_us", b"latency_us", "media", b"media", "next_steps", b"next_steps", "ref", b"ref", "replayed", b"replayed", "source", b"source", "status", b"status", "summary", b"summary", "trace_id", b"trace_id", "truncated", b"truncated", "untrusted", b"untrusted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "confirmations", b"confirmations", "cost_micros", b"cost_micros", "data_json", b"data_json", "error", b"error", "id", b"id", "kind", b"kind", "latency_us", b"latency_us", "media", b"media", "next_steps", b"next_steps", "ref", b"ref", "replayed", b"replayed", "source", b"source", "status", b"status", "summary", b"summary", "trace_id", b"trace_id", "truncated", b"truncated", "untrusted", b"untrusted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
+
+@_typing.final
+class Confirmation(_message.Message):
+    """A call that waits for the end user. It is for the agent's code to show them, and never for a model."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    CAPABILITY_FIELD_NUMBER: _builtins.int
+    PARAMS_JSON_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    NESTED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The approval's. Empty in a dry run, which asks nothing."""
+    capability: _builtins.str
+    params_json: _builtins.str
+    """Whole, as they will be sent, with secrets masked."""
+    reason: _builtins.str
+    """Why they are asked. It may be empty."""
+    text: _builtins.str
+    """All of the above as plain text, with invisible characters spelled out."""
+    nested: _builtins.bool
+    """The call is not the one that was sent, but is made by it: by a script or a workflow, for example."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        capability: _builtins.str = ...,
+        params_json: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        text: _builtins.str = ...,
+        nested: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capability", b"capability", "id", b"id", "nested", b"nested", "params_json", b"params_json", "reason", b"reason", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Confirmation: _TypeAlias = Confirmation  # noqa: Y015
 
 @_typing.final
 class Media(_message.Message):

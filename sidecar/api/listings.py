@@ -11,7 +11,7 @@ from agent_reach.common.built_ins import CANCEL, FETCH, RUN, WAIT, WAIT_FOR_APPR
 from agent_reach.common.discovery import MAX_WAIT
 from agent_reach.common.failure import Failure, no_catalog
 from agent_reach.common.wire import error_of
-from agent_reach.core.policy.approvals import rules_of
+from agent_reach.core.policy.approvals import may_need_approval
 from agent_reach.core.results.allowlist import result_shape
 from agent_reach.core.search.groups import browse
 from agent_reach.runtime.offload import in_background, paced
@@ -118,7 +118,7 @@ def _asks_for_consent(plan: Plan) -> bool:
 
 def _follow_ups(plans: Mapping[str, Plan]) -> Iterator[str]:
     yield FETCH
-    if any(plan.agent.run_budget_approval or rules_of(plan.capability, plan.grants) for plan in plans.values()):
+    if any(may_need_approval(plan.agent, plan.capability, plan.grants) for plan in plans.values()):
         yield WAIT_FOR_APPROVAL
     if any(plan.capability.job or _asks_for_consent(plan) for plan in plans.values()):
         yield WAIT

@@ -2,8 +2,10 @@
 
 import logging
 import time
+from itertools import accumulate
 
 from agent_reach.common import exact_json
+from agent_reach.common.built_ins import DRY_RUN
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.common.wire import STATUSES, error_of
@@ -12,7 +14,7 @@ from agent_reach.v1 import sidecar_pb2 as pb
 from sidecar.features.resolve.resolver import Resolver
 from sidecar.features.results.files import media_shown
 from sidecar.features.results.sources import source_of_failure
-from sidecar.pipeline.call import Call, Request, Result
+from sidecar.pipeline.call import Call, Request, Result, Unfinished
 from sidecar.pipeline.caller import Caller
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,8 @@ def call_from(message: pb.Call, params: JsonObject, caller: Caller, started: flo
         run_budget=message.run_budget,
         credentials=dict(message.credentials) if message.credentials else {},
         user_request=message.user_request,
+        can_confirm=message.can_confirm,
+        decision=message.decision,
     )
     return Call(request, message.traceparent, caller, started=started)
 
@@ -55,6 +59,8 @@ def outcome_of(call_id: int, call: Call, answer: Result | Failure, max_bytes: in
         outcome.untrusted = True
     if call.action.is_replayed:
         outcome.replayed = True
+    if call.confirmations and _stops_for_user(call, answer):
+        outcome.confirmations.extend(_that_fit(call.confirmations, max_bytes))
     for capability, result, seconds, _ in call.attempts:
         outcome.attempts.add(capability=capability, result=result, latency_us=int(seconds * 1e6))
     if isinstance(answer, Failure):
@@ -77,6 +83,19 @@ def outcome_of(call_id: int, call: Call, answer: Result | Failure, max_bytes: in
     if answer.media:
         outcome.media.extend(media_shown(answer.media, data, max_bytes - len(data)))
     return outcome
+
+
+def _stops_for_user(call: Call, answer: Result | Failure) -> bool:
+    """A call that ended some other way, such as by a later fallback, must not be sent again for a question's sake."""
+    if isinstance(answer, Failure):
+        return answer.code == Code.APPROVAL_REQUIRED
+    return isinstance(answer, Unfinished) or call.request.capability == DRY_RUN
+
+
+def _that_fit(confirmations: tuple[pb.Confirmation, ...], max_bytes: int) -> list[pb.Confirmation]:
+    """None is ever cut. Those left out come with the next outcome."""
+    sizes = accumulate(each.ByteSize() for each in confirmations)
+    return [each for each, size in zip(confirmations, sizes, strict=True) if size <= max_bytes]
 
 
 def _too_large(call: Call, size: int, max_bytes: int) -> Failure:

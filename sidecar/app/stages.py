@@ -55,7 +55,7 @@ class Pipeline:
         end_users = EndUsers(core.table, credentials)
         claims = Claims(core.link, core.runner, core.stalls, core.background, Clock())
         core.cleanup.push_async_callback(claims.close)
-        approvals = Approvals(core.link, end_users)
+        approvals = Approvals(core.link, core.runner, end_users)
         cache = Cache(core.link, core.settings.cache_mb * 2**20, core.background, core.work)
         preflights, gating, handles = Preflights(core.table, core.ledger), Gating(refs), Handles(core.runner)
         filters = EventFilters(core.link, core.table, core.notices)

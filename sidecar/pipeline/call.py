@@ -23,7 +23,7 @@ from agent_reach.core.policy.end_users import User
 from agent_reach.core.results.page_signs import value_at
 from agent_reach.replies.reply import Reply
 from agent_reach.templates import Scope, scope_of
-from agent_reach.v1.sidecar_pb2 import Lineage, Media
+from agent_reach.v1.sidecar_pb2 import Confirmation, Lineage, Media
 from sidecar.pipeline.caller import Caller, caller_has_gone
 
 if TYPE_CHECKING:
@@ -82,6 +82,8 @@ class Request(msgspec.Struct, frozen=True):
     guard: str = ""  # "precondition" or "detector", for a query that is made to check another call
     credentials: Mapping[str, str] = {}
     user_request: str = ""
+    can_confirm: bool = False
+    decision: int = 0  # a `UserDecision`, which no child inherits
 
     def __repr__(self) -> str:  # the fields hold secrets
         return f"Request({self.capability!r})"
@@ -148,6 +150,7 @@ class Call(msgspec.Struct, eq=False):
     answered: bool = False  # an action can run on after this
     follows_resolve: bool = False  # it is tied to the Resolve that offered its capability
     asked_approval: bool = False
+    confirmations: tuple[Confirmation, ...] = ()  # its own and its children's, for the caller to ask
     refreshed_credential: bool = False
     fell_back: bool = False
     workflow_ended: bool = False  # its answer is that of a workflow which is over
@@ -259,6 +262,7 @@ class Call(msgspec.Struct, eq=False):
             user_token=own.user_token,
             credentials=own.credentials,
             user_request=own.user_request,
+            can_confirm=own.can_confirm,
             lineage=own.lineage,
             fresh=own.fresh,
             run_budget=own.run_budget,
@@ -330,6 +334,10 @@ class Unfinished(Result):
     @property
     def handle(self) -> str:
         return str(self.data["job"])
+
+    @property
+    def waits_for_user(self) -> bool:
+        return "waits_for" in self.data
 
     def as_failure(self) -> Failure:
         """For a stage that can use only a finished result."""

@@ -16,7 +16,7 @@ from agent_reach.common.failure import Code, Effect, Failure, outcome_unknown
 from agent_reach.common.params.reading import fingerprint
 from agent_reach.core.actions.duplicates import Key, Keys, Phase, Relation, Step, next_step, relation_of
 from agent_reach.core.actions.states import Move
-from agent_reach.core.policy.approvals import rules_of
+from agent_reach.core.policy.approvals import may_need_approval
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.features.actions import stored
 from sidecar.features.actions.duplicates import UNHEARD, Marks, chosen_key_of
@@ -71,7 +71,7 @@ class Claims:
                     hold.submit(Effect.NONE)
                 raise
 
-        return approved_query if plan.agent.run_budget_approval or rules_of(plan.capability, plan.grants) else inner
+        return approved_query if may_need_approval(plan.agent, plan.capability, plan.grants) else inner
 
 
 class _Action:

@@ -14,12 +14,13 @@ from agent_reach.catalog.scalars import money
 from agent_reach.common.built_ins import DRY_RUN
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Failure, invalid_params
-from agent_reach.core.policy.approvals import rules_of
+from agent_reach.core.policy.approvals import may_need_approval
 from agent_reach.core.preflight.forecast import Forecast, check_headroom
 from agent_reach.core.preflight.preflight import Preflight
 from agent_reach.core.providers import budgets_along
 from agent_reach.core.results.batches import count_parts
 from agent_reach.runtime.offload import paced
+from sidecar.features.actions.confirmations import foresee
 from sidecar.features.actions.refusals import Unapproved
 from sidecar.features.limits.ledger import Ledger
 from sidecar.features.limits.permits import check_cost
@@ -76,8 +77,7 @@ class Preflights:
                     await self._check_headroom(call, forecast)
                 raise
 
-        may_overspend = plan.agent.run_budget_approval and plan.capability.cost.micros
-        return handle if may_overspend or rules_of(plan.capability, plan.grants) else inner
+        return handle if may_need_approval(plan.agent, plan.capability, plan.grants) else inner
 
     def before_sending(self, plan: Plan, inner: Handler) -> Handler:
         capability = plan.capability
@@ -130,6 +130,8 @@ class DryRun:
             else:
                 spent.update({need.key: need.amount for need in forecast.needs})
                 cost += forecast.cost
+                if asking.request.can_confirm and (plan := self._table.plans.get(each["capability"])):
+                    foresee(asking, plan, each.get("params", {}))
             verdicts.append({"capability": each["capability"], **verdict})
         allowed = sum(verdict["allowed"] for verdict in verdicts)
         summary = f"No call was made. {allowed} of {len(verdicts)} would be allowed, at a cost of {money(cost)}."

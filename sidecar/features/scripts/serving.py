@@ -15,7 +15,7 @@ from agent_reach.common.clock import rfc3339
 from agent_reach.common.exact_json import Json, JsonObject, dumps
 from agent_reach.common.failure import Code, Effect, Failure
 from agent_reach.core.actions.states import Move
-from agent_reach.core.policy.approvals import rules_of
+from agent_reach.core.policy.approvals import may_need_approval
 from agent_reach.core.results.tokens import shorten
 from sidecar.features.scripts.dialect import capabilities_in
 from sidecar.features.scripts.journal import Journal, Journals
@@ -102,9 +102,7 @@ class Scripts:
         plan = self._table.plans.get(name)
         if plan is None:
             return bool(name)
-        return not (
-            plan.capability.is_action or plan.agent.run_budget_approval or rules_of(plan.capability, plan.grants)
-        )
+        return not (plan.capability.is_action or may_need_approval(plan.agent, plan.capability, plan.grants))
 
 
 def _out_of_time(call: Call, steps: Steps) -> Stop:

@@ -278,6 +278,9 @@ class Steps:
         while isinstance(result, Unfinished):
             if step.is_action:
                 step.effect, step.identifiers = Effect.UNKNOWN, {"job": result.handle}
+            if result.waits_for_user:
+                advice = "Once they have answered, send exactly the same script again."
+                raise replace(result.as_failure(), code=Code.APPROVAL_REQUIRED, suggestion=advice)
             if self._runner.draining or self._script.time_left <= 0:
                 raise result.as_failure()
             result = await self._runner.nested(self._child(WAIT, {"job": result.handle}), may_be_unfinished=True)

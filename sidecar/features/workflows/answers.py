@@ -14,6 +14,7 @@ from agent_reach.core.workflows.outcome import failure_of, output_of, remaining_
 from agent_reach.core.workflows.progress import Progress
 from agent_reach.core.workflows.records import decode_event, decode_head
 from agent_reach.v1 import workflows_pb2 as pb
+from sidecar.features.actions.confirmations import Awaited
 from sidecar.features.handles import Handles
 from sidecar.features.results.refs import policy_hash_of
 from sidecar.features.workflows.engine import Engine
@@ -30,15 +31,22 @@ MAX_ATTEMPTS_SHOWN = 100
 class Answers:
     def __init__(self, table: Table, handles: Handles, journal: Journal, engine: Engine, work: Background) -> None:
         self._table, self._handles, self._journal, self._engine, self._work = table, handles, journal, engine, work
+        self._awaited = Awaited(journal.link, table)
 
     async def first(self, call: Call, execution: Execution) -> Result:
         """For the call that began it, which does not wait for a person."""
 
+        question = ""
+
         async def look() -> bool | None:
+            nonlocal question
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(call.time_left, 1)):
-                    return await execution.news.wait()
-            return None
+                    await execution.news.wait()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(call.time_left):
+                    question = "" if execution.is_over else await self._awaited.news_for(call)
+            return bool(question) or execution.news.is_set() or None
 
         self._engine.attended.add(execution.id)
         try:
@@ -50,7 +58,7 @@ class Answers:
                 call.nested_cost += made_for.cost
                 call.attempts += made_for.attempts[:MAX_ATTEMPTS_SHOWN]
         if not execution.is_over:
-            return _unfinished(execution.id)
+            return _unfinished(execution.id, question)
         if execution.progress.state == "failed":  # and all that it did has been undone
             call.action.move(Effect.NONE)
         self._hand_over(call, execution.id, execution.progress)
@@ -63,16 +71,18 @@ class Answers:
         """For any other call. `entry` has just been read."""
         call.notes["workflow"], head, pause = entry_id, decode_head(entry.head), POLL_INTERVAL
 
-        async def look() -> pb.JournalEntry | None:
+        async def look() -> pb.JournalEntry | str | None:
             nonlocal pause
             with contextlib.suppress(TimeoutError, Failure):
                 async with asyncio.timeout(call.time_left):
                     await asyncio.sleep(pause := min(pause * 1.1, 1))
-                    return _if_over(await self.read(entry_id))
+                    return _if_over(await self.read(entry_id)) or await self._awaited.news_for(call) or None
             return None
 
-        if not (over := _if_over(entry) or await self._handles.wait(call, look)):
-            return _unfinished(entry_id)
+        over: pb.JournalEntry | str | None = _if_over(entry)
+        over = over or await self._handles.wait(call, look)
+        if not isinstance(over, pb.JournalEntry):
+            return _unfinished(entry_id, over or "")
         entry = over
         if decode_head(entry.head).nonce != head.nonce:
             raise unavailable("It failed and changed nothing, and a later call has taken its key.")
@@ -135,7 +145,9 @@ def _if_over(entry: pb.JournalEntry) -> pb.JournalEntry | None:
     return None if entry.state in ("running", "") else entry
 
 
-def _unfinished(entry_id: str) -> Unfinished:
+def _unfinished(entry_id: str, question: str) -> Unfinished:
+    if question:
+        return Unfinished.of(question, "Do not call it again.", entry_id, waits_for="user")
     return Unfinished.of("It is not over yet, and goes on by itself.", "Do not call it again.", entry_id)
 
 

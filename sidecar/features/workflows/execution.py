@@ -145,6 +145,7 @@ class Execution:
             user_token=caller.request.user_token if caller else "",
             user_request=caller.request.user_request if caller else "",
             lineage=lineage,
+            can_confirm=caller is not None and caller.request.can_confirm,
         )
         call = Call(request, trace_id=head.trace_id, id=head.call_id, secrets=self.progress.secrets)
         call.end_user = owner_in(head.access_label)

@@ -11,6 +11,7 @@ USES = {
     "run": ["chat-1"],
     "call": ["tickets.get", {"id": 1}],
     "fetch": ["ref"],
+    "decide": ["a1", True],
     "resolve": ["read a ticket"],
     "capabilities": [],
     "dry_run": [[("tickets.get", {"id": 1})]],
