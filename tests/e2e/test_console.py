@@ -2,6 +2,8 @@
 
 import csv
 import re
+import time
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -9,9 +11,15 @@ from playwright.sync_api import expect
 
 from agent_reach.core.audit.record import Record
 from agent_reach.runtime.tokens import Role
+from agent_reach.v1.actions_pb2 import Conclusion
+from agent_reach.v1.actions_pb2_grpc import ActionsStub
+from agent_reach.v1.approvals_pb2 import Decision
+from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
+from agent_reach.v1.registry_pb2 import Stop
+from agent_reach.v1.registry_pb2_grpc import PausesStub
 from control_plane.features.audit.search import READ_FOR_TEXT
 from tests.support import helpdesk
-from tests.support.console import ConsoleStack, chromium, follow, press, shows, sign_in
+from tests.support.console import ConsoleStack, chromium, fits, follow, press, shows, sign_in
 from tests.support.dev import Dev
 from tests.support.processes import PATIENCE, eventually
 from tests.support.upstream import Upstream
@@ -227,3 +235,144 @@ def test_the_link_that_reach_dev_prints_signs_in(page, tmp_path):
         shows(page, "There is no catalog yet")
         press(page, "Sign out")
         expect(page.get_by_label("Your token")).to_be_visible()
+
+
+@pytest.fixture(scope="module")
+def lab(stack, upstream):
+    """A run of an agent whose catalog has one of each kind of trouble."""
+    upstream.on("/lab/down", lambda request: web.Response(status=502))
+    upstream.on("/lab/missing", lambda request: web.Response(status=404))
+    catalog = Path(__file__).with_name("console_lab.yaml").read_text()
+    stack.apply(catalog.replace("${UPSTREAM}", upstream.url), part="lab")
+    return stack.client("lab.bot").run("lab-run", context={"user": "Émile"})
+
+
+def row(scope, name):
+    return scope.locator(f"tr:has(a:text-is('{name}'))")
+
+
+def test_health_and_a_trial_of_resolve_say_how_a_capability_is_now_and_why(stack, upstream, lab, page):
+    for name in ("lab.weather", "lab.covered", "lab.missing"):
+        lab.call(name)
+    upstream.on("/lab/weather", lambda request: web.Response(status=503))
+
+    def is_down():
+        lab.call("lab.weather")
+        return any("lab.brittle" in sidecar.down for sidecar in stack.status().sidecars)
+
+    eventually(is_down, "the breaker to open")
+    stack.audit(capability="lab.missing")
+    sign_in(page, stack.token(), "/capabilities?find=lab.")
+    for name, told in {
+        "lab.weather": "breaker is open.*(System down|Failing)",
+        "lab.covered": "answered 502.*On its backup",
+        "lab.missing": "Healthy",
+        "lab.payslips": "A_VARIABLE_THAT_IS_NOT_SET.*System down",
+    }.items():
+        expect(row(page, name)).to_contain_text(re.compile(told, re.DOTALL))
+    assert "lab.covered is on fallback" in stack.reach("status").stdout
+
+    stack.rpc(PausesStub, "Pause", Stop(scope="capability", name="lab.pay"))
+    for intent, name in {"pay an invoice": "lab.pay", "list an employee's payslips": "lab.payslips"}.items():
+        page.goto(f"/resolve?agent=lab.bot&intent={intent}")
+        shows(page, f"The best match, {name}, is down")
+        expect(row(page, name)).to_have_count(0)
+    stack.rpc(PausesStub, "Resume", Stop(scope="capability", name="lab.pay"))
+    page.goto("/resolve")
+    shows(page, "What support asked for in vain", "change a password")
+
+
+def test_a_run_tells_who_approved_and_who_settled_and_what_was_sent(stack, lab, page):
+    approval = eventually(lambda: lab.call("lab.pay", {"amount": 12.5}).data, "the pause to end")["approval_id"]
+    lab.call("lab.pay", {"amount": 12.5})
+    stack.rpc(ApprovalsStub, "Decide", Decision(id=approval, approve=True), stack.token(Role.APPROVER, "lead"))
+    assert lab.call("lab.pay", {"amount": 12.5}).ok
+    lab.call("lab.lose", {"amount": 1})
+    (lost,) = stack.audit(capability="lab.lose")
+    settled = Conclusion(id=lost["details"]["action"], applied=True, note="Seen at the bank.")
+    stack.rpc(ActionsStub, "Conclude", settled, stack.token(Role.APPROVER, "clerk"))
+    assert lab.call("lab.flow").ok
+    stack.audit(2, capability="lab.lose")
+    stack.audit(2, capability="lab.pay", code="APPROVAL_REQUIRED")
+    (flow,), (paid,) = (stack.audit(capability=name, outcome="worked") for name in ("lab.flow", "lab.pay"))
+
+    sign_in(page, stack.token(), f"/call?id={paid['id']}")
+    shows(page, "Approved by lead.", "As it was sent", "1250", "Changed something")
+    follow(page, "See the whole run")
+    badges = row(page, "lab.pay").locator(".badge").all_inner_texts()
+    assert badges[-3:] == ["Held, then approved", "Held, then approved", "Worked"]
+    expect(row(page, "lab.lose").locator(".badge")).to_have_text("Worked")
+    follow(page, "lab.lose")
+    shows(page, "Settled by clerk", "Seen at the bank.")
+    assert "may or may not" not in page.locator("main").inner_text()
+    page.goto(f"/call?id={flow['id']}")
+    expect(page.locator("main .bad")).to_have_count(0)
+    assert re.search(r"lab\.pay +approved by lead", stack.reach("audit", "--capability", "lab.pay").stdout)
+
+
+def test_an_agents_page_tells_its_rights_as_the_policy_judges_them(stack, lab, page):
+    assert lab.call("lab.read").ok
+    stack.audit(capability="lab.read")
+    sign_in(page, stack.token(), "/agent?name=lab.bot")
+    for name, told in {
+        "lab.purge": "Refused.*read_only",
+        "lab.pay": "Needs approval.*every call",
+        "lab.ship": "Allowed.*checked with lab.read",
+    }.items():
+        expect(row(page.locator("#rights"), name).first).to_contain_text(re.compile(told, re.DOTALL))
+    shows(page, "lab.offered.*", "May write to lab.peer")
+    used = r"50 per day.* left.*5 per day for each user\s*Émile\s*0\.\d+ of 5\.00 used, 4\.\d+ left"
+    expect(page.locator("#budgets")).to_contain_text(re.compile(used, re.DOTALL))
+
+
+def test_history_finds_refusals_results_and_bare_names_and_exports_what_is_chosen(stack, upstream, lab, page):
+    upstream.on("/lab/read", {"method": "GET", "order": "Z-4711"})
+    lab.call("lab.read")
+    lab.call("lab.purge", {"amount": 1})
+    stack.audit(capability="lab.purge")
+    sign_in(page, stack.token(), "/calls?text=z-4711")
+    expect(row(page, "lab.read").first).to_be_visible()
+
+    page.get_by_label("Mentions").fill("émile")
+    page.get_by_label("Capability").fill("purge")
+    page.get_by_label("Result").select_option(label="Refused")
+    for start, names in (("2020-01-01T00:00", ["lab.purge"]), ("2999-01-01T00:00", [])):
+        page.get_by_label("From (UTC)").fill(start)
+        with page.expect_download() as download:
+            press(page, "Download as a spreadsheet")
+        with download.value.path().open(encoding="utf-8-sig", newline="") as file:
+            assert [line["capability"] for line in csv.DictReader(file)] == names
+
+
+def test_a_removed_capability_keeps_a_page_whose_counts_lead_to_just_those_calls_and_their_place_in_the_run(
+    stack, page
+):
+    now, ends = time.time_ns() // 1000, [("STATUS_OK", "")] * 130 + [("STATUS_DENIED", "NOT_ALLOWED")] * 2
+    ages = [24.5 * 3600, *range(131, 0, -1)]
+    calls = [
+        Record(now - int(age * 1e6), "long", "gone.get", *end, 0, 1, "t", "{}", "", "", grants="*", kind="query")
+        for age, end in zip(ages, ends, strict=True)
+    ]
+    helpdesk.remember(stack, calls)
+
+    sign_in(page, stack.token(), "/capability?name=gone.get")
+    shows(page, "Removed", "131", "129 worked")
+    follow(page.locator(".tiles"), "2")
+    expect(page.locator("tbody tr")).to_have_count(2)
+    follow(page, "gone.get")
+    follow(page, "See the whole run")
+    expect(page.locator("tr:target")).to_contain_text("Not allowed")
+
+
+def test_every_page_fits_a_phone_with_what_was_called_and_how_it_ended_in_view(stack, lab, page):
+    lab.call("lab." + "long" * 60, {"note": "unbroken" * 40})
+    (call,) = stack.audit(capability="lab.long*")
+    page.set_viewport_size({"width": 390, "height": 800})
+    sign_in(page, stack.token())
+    paths = ["/", "/calls", "/capabilities", "/agents", "/agent?name=lab.bot", "/capability?name=lab.weather"]
+    paths += [f"/call?id={call['id']}", "/run?id=lab-run", "/resolve?agent=lab.bot&intent=read a sample"]
+    outside = "all => all.filter(each => each.getBoundingClientRect().right > 390).map(each => each.outerHTML)"
+    for path in paths:
+        page.goto(path)
+        assert fits(page), path
+        assert page.locator("a, button, .badge, td").evaluate_all(outside) == [], path
