@@ -41,6 +41,7 @@ class Caller(TypedDict, total=False):
     context: Mapping[str, str]
     traceparent: str
     user_token: str
+    credentials: Mapping[str, str]
     user_request: str
     run_budget: Amount
 

@@ -135,6 +135,21 @@ class OAuth2(Spec):
             raise ValueError(f"{missing[0]!r} is missing. Add it.")
 
 
+class PassedToken(Spec):
+    """How the token that a call brings is sent. With no `header` or `query`, it is `Authorization: Bearer`."""
+
+    header: str | None = None
+    """The header in which it is sent."""
+    query: str | None = None
+    """The query parameter in which it is sent."""
+    prefix: str = ""
+    """Text to put before it there, such as `token `."""
+
+    def __post_init__(self) -> None:
+        if self.prefix or (self.header, self.query) != (None, None):
+            self.exactly_one_of("header", "query")
+
+
 class FurtherSecret(Spec):
     header: NamedSecret | None = None
     """A secret that is sent in a header."""
@@ -168,13 +183,17 @@ class CredentialSpec(Spec):
     """HTTP Basic, or the login of a database or a broker."""
     oauth2: OAuth2 | None = None
     """An OAuth2 client, whose access token is sent as `Authorization: Bearer`."""
+    passed: PassedToken | None = None
+    """Each call brings its end user's token for the upstream, which the agent already holds."""
     also: tuple[FurtherSecret, ...] = ()
     """Further secrets that go with every request, for an API that needs several at once."""
 
     def __post_init__(self) -> None:
-        self.exactly_one_of("bearer", "header", "query", "basic", "oauth2")
+        self.exactly_one_of("bearer", "header", "query", "basic", "oauth2", "passed")
         if self.also:
             own = FurtherSecret(self.header, self.query).field if self.header or self.query else "header:authorization"
+            if self.passed and (self.passed.header or self.passed.query):
+                own = f"header:{self.passed.header}" if self.passed.header else f"query:{self.passed.query}"
             if len({own.lower(), *(each.field.lower() for each in self.also)}) <= len(self.also):
                 raise ValueError("Two of these secrets would be sent under one name. Remove one.")
 
@@ -184,9 +203,12 @@ class CredentialSpec(Spec):
         return self.oauth2.account if self.oauth2 and self.oauth2.grant == "authorization_code" else ""
 
     @property
+    def is_exchanged(self) -> bool:
+        return self.oauth2 is not None and self.oauth2.grant == "token_exchange"
+
+    @property
     def per_user(self) -> bool:
-        is_exchanged = self.oauth2 is not None and self.oauth2.grant == "token_exchange"
-        return is_exchanged or self.account in ("verified_user", "unverified_user")
+        return self.is_exchanged or self.passed is not None or self.account in ("verified_user", "unverified_user")
 
     @property
     def renewed(self) -> bool:
@@ -206,4 +228,4 @@ class CredentialSpec(Spec):
             return first | ({"client_secret": oauth2.client_secret} if oauth2.client_secret else {})
         if named := self.header or self.query:
             return {"secret": named.value}
-        return {"secret": self.basic.password if self.basic else self.bearer}
+        return {} if self.passed else {"secret": self.basic.password if self.basic else self.bearer}

@@ -35,6 +35,7 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
     per_user: bool = False  # each end user has their own
     account: str = ""  # whose connected account it is, as the catalog says
     revision: str = ""  # changes when an account is disconnected, so that no sidecar goes on using its token
+    passed: Credential | None = None  # instead, each call brings the secret that this one lacks
     spec_hash: str = msgspec.field(name="terms", default="")  # changes with the credential's catalog entry
     expiring: bool = False  # the credential expires, so an earlier one is no substitute
     previous: tuple[Credential, ...] = ()  # replaced credentials, newest first, which are masked but never sent
@@ -61,6 +62,10 @@ class Delivery(msgspec.Struct, frozen=True, omit_defaults=True):
         known = dict.fromkeys((earlier.credential, *self.previous, *earlier.previous))
         previous = [each for each in known if each and each != self.credential]
         return msgspec.structs.replace(self, previous=tuple(previous[:PREVIOUS_KEPT]))
+
+    @property
+    def is_exchanged(self) -> bool:
+        return self.per_user and not (self.account or self.passed)
 
     @property
     def recent(self) -> tuple[Credential, ...]:

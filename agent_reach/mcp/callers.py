@@ -16,6 +16,7 @@ _META = {
     "agent-reach/run-id": "run_id",
     "agent-reach/context": "context",
     "agent-reach/user-token": "user_token",
+    "agent-reach/credentials": "credentials",
     "agent-reach/run-budget": "run_budget",
     "agent-reach/user-request": "user_request",
     "traceparent": "traceparent",
@@ -24,11 +25,12 @@ _HEADERS = {
     b"reach-run-id": "run_id",
     b"reach-context": "context",
     b"reach-user-token": "user_token",
+    b"reach-credentials": "credentials",
     b"reach-run-budget": "run_budget",
     b"reach-user-request": "user_request",
     b"traceparent": "traceparent",
 }
-_CONTEXT = 'a JSON object of texts, such as {"user": "u-7"}'
+_MAPS = {"context": '{"user": "u-7"}', "credentials": '{"github": "TOKEN"}'}  # each with an example
 
 
 def in_headers(headers: Iterable[tuple[bytes, bytes]]) -> Caller:
@@ -41,7 +43,7 @@ def in_headers(headers: Iterable[tuple[bytes, bytes]]) -> Caller:
         if field in found:
             raise _mistake(f"{label} was sent twice.")
         try:
-            found[field] = msgspec.json.decode(value, type=dict[str, str]) if field == "context" else value.decode()
+            found[field] = msgspec.json.decode(value, type=dict[str, str]) if field in _MAPS else value.decode()
         except ValueError:
             raise _malformed(label, field) from None
     return cast(Caller, found)
@@ -53,7 +55,7 @@ def caller_of(meta: Mapping[str, Any], configured: Caller) -> Caller:
     for key, field in _META.items():
         if meta.get(key) is not None:
             try:
-                found[field] = msgspec.convert(meta[key], dict[str, str] if field == "context" else str)
+                found[field] = msgspec.convert(meta[key], dict[str, str] if field in _MAPS else str)
             except ValueError:
                 raise _malformed(f"{key} in _meta", field) from None
     context = {**found.get("context", {}), **configured.get("context", {})}
@@ -61,7 +63,8 @@ def caller_of(meta: Mapping[str, Any], configured: Caller) -> Caller:
 
 
 def _malformed(label: str, field: str) -> Failure:
-    return _mistake(f"{label} must be {_CONTEXT if field == 'context' else 'text'}.")
+    wanted = f"a JSON object of texts, such as {_MAPS[field]}" if field in _MAPS else "text"
+    return _mistake(f"{label} must be {wanted}.")
 
 
 def _mistake(message: str) -> Failure:

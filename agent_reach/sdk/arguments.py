@@ -4,7 +4,7 @@ A value that would change on the way is refused.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import TypeAlias, TypedDict
@@ -71,6 +71,7 @@ class CallOptions(TypedDict, total=False):
     max_tokens: int
     full: bool
     user_token: str
+    credentials: Mapping[str, str]
     user_request: str
     intent: str
     confirm: Confirm | None  # asks the end user about a call that waits for them
@@ -81,6 +82,7 @@ class SubscribeOptions(TypedDict, total=False):
 
     consumer: str
     from_now: bool
+    user_token: str | Callable[[], str]  # a function gives the current one, so that the stream outlasts each
     context: Mapping[str, str]
     max_tokens: int
 

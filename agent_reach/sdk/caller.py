@@ -38,7 +38,7 @@ class Caller:
         """The options of a call that is made while this one is served."""
         given = self._invocation.lineage
         lineage = Lineage(hops=given.hops, max_hops=given.max_hops, owner=given.owner, task=given.task)
-        lineage.time_left_ms = int(self.time_left * 1000)
+        lineage.time_left_ms, lineage.delegation = int(self.time_left * 1000), given.delegation
         inherited = {"run_id": self.run_id, "traceparent": self._invocation.traceparent, "lineage": lineage}
         return inherited | options | {"context": {**self.context, **options.get("context", {})}}
 

@@ -100,14 +100,14 @@ class AsyncClient:
     async def resolve(
         self, intent: str, /, *, top_k: int = 0, min_confidence: float | None = None, **options: Unpack[CallOptions]
     ) -> Resolution:
-        """The capabilities that fit an intent. It uses `run_id`, `context` and `timeout`. Raises `ReachError`."""
-        options = merge_options(self.bound, options)
-        run_id, context = options.get("run_id", ""), options.get("context")
+        """The capabilities that fit an intent. It uses the run, the end user and `timeout`. Raises `ReachError`."""
+        fields: dict[str, Json] = {**merge_options(self.bound, options)}
+        if caller := serving.get():
+            fields = caller.inherited_by(fields)
+        asker: dict[str, Json] = {name: fields.get(name) for name in ("run_id", "context", "user_token", "lineage")}
         check_count("top_k", top_k)
-        request = pb.ResolveRequest(
-            intent=intent, top_k=top_k, min_confidence=min_confidence, run_id=run_id, context=context
-        )
-        return await discovery.resolve(self.connection, request, milliseconds(options.get("timeout") or 0) / 1000)
+        request = pb.ResolveRequest(intent=intent, top_k=top_k, min_confidence=min_confidence, **asker)
+        return await discovery.resolve(self.connection, request, milliseconds(fields.get("timeout") or 0) / 1000)
 
     async def capabilities(
         self,
@@ -145,13 +145,15 @@ class AsyncClient:
     ) -> Subscription:
         """What `subscribe` iterates over, for the blocking client."""
         check_count("max_tokens", options.get("max_tokens"))
+        fields: dict[str, Json] = {**options}
+        token = fields.pop("user_token", "") or self.bound.get("user_token", "")
         try:
-            opening = pb.SubscribeRequest(capability=capability, params_json=params_text(params), **options)
+            opening = pb.SubscribeRequest(capability=capability, params_json=params_text(params), **fields)
         except Failure as failure:
             raise ReachError(Error.from_message(error_of(failure))) from None
         opening.context.update({**self.bound.get("context", {}), **opening.context})
         opening.run_id = self.bound.get("run_id", "")
-        return Subscription(self.connection, opening)
+        return Subscription(self.connection, opening, token if callable(token) else lambda: token)
 
     async def close(self) -> None:
         if self._owns_connection:

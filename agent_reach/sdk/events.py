@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import time
 from collections import deque
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -61,13 +62,13 @@ class Event:
 
 
 class Subscription:
-    def __init__(self, connection: Connection, opening: pb.SubscribeRequest) -> None:
+    def __init__(self, connection: Connection, opening: pb.SubscribeRequest, user_token: Callable[[], str]) -> None:
         self.closed = False
-        self._connection, self._opening = connection, opening
+        self._connection, self._opening, self._user_token = connection, opening, user_token
         self._stream: Any = None
         self._fetching: asyncio.Task[None] | None = None
         self._reading: asyncio.Task[pb.Event | None] | None = None
-        self._has_opened = False
+        self._has_opened = self._token_opened = False
         self._ahead: deque[pb.Event] = deque()
         self._current: Event | None = None
         self._acks: deque[str] = deque(maxlen=2 * MAX_WINDOW)
@@ -121,9 +122,13 @@ class Subscription:
                 return
             except ReachError as failed:
                 self._drop_stream()
-                if not (self._has_opened and failed.error.retryable):
+                if not (self._has_opened and (failed.error.retryable or self._can_renew_token())):
                     raise
             await asyncio.sleep(RECONNECT_PAUSE)
+
+    def _can_renew_token(self) -> bool:
+        """The sidecar ends a stream whose token has expired. A token that never opened one is not tried twice."""
+        return self._token_opened and self._user_token() != self._opening.user_token
 
     def _acknowledge(self, event: Event) -> None:
         self._current = None
@@ -147,10 +152,11 @@ class Subscription:
             1,
             len(self._acks),
         )
+        self._opening.user_token, self._token_opened = self._user_token(), False
         await self._write(self._opening, window=1, batched=True)
         if SUBSCRIBED_HEADER not in (await self._stream.initial_metadata() or ()):
             raise await self._error()
-        self._has_opened, self._opening.from_now = True, False
+        self._has_opened, self._token_opened, self._opening.from_now = True, True, False
 
     async def _write(self, base: pb.SubscribeRequest | None = None, **fields: Any) -> None:
         request = pb.SubscribeRequest(acks=[self._acks[-back] for back in range(self._unsent, 0, -1)], **fields)

@@ -37,7 +37,7 @@ class _Subscription(Subscription):
     """It ends when its consumer has had every event, so that a test's loop does."""
 
     def __init__(self, connection: Connection, sidecar: FakeSidecar, name: str, consumer: str) -> None:
-        super().__init__(connection, pb.SubscribeRequest())
+        super().__init__(connection, pb.SubscribeRequest(), str)
         self._sidecar, self._name, self._consumer, self._failures = sidecar, name, (name, consumer), 0
 
     async def next(self) -> Event | None:

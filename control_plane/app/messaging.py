@@ -48,7 +48,7 @@ async def install_providers(core: Core) -> None:
     """Functions and tasks share their instances, and the router that reaches them."""
     redis, registry, memory, background = core.redis, core.registry, core.memory, core.background
     directory, seal = Directory(redis, core.bus, registry, memory), Seal(await core.vault.data_key("providers"))
-    router, admission = Router(redis, directory, background, seal), Admission(redis, registry)
+    router, admission = Router(redis, directory, background, seal), Admission(redis, registry, core.users)
     tasks, handshake = TaskStore(redis, core.replicas, core.bus, seal, memory), Handshake(redis, router, seal, memory)
 
     registrar, heartbeat = Registrar(registry, directory), core.settings.provider_heartbeat.seconds

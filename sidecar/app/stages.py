@@ -58,7 +58,7 @@ class Pipeline:
         approvals = Approvals(core.link, core.runner, end_users)
         cache = Cache(core.link, core.settings.cache_mb * 2**20, core.background, core.work)
         preflights, gating, handles = Preflights(core.table, core.ledger), Gating(refs), Handles(core.runner)
-        filters = EventFilters(core.link, core.table, core.notices)
+        filters = EventFilters(core.link, core.table, core.users, core.notices)
         files = Files(refs, core.runner)
         self.feeds = Feeds(filters, gating, files, core.memory.events, cache.doubt)
         store, callbacks = JobStore(core.link), Callbacks(core.link, filters)

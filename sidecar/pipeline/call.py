@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from agent_reach.catalog.paths import Path
 from agent_reach.common.built_ins import WAIT
-from agent_reach.common.exact_json import Json, JsonObject, encode
+from agent_reach.common.exact_json import Json, JsonObject, digest, encode
 from agent_reach.common.failure import Code, Effect, Failure, invalid_params
 from agent_reach.common.wire import ANSWER_MARGIN
 from agent_reach.connectors.base import Credential
@@ -125,6 +125,7 @@ class Call(msgspec.Struct, eq=False):
     upstream_key: str = ""  # the idempotency key, as it will be sent
     user: User | None = None  # whom the agent's identity provider has verified
     end_user: str = ""  # whom its token has been proved to name; see `agent_reach.core.policy.end_users`
+    key_owner: str = ""  # the subject of an exchanged token, if `context.user` is not that subject
     credential: Credential | None = None  # instead of the connector's own
     attempt_timeout: float = 0.0  # zero leaves an attempt all the time that there is
     approvals: tuple[str, ...] = ()  # the subjects of those that its claim must use
@@ -188,6 +189,13 @@ class Call(msgspec.Struct, eq=False):
     @property
     def remaining(self) -> float:
         return self.deadline - time.monotonic()
+
+    @property
+    def user_key(self) -> str:
+        """Tells end users apart for what this sidecar keeps in memory. A verified user's outlasts their token."""
+        request = self.request
+        user = self.user.id if self.user else request.user_token
+        return digest([user, dict(request.credentials)]) if request.credentials else user
 
     @property
     def is_direct(self) -> bool:
@@ -271,7 +279,8 @@ class Call(msgspec.Struct, eq=False):
         caller = None if self.action.may_have_happened else self.caller
         request = replace(inherited, **options)
         child = Call(request, self.traceparent, caller, self, trace_id=self.trace_id, parent_id=self.id)
-        child.user, child.end_user, child.chosen_key = self.user, self.end_user, self.chosen_key
+        child.user, child.end_user = self.user, self.end_user
+        child.key_owner, child.chosen_key = self.key_owner, self.chosen_key
         return child
 
 

@@ -20,7 +20,15 @@ from agent_reach.catalog.spec import parse
 from agent_reach.common.background import Background
 from agent_reach.common.built_ins import FETCH
 from agent_reach.common.failure import Code, Failure, unavailable
-from agent_reach.core.policy.end_users import DELEGATION, TRUST_TOPIC, Trust, User, check_token, token_expired
+from agent_reach.core.policy.end_users import (
+    DELEGATION,
+    LATE_WORK,
+    TRUST_TOPIC,
+    Trust,
+    User,
+    check_token,
+    token_expired,
+)
 from agent_reach.runtime.singleflight import SingleFlight
 from agent_reach.v1 import users_pb2, users_pb2_grpc
 from sidecar.link.link import Link
@@ -32,8 +40,8 @@ if TYPE_CHECKING:
     from agent_reach.core.policy.user_tokens import Verifier
 
 VERIFIED_BYTES = 16 * 2**20
-LATE_WORK = 60  # seconds for which an action can go on past its call's deadline
 CALL_DELEGATION = 3600 + LATE_WORK  # the longest call
+WORKFLOW_DELEGATION = 2**31  # as long as the provider allows
 _OVERHEAD = 700  # bytes that Python spends on an entry
 
 

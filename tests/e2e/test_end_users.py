@@ -93,6 +93,24 @@ def test_a_stored_outcome_is_only_hers(as_ada, upstream, capability):
     assert len(upstream.requests("/data")) == sent
 
 
+@pytest.mark.parametrize("capability", ["write", "flow"])
+def test_another_users_token_cannot_use_up_her_keys(as_ada, upstream, capability):
+    sent = len(upstream.requests("/data"))
+    # `context.user` need not be the subject, so Ada's is u-1.
+    outcomes = [as_ada(token_of(user), capability, idempotency_key="key") for user in ("bob", "u-1", "u-1")]
+    assert [(outcome.replayed, HERS in outcome.data_json) for outcome in outcomes[1:]] == [(False, True), (True, True)]
+    assert len(upstream.requests("/data")) == sent + 2
+
+
+@pytest.mark.parametrize("capability", ["write", "flow"])
+def test_a_key_that_is_stored_under_the_context_alone_still_stops_a_repeat(as_ada, upstream, capability):
+    """An opaque token's key is stored as an earlier release stored every key."""
+    assert as_ada("opaque", capability, idempotency_key="key").ok
+    sent = len(upstream.requests("/data"))
+    assert as_ada(token_of("u-1"), capability, idempotency_key="key").replayed
+    assert len(upstream.requests("/data")) == sent
+
+
 @pytest.mark.parametrize("capability", ["long", "relayed"])
 def test_a_ref_is_only_hers_also_if_a_fallback_fetched_it(as_ada, capability):
     ref = as_ada(token_of("ada"), capability).ref

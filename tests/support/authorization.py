@@ -36,6 +36,16 @@ class AuthorizationServer(Process):
     def sign_in(self, user):
         return self._client.get(f"/sign-in/{user}").json()
 
+    def id_token(self, user, *, client="reach", lifetime=3600):
+        """A new one, from the token endpoint, with `client` as its audience."""
+        refresh_token = self._client.get(f"/sign-in/{user}/{client}").json()["refresh_token"]
+        form, auth = (
+            {"grant_type": "refresh_token", "refresh_token": refresh_token},
+            (client, quote_plus(CLIENT_SECRET)),
+        )
+        reply = self._client.post("/token", data=form, auth=auth, headers={"id-token-lifetime": str(lifetime)})
+        return reply.json()["id_token"]
+
     def revoke(self, token):
         self._client.post("/token/revocation", data={"token": token}).raise_for_status()
 

@@ -12,6 +12,11 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
     client_secret: secret,
     grant_types: ['client_credentials', 'authorization_code', 'refresh_token', EXCHANGE],
     redirect_uris: ['https://example.com/callback'],
+  }, {
+    client_id: 'another',
+    client_secret: secret,
+    grant_types: ['authorization_code', 'refresh_token'],
+    redirect_uris: ['https://example.com/callback'],
   }],
   features: {
     clientCredentials: { enabled: true },
@@ -22,7 +27,7 @@ const provider = new Provider(`http://127.0.0.1:${port}`, {
   findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId }) }),
   rotateRefreshToken: true, // and using one twice revokes the whole grant
   clockTolerance: 0,
-  ttl: { AccessToken: (_, token) => (token.gty === 'sign-in' ? 3600 : +lifetime), ClientCredentials: +lifetime, Grant: 3600, RefreshToken: 3600 },
+  ttl: { AccessToken: (_, token) => (token.gty === 'sign-in' ? 3600 : +lifetime), ClientCredentials: +lifetime, IdToken: (ctx) => +ctx.get('id-token-lifetime') || 3600, Grant: 3600, RefreshToken: 3600 },
 });
 
 provider.registerGrantType(EXCHANGE, async (ctx) => {
@@ -46,10 +51,10 @@ provider.on('grant.success', (ctx) => issued.push({ grant: ctx.oidc.params.grant
 provider.on('grant.error', (_, error) => refused.push(error.error));
 
 // What a browser's sign-in would end with.
-async function signIn(accountId) {
-  const grant = new provider.Grant({ accountId, clientId: 'reach' });
-  grant.addOIDCScope('offline_access');
-  const shared = { accountId, client: await provider.Client.find('reach'), grantId: await grant.save(), scope: 'offline_access', gty: 'sign-in' };
+async function signIn(accountId, clientId = 'reach') {
+  const grant = new provider.Grant({ accountId, clientId });
+  grant.addOIDCScope('openid offline_access');
+  const shared = { accountId, client: await provider.Client.find(clientId), grantId: await grant.save(), scope: 'openid offline_access', gty: 'sign-in' };
   return {
     access_token: await new provider.AccessToken(shared).save(),
     refresh_token: await new provider.RefreshToken(shared).save(),
@@ -58,8 +63,8 @@ async function signIn(accountId) {
 
 const serve = provider.callback();
 createServer(async (request, response) => {
-  const [, route, user] = request.url.split('/');
-  if (route === 'sign-in') response.end(JSON.stringify(await signIn(user)));
+  const [, route, user, client] = request.url.split('/');
+  if (route === 'sign-in') response.end(JSON.stringify(await signIn(user, client)));
   else if (route === 'history') response.end(JSON.stringify({ issued, refused }));
   else serve(request, response);
 }).listen(port, '127.0.0.1');

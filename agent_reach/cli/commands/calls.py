@@ -16,6 +16,7 @@ from agent_reach.cli.commands.options import (
     RunId,
     Sidecar,
     UserRequest,
+    UserToken,
     duration_option,
     pairs,
 )
@@ -39,6 +40,7 @@ def call(
     run_id: RunId = "",
     user_request: UserRequest = "",
     context: Context = None,
+    user_token: UserToken = "",
     idempotency_key: Annotated[str, typer.Option(help="Names an action, so that it runs once.")] = "",
     timeout: Annotated[Duration | None, duration_option("How long the call may take.")] = None,
     max_tokens: Annotated[int, typer.Option(min=0, help="The most tokens that the result may take.")] = 0,
@@ -53,6 +55,7 @@ def call(
             run_id=run_id,
             user_request=user_request,
             context=pairs(context),
+            user_token=user_token,
             idempotency_key=idempotency_key,
             timeout=timeout.seconds if timeout else 0,
             max_tokens=max_tokens,
@@ -82,10 +85,11 @@ def mcp(
     sidecar: Sidecar = None,
     run_id: Annotated[str, typer.Option(help="The task or conversation of every call.")] = "",
     context: Context = None,
+    user_token: UserToken = "",
 ) -> None:
     """Serve a sidecar's capabilities to an MCP client, on standard input and output."""
     check_installed()
     from agent_reach.mcp.stdio import serve
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing else stops the thread that reads standard input
-    asyncio.run(serve(sidecar, {"run_id": run_id, "context": pairs(context)}))
+    asyncio.run(serve(sidecar, {"run_id": run_id, "context": pairs(context), "user_token": user_token}))

@@ -8,7 +8,7 @@ import typer
 
 from agent_reach import Client, ReachError
 from agent_reach.cli.commands.control import ControlPlane, control
-from agent_reach.cli.commands.options import Context, Sidecar, pairs
+from agent_reach.cli.commands.options import Context, Sidecar, UserToken, pairs
 from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.core.audit.display import plain
 from agent_reach.v1 import events_pb2 as pb
@@ -31,6 +31,7 @@ def subscribe(
     count: Annotated[int, typer.Option(min=0, help="Stop after so many events.")] = 0,
     sidecar: Sidecar = None,
     context: Context = None,
+    user_token: UserToken = "",
     max_tokens: Annotated[int, typer.Option(min=0, help="The most tokens that each event may take.")] = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -38,7 +39,13 @@ def subscribe(
     with contextlib.suppress(KeyboardInterrupt), Client(sidecar) as client:
         name = consumer or f"watch-{secrets.token_hex(8)}"
         events = client.subscribe(
-            capability, params, consumer=name, from_now=not consumer, context=pairs(context), max_tokens=max_tokens
+            capability,
+            params,
+            consumer=name,
+            from_now=not consumer,
+            context=pairs(context),
+            user_token=user_token,
+            max_tokens=max_tokens,
         )
         try:
             for number, event in enumerate(events, 1):

@@ -12,6 +12,7 @@ from agent_reach.common.problems import suggest
 from agent_reach.validation.files import CatalogFiles
 
 Context = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="On whose behalf. May be repeated.")]
+UserToken = Annotated[str, typer.Option(envvar="REACH_USER_TOKEN", help="The end user's token.")]
 
 Params = Annotated[str, typer.Argument(help="A JSON object.")]
 UserRequest = Annotated[str, typer.Option(help="What the person asked. `after_untrusted` trusts the values in it.")]

@@ -6,7 +6,7 @@ import typer
 
 from agent_reach import Client, ReachError, Resolution
 from agent_reach.cli.commands.control import ControlPlane, control
-from agent_reach.cli.commands.options import Agent, Capability, Context, MinConfidence, Sidecar, pairs
+from agent_reach.cli.commands.options import Agent, Capability, Context, MinConfidence, Sidecar, UserToken, pairs
 from agent_reach.cli.commands.output import AsJson, record_of, show
 from agent_reach.common.clock import rfc3339
 from agent_reach.common.exact_json import JsonObject
@@ -23,6 +23,7 @@ def resolve(
     as_agent: Annotated[str, typer.Option(help="Ask the control plane what this agent would be offered.")] = "",
     run_id: Annotated[str, typer.Option(help="The task or conversation.")] = "",
     context: Context = None,
+    user_token: UserToken = "",
     sidecar: Sidecar = None,
     control_plane: ControlPlane = None,
     as_json: AsJson = False,
@@ -35,7 +36,7 @@ def resolve(
     else:
         try:
             with Client(sidecar) as client:
-                run = client.run(run_id, context=pairs(context))
+                run = client.run(run_id, context=pairs(context), user_token=user_token)
                 found = run.resolve(intent, top_k=top_k, min_confidence=min_confidence)
         except ReachError as error:
             raise ValueError(plain(str(error))) from None

@@ -25,6 +25,13 @@ class Key(NamedTuple):
     digest: str  # the key as it is claimed
     made_up: bool = False
 
+    def owned_by(self, user_id: str) -> "Key":
+        """The key as one user's alone, whatever context they name.
+
+        A claim that already stands under the context's key still answers for it, since a stored key cannot be renamed.
+        """
+        return self._replace(digest=digest([self.digest, user_id]))
+
 
 class Keys:
     """The keys of one capability's calls."""

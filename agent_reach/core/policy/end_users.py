@@ -17,6 +17,7 @@ from agent_reach.common.failure import Code, Failure
 
 MAX_TOKEN_LENGTH = 65_536
 DELEGATION = "delegation:"  # how a proof begins that the control plane signed, and not an issuer
+LATE_WORK = 60  # seconds for which an action can go on past its deadline
 TRUST_TOPIC = "identity"
 
 WITHHELD_FROM_ANOTHER = "Its result is withheld, because it was obtained with a different user token."
@@ -80,16 +81,23 @@ def scoped(name: str, context: Mapping[str, str]) -> str:
     return digest([name, dict(context)])
 
 
-def end_user_of(accepted: User | str, voucher: str) -> str:
-    """The id of a verified user or of a token's user, followed by the voucher.
+def id_in(accepted_token: str) -> str:
+    """A JWT names its subject, who stays the same when it is renewed. An opaque token stands only for itself."""
+    claims = unverified_claims(accepted_token)
+    return id_of(str(claims.get("iss")), str(claims["sub"])) if claims.get("sub") else digest(accepted_token)
 
-    A JWT names its subject, who stays the same when it is renewed. An opaque token stands only for itself.
+
+def key_owner_of(accepted_token: str, context: Mapping[str, str]) -> str:
+    """Whose idempotency keys a call has, if its context does not say so truly. Empty leaves them to the context.
+
+    An opaque token's are the context's, or a retry with a renewed token would run its action again.
     """
-    if isinstance(accepted, User):
-        return f"{accepted.id} {voucher}"
-    claims = unverified_claims(accepted)
-    who = id_of(str(claims.get("iss")), str(claims["sub"])) if claims.get("sub") else digest(accepted)
-    return f"{who} {voucher}"
+    subject = unverified_claims(accepted_token).get("sub")
+    return id_in(accepted_token) if subject and str(subject) != context.get("user") else ""
+
+
+def end_user_of(user_id: str, voucher: str) -> str:
+    return f"{user_id} {voucher}"
 
 
 def is_vouched_for(end_user: str) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 from agent_reach.catalog.multistep import Step
 from agent_reach.catalog.scalars import decode_scalar
 from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.core.policy.end_users import User
 
 # "failed" is a failure after which nothing had to be undone. "closed" was flagged, until a person dealt with it.
 State: TypeAlias = Literal["running", "finished", "failed", "rolled_back", "flagged", "closed"]
@@ -60,6 +61,8 @@ class Head(Record):
     lineage: bytes = b""
     repeat: bool = False
     chosen_key: str = ""  # that its caller's code gave it, which makes no step a retry of another call
+    user: User | None = None  # with a delegation, so that it goes on as them on any sidecar
+    key_owner: str = ""  # as in its call
     in_run: bool = False  # whether its compensations go to its run, for `reach.rollback`
     params: JsonObject = {}
     steps: tuple[Step, ...] = ()

@@ -48,7 +48,7 @@ class TasksService:
             Terms.read(task.terms_json)
             if not _is_id(task.id):
                 raise ValueError("A task's id is 32 hex digits.")
-            receiver = await self._admission.admit(caller.name, task, task=True)
+            receiver = await self._admission.admit(caller.name, task, wait, task=True)
             if request.fingerprint and not request.repeat:
                 await self._check_for_duplicates(caller.name, request.fingerprint)
             self._memory.admit(caller.name, request.ByteSize())
@@ -67,6 +67,10 @@ class TasksService:
             allowed = min(agreement.terms.deadline, task.lineage.time_left_ms / 1000 - spent)
         else:
             allowed = agreement.terms.deadline
+        try:
+            await self._admission.allow_time(receiver, task, allowed)
+        except Failure as failure:
+            return pb.Task(answer=denial(failure))
         awaited = 0 if request.background else wait - spent
         await asyncio.shield(self._background.spawn(self._start(request, receiver, agreement, allowed, awaited)))
         return self._reply_for(await self._tasks.ended(task.id, min(awaited, LONGEST_WAIT)))

@@ -17,7 +17,15 @@ from agent_reach.catalog.identity import IdentityProvider
 from agent_reach.common.exact_json import digest
 from agent_reach.common.failure import Code, Failure
 from agent_reach.common.wire import error_of
-from agent_reach.core.policy.end_users import DELEGATION, Trust, User, check_token, token_expired, token_refused
+from agent_reach.core.policy.end_users import (
+    DELEGATION,
+    LATE_WORK,
+    Trust,
+    User,
+    check_token,
+    token_expired,
+    token_refused,
+)
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import users_pb2 as pb
 from agent_reach.v1.provide_pb2 import Invocation
@@ -61,7 +69,8 @@ class Users:
         if own and own.population == theirs.population:
             proved = await self._prove(sender, proof)
             invocation.context.update(proved.user.filled(invocation.context))
-            invocation.lineage.delegation = (await self._sign(receiver, proved, time.time() + seconds)).proof
+            delegated = await self._sign(receiver, proved, time.time() + seconds + LATE_WORK)
+            invocation.lineage.delegation = delegated.proof
         elif theirs.claims.keys() & invocation.context.keys():
             message = f"{invocation.capability} serves only end users whom its own identity provider has verified."
             raise Failure(Code.NOT_ALLOWED, message, "Nothing was sent. Tell the operator.")

@@ -40,7 +40,7 @@ class CredentialService:
     async def obtain(self, request: pb.ObtainRequest, caller: Identity) -> pb.Obtained:
         try:
             name = self._deliveries.credential_of(caller.name, request.connector)
-            if request.user_token and self._vault.spec(name).per_user:
+            if request.user_token and self._vault.spec(name).is_exchanged:
                 delivery = await self._vault.exchange(name, request.user_token)
             else:
                 delivery = Delivery(credential := await self._vault.credential(name, request.rejected))

@@ -3,7 +3,7 @@
 import msgspec
 from redis.asyncio import Redis
 
-from agent_reach.catalog.credentials import CredentialSpec, NamedSecret, SecretSource
+from agent_reach.catalog.credentials import CredentialSpec, NamedSecret, PassedToken, SecretSource
 from agent_reach.common.background import Background
 from agent_reach.connectors.base import Credential
 from agent_reach.connectors.credentials import Delivery, fingerprint
@@ -106,8 +106,8 @@ class Vault:
         try:
             if spec.per_user:
                 self._secrets(name, spec)
-                self._further(name, spec)
-                delivery = Delivery()
+                also = self._further(name, spec)
+                delivery = Delivery(passed=_without_secret(spec.passed, also) if spec.passed else None)
             elif spec.account:
                 delivery = Delivery(self.bearer(name, spec, self.shared_accounts.peek(name, spec)))
             elif spec.oauth2:
@@ -163,6 +163,12 @@ class Vault:
     def _further(self, name: str, spec: CredentialSpec) -> tuple[Credential, ...]:
         choose = self.keyring.choose
         return tuple(_named(e.named, bool(e.header), choose(Slot(name, spec, e.field)).secret) for e in spec.also)
+
+
+def _without_secret(passed: PassedToken, also: tuple[Credential, ...]) -> Credential:
+    if name := passed.header or passed.query:
+        return Credential("header" if passed.header else "query", "", name, passed.prefix, also)
+    return Credential("bearer", "", also=also)
 
 
 def _named(named: NamedSecret, is_header: bool, secret: str, also: tuple[Credential, ...] = ()) -> Credential:

@@ -79,7 +79,7 @@ class _Action:
         self._link, self._writer, self._receipts = claims.link, claims.writer, claims.receipts
         self._stalls, self._marks, self._clock = claims.stalls, claims.marks, claims.clock
         self._name, self._cost, self._inner = plan.name, plan.capability.cost.micros, inner
-        self._keys = Keys(plan.name, plan.capability.idempotency_key)
+        self._keys, self._upstream = Keys(plan.name, plan.capability.idempotency_key), plan.upstream
         # An upstream that honours a key answers it with the first result, whoever asks under the same credential.
         self._shared = plan.upstream if self._keys.can_collide and plan.capability.idempotency_header else None
         self._policy_hash = policy_hash_of(plan)
@@ -87,7 +87,7 @@ class _Action:
         self._verifier = claims.verifier(plan, verify) if verify else None
 
     async def handle(self, call: Call) -> Result:
-        key, identity = self._names_of(call)
+        key, identity = await self._names_of(call)
         while True:
             self._receipts.hurry(identity)
             hold = Hold(self._writer, self._clock, call, key, identity)
@@ -106,7 +106,7 @@ class _Action:
             if call.action.claimed or call.asked_approval or failure.code not in _GUARDS:
                 raise
             refusal = failure
-        key, identity = self._names_of(call)
+        key, identity = await self._names_of(call)
         while True:
             self._receipts.hurry(identity)
             hold = Hold(self._writer, self._clock, call, key, identity)
@@ -118,11 +118,15 @@ class _Action:
             if earlier := await self._earlier_answer(hold, held, relation):
                 return _delivered(earlier)
 
-    def _names_of(self, call: Call) -> tuple[Key, str]:
+    async def _names_of(self, call: Call) -> tuple[Key, str]:
         request = call.request
         key = self._keys.of(call.params, request.context, request.idempotency_key)
+        identity = fingerprint(self._name, call.params, request.context)
+        if call.key_owner and not key.made_up and self._upstream and self._upstream.delivered.is_exchanged:
+            verdict = await Hold(self._writer, self._clock, call, key, identity).probe(required=True)
+            key = key if verdict and verdict.kind == pb.Verdict.KIND_KEY_HELD else key.owned_by(call.key_owner)
         call.chosen_key = chosen_key_of(call, key)
-        return key, fingerprint(self._name, call.params, request.context)
+        return key, identity
 
     async def _carry_out(self, hold: Hold, key: Key) -> Result | Failure:
         call = hold.call

@@ -68,12 +68,14 @@ class Hold:
             self.call.notes["approved_by"] = ", ".join(verdict.approved_by)
         return verdict
 
-    async def probe(self) -> pb.Verdict | None:
-        """The verdict that `take` would get, if a claim is known to be in the way."""
+    async def probe(self, *, required: bool = False) -> pb.Verdict | None:
+        """The verdict that `take` would get, if a claim is known to be in the way. `required` raises in doubt."""
         self._writer.check_room()
         write = self._write()
         write.claim.probe, write.claim.repeat = True, self.call.request.repeat
         verdict = await self._writer.submit(write)
+        if required and verdict is None:
+            raise unavailable("The control plane could not record this call.")
         self.id = verdict.id if verdict else ""
         return verdict if self.id else None
 

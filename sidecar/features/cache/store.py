@@ -59,7 +59,7 @@ def key_of(call: Call) -> Hashable:
     """The same for the same parameters and end user, until the catalog changes anything that bears on the result."""
     assert call.plan is not None
     credential_hash = call.plan.upstream and call.plan.upstream.delivered.spec_hash
-    question = exact_json.canonical([call.params, call.request.context, call.request.user_token, credential_hash])
+    question = exact_json.canonical([call.params, call.request.context, call.user_key, credential_hash])
     # A standing is never used again once its plan is replaced, even if the catalog is rolled back.
     return call.plan.standing, call.request.all_pages, hashlib.sha256(question).digest()
 

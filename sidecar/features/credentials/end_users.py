@@ -13,7 +13,8 @@ import asyncio
 from collections.abc import Awaitable, Iterator
 
 from agent_reach.common.failure import Cause, Failure
-from agent_reach.core.policy.end_users import end_user_of, is_vouched_for, voucher_in
+from agent_reach.connectors.credentials import fingerprint
+from agent_reach.core.policy.end_users import end_user_of, id_in, is_vouched_for, key_owner_of, voucher_in
 from sidecar.features.credentials.renewal import Credentials
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
@@ -55,7 +56,7 @@ class EndUsers:
         names = [*capabilities, voucher_in(access_label)]
         for plan in self._acting_for_users(names):
             await self._prove(call, plan)
-        if stand_ins and call.request.user_token and not (call.end_user or call.user):
+        if stand_ins and (call.request.user_token or call.request.credentials) and not call.end_user:
             await self._offer_to_fallbacks(call, names)
 
     def acts_for_users(self, capability: str) -> bool:
@@ -84,13 +85,21 @@ class EndUsers:
 
     async def _prove(self, call: Call, plan: Plan) -> None:
         assert plan.upstream is not None
-        await self._credentials.obtain(plan.upstream, call)
-        if plan.upstream.delivered.account and not call.user:
+        credential, request = await self._credentials.obtain(plan.upstream, call), call.request
+        if call.user:
+            user_id, key_owner = call.user.id, ""
+        elif plan.upstream.delivered.account:
             return  # the account was found by the agent's word, which vouches for no token
-        end_user = end_user_of(call.user or call.request.user_token, plan.name)
+        elif plan.upstream.delivered.passed:  # nobody has accepted it, so what it claims counts for nothing
+            user_id, key_owner = fingerprint(credential.secret), ""
+        else:
+            user_id, key_owner = id_in(request.user_token), key_owner_of(request.user_token, request.context)
+        end_user = end_user_of(user_id, plan.name)
         each: Call | None = call
         while each:  # a fallback's result becomes its parent's
-            each.end_user, each = each.end_user if is_vouched_for(each.end_user) else end_user, each.parent
+            if not is_vouched_for(each.end_user):
+                each.end_user = end_user
+            each.key_owner, each = each.key_owner or key_owner, each.parent
 
     def _acting_for_users(self, names: list[str], *, stand_ins: bool = False) -> Iterator[Plan]:
         """Those that use each end user's own credential, among the capabilities and all that they call."""

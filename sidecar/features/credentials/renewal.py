@@ -77,6 +77,8 @@ class Credentials:
 
     async def obtain(self, upstream: Upstream, call: Call, rejected: Credential | None = None) -> Credential:
         pushed = upstream.delivered
+        if pushed.passed:
+            return _passed(upstream, pushed.passed, call, rejected)
         if pushed.per_user and pushed.account:
             delivery = await self._from_account(upstream, call, rejected)
         elif pushed.per_user:
@@ -152,6 +154,20 @@ async def _delivery(reply: Awaitable[credentials_pb2.Obtained | accounts_pb2.Obt
         return msgspec.json.decode((await reply).delivery_json, type=Delivery)
     except Failure:
         return Delivery(problem="the control plane, which renews it, is unavailable", transient=True)
+
+
+def _passed(upstream: Upstream, form: Credential, call: Call, rejected: Credential | None) -> Credential:
+    name, advice = str(upstream.spec.credential), "Nothing was changed. The agent's code must pass"
+    token = call.request.credentials.get(name, "").strip()
+    if not (token and call.request.context.get("user")):
+        message = f"{upstream.name} acts for an end user, so a call needs `context.user`, and {name} in `credentials`."
+        raise Failure(Code.NOT_ALLOWED, message, f"{advice} them.")
+    if len(token) > MAX_SECRET_LENGTH or not (token.isascii() and token.isprintable()):
+        message = f"The token passed for {name} must be at most {MAX_SECRET_LENGTH:,} printable ASCII characters."
+        raise Failure(Code.NOT_ALLOWED, message, f"{advice} a valid one.")
+    if rejected:
+        raise Failure(Code.NOT_ALLOWED, f"It refused the token that was passed for {name}.", f"{advice} a valid one.")
+    return msgspec.structs.replace(form, secret=token)
 
 
 def _may_send_again(plan: Plan, failure: Failure) -> bool:

@@ -2,7 +2,8 @@
 
 - No more events are taken than the subscriber's window has room for, so a slow one leaves them in Redis.
 - Large events are held only under a reservation, so streams that are not read keep a bounded amount in memory.
-- The filter is checked before each write. A catalog change that still allows the same events does not end the stream.
+- The filter and the end user's token are checked before each write, and while nothing is written. A catalog change
+  that still allows the same events does not end the stream.
 - When the subscriber breaks off or runs out of time, only its oldest unacknowledged event counts as failed.
 """
 
@@ -198,6 +199,7 @@ class Feed:
         event.truncated, event.ref, event.summary = result.truncated, result.ref, result.summary
 
     async def _current_filter(self) -> EventFilter:
+        await self._filters.users.identify(self._call)
         standing = self._event_filter.plan.standing
         if standing.superseded or standing.pause or self._link.trouble:
             event_filter = await self._filters.admit(self._call)

@@ -22,6 +22,7 @@ from sidecar.pipeline.call import Call, Result
 from sidecar.pipeline.plan import Superseded, admitted_params
 from sidecar.pipeline.runner import DEFAULT_TIMEOUT, check_sizes
 from sidecar.pipeline.table import Table
+from sidecar.pipeline.users import Users
 
 MAX_FILTER_VALUES = 1000
 
@@ -29,12 +30,14 @@ CLOCK_MARGIN = 60.0  # between the sidecar that submitted a job and the one that
 
 
 class EventFilters:
-    def __init__(self, link: Link, table: Table, notices: Notices) -> None:
-        self.link, self.table, self._notices = link, table, notices
+    def __init__(self, link: Link, table: Table, users: Users, notices: Notices) -> None:
+        self.link, self.table, self.users, self._notices = link, table, users, notices
 
     async def admit(self, call: Call) -> "EventFilter":
         """Raises `Failure` if the subscription is not allowed."""
         while True:
+            if call.parent is None:
+                await self.users.identify(call)
             try:
                 return EventFilter(self.link, self.table, self._notices, call)
             except Superseded:

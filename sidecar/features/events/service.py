@@ -39,6 +39,7 @@ class Subscriptions:
         requests = aiter(requests)
         opening = await anext(requests, pb.SubscribeRequest())
         call = Call(Request(opening.capability, {}, context=dict(opening.context), max_tokens=opening.max_tokens))
+        call.request = replace(call.request, user_token=opening.user_token)
         call.notes["consumer"] = opening.consumer[:MAX_ID_LENGTH] or DEFAULT_CONSUMER
         answer: Result | Failure = Result(None)
         self._open += 1

@@ -22,7 +22,7 @@ class LoopGuard:
         guarded = plan.capability.loop_guard and not (plan.built_in or plan.capability.idempotency_key)
 
         async def watch(call: Call) -> Result:
-            question = hash((plan.name, call.request.user_token, canonical([call.params, call.request.context])))
+            question = hash((plan.name, call.user_key, canonical([call.params, call.request.context])))
             if (
                 guarded
                 and not call.request.repeat

@@ -16,8 +16,8 @@ from sidecar.pipeline.call import Call
 
 
 def invocation_of(call: Call, params: JsonObject) -> Invocation:
-    """The end user's own token stays behind: a provider acts under its own grants."""
-    return Invocation(
+    """The end user's proof goes only as far as the control plane, which gives the provider a delegation of its own."""
+    invocation = Invocation(
         capability=call.request.capability,
         params_json=exact_json.dumps(params),
         run_id=call.request.run_id,
@@ -26,6 +26,8 @@ def invocation_of(call: Call, params: JsonObject) -> Invocation:
         lineage=call.request.lineage,
         idempotency_key=call.upstream_key,
     )
+    invocation.lineage.delegation = call.user.proof if call.user else ""
+    return invocation
 
 
 class Functions:

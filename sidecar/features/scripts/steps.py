@@ -291,7 +291,7 @@ class Steps:
         call = script.child(capability, params, timeout=0, **options)
         timeout = min(timeout_of(call.request, self._table.plans.get(capability)), max(script.time_left, 0.001))
         call.request = structs.replace(call.request, timeout=timeout)
-        call.caller, call.end_user, call.in_script = script.caller, "", True
+        call.caller, call.end_user, call.in_script = script.caller, script.user.id if script.user else "", True
         return call
 
 

@@ -143,12 +143,13 @@ class Execution:
             head.context,
             repeat=head.repeat,
             user_token=caller.request.user_token if caller else "",
+            credentials=caller.request.credentials if caller else {},
             user_request=caller.request.user_request if caller else "",
             lineage=lineage,
             can_confirm=caller is not None and caller.request.can_confirm,
         )
         call = Call(request, trace_id=head.trace_id, id=head.call_id, secrets=self.progress.secrets)
-        call.end_user = owner_in(head.access_label)
+        call.user, call.end_user, call.key_owner = head.user, owner_in(head.access_label), head.key_owner
         call.is_cleared = caller is not None and caller.is_cleared
         # Without its caller's, a workflow that was taken over would drop out of its trace.
         call.traceparent = caller.traceparent if caller else call.as_parent

@@ -33,6 +33,7 @@ from sidecar.features.workflows.runs import Runs
 from sidecar.features.workflows.undos import Undos
 from sidecar.pipeline.call import AttemptNote, Call, Handler, Result, Unfinished
 from sidecar.pipeline.plan import BuiltIn, Plan
+from sidecar.pipeline.users import WORKFLOW_DELEGATION
 
 RECEIPT_TIMEOUT = 2.0  # a sidecar that is alive has said by then that its caller was told
 
@@ -58,7 +59,7 @@ class Workflows:
             return inner
 
         async def handle(call: Call) -> Result:
-            earlier = await self._enter(call, self._request(plan, call))
+            earlier = await self._enter(call, await self._request(plan, call))
             return earlier if isinstance(earlier, Result) else await inner(call)
 
         return handle
@@ -69,7 +70,7 @@ class Workflows:
             head.params, head.steps, head.output = call.params, plan.capability.steps, plan.capability.output
             head.secrets = secrets_of(call)
             head.in_run = bool(call.request.run_id) and plan.capability.is_action and call.step_compensations is None
-            return await self._begin(call, head, self._request(plan, call))
+            return await self._begin(call, head, await self._request(plan, call))
 
         return Permits(self._ledger).stage(plan, run) if plan.capability.steps else None
 
@@ -87,7 +88,7 @@ class Workflows:
         assert call.plan is not None
         if not call.request.run_id:
             raise invalid_params("A rollback undoes a run, and this call names none. The agent's code must set run_id.")
-        head, request = self._head(call.plan, call), self._request(call.plan, call)
+        head, request = self._head(call.plan, call), await self._request(call.plan, call)
         left = await self._runs.gather(call, head, request, self._end_users)
         head.access_label = access_label_for(policy_hash_in(head.access_label), call.end_user)
         result = await self._begin(call, head, request)
@@ -95,10 +96,13 @@ class Workflows:
             result.degraded, result.summary = True, f"{result.summary} {left}"
         return result
 
-    def _request(self, plan: Plan, call: Call) -> pb.BeginWorkflowRequest:
+    async def _request(self, plan: Plan, call: Call) -> pb.BeginWorkflowRequest:
         is_action = plan.capability.is_action
         keys = Keys(plan.name, plan.capability.idempotency_key)
         key = keys.of(call.params, call.request.context, call.request.idempotency_key if is_action else "")
+        if call.key_owner and not key.made_up and self._end_users.acts_for_users(plan.name):
+            probe = pb.BeginWorkflowRequest(key=key.digest, repeat=True, holder=self._journal.holder)
+            key = key if (await self._ask(call, probe)).kind == _Kind.KIND_KEY_HELD else key.owned_by(call.key_owner)
         call.chosen_key = chosen_key_of(call, key)
         return pb.BeginWorkflowRequest(
             key=key.digest,
@@ -128,7 +132,9 @@ class Workflows:
         )
 
     async def _begin(self, call: Call, head: Head, request: pb.BeginWorkflowRequest) -> Result:
-        head.chosen_key = call.chosen_key
+        head.chosen_key, head.key_owner = call.chosen_key, call.key_owner
+        if call.user:
+            head.user = await self._engine.services.runner.users.delegated(call.user, WORKFLOW_DELEGATION)
         request.nonce, request.head = head.nonce, encode(head)
         if head.steps and len(request.head) > MAX_HEAD_BYTES:
             raise Failure(Code.TOO_LARGE, f"A workflow and its parameters are at most {MAX_HEAD_BYTES:,} bytes.")
