@@ -2,28 +2,41 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import asdict
 from decimal import Decimal
 from typing import Any
 
 from pydantic_ai import BinaryContent, RunContext, ToolDefinition
-from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.exceptions import ApprovalRequired, ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
 from agent_reach.adapters.dispatcher import Caller
+from agent_reach.adapters.questions import Approved, Shown
 from agent_reach.adapters.toolbox import Toolbox
 from agent_reach.sdk.client import AsyncClient
+from agent_reach.sdk.outcome import Confirmation
 from agent_reach.sdk.sync import Client
 
 # The sidecar validates, and says what to correct.
 _ANY_OBJECT = SchemaValidator(core_schema.dict_schema())
+_shown = Shown()  # for the process, because a run often resumes with tools that were made afresh
 
 
 class ReachToolset(AbstractToolset[Any]):
-    """The agent's tools, listed afresh at each step. The run id defaults to the `conversation_id`."""
+    """The agent's tools, listed afresh at each step. The run id defaults to the `conversation_id`.
 
-    def __init__(self, client: Client | AsyncClient, *, caller: Callable[[RunContext[Any]], Caller] | None = None):
-        self._toolbox, self._caller = Toolbox(client), caller
+    With `ask_user`, a call that the user must confirm is deferred, so `DeferredToolRequests` must be an output type.
+    """
+
+    def __init__(
+        self,
+        client: Client | AsyncClient,
+        *,
+        caller: Callable[[RunContext[Any]], Caller] | None = None,
+        ask_user: bool = False,
+    ):
+        self._toolbox, self._caller, self._ask_user = Toolbox(client), caller, ask_user
 
     @property
     def id(self) -> str:
@@ -45,13 +58,27 @@ class ReachToolset(AbstractToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> str | list[str | BinaryContent]:
-        caller = self._caller(ctx) if self._caller else None
-        answer = await self._toolbox.acall(name, tool_args, ctx.tool_call_id or "", caller, ctx.conversation_id or "")
+        caller: Caller = self._caller(ctx) if self._caller else {}
+        call_id, conversation = ctx.tool_call_id or "", ctx.conversation_id or ""
+        if self._ask_user:
+            caller = caller | {"confirm": _approved(ctx, _shown.take((conversation, call_id))).confirm}
+        answer = await self._toolbox.acall(name, tool_args, call_id, caller, conversation)
+        if self._ask_user and (confirmations := answer.confirmations):
+            _shown.put((conversation, call_id), confirmations)
+            raise ApprovalRequired({"confirmations": [asdict(each) for each in confirmations]})
         if answer.failed:
             raise ToolFailed(answer.text)  # not ModelRetry, which tells the model to try again
         media = answer.outcome.media if answer.outcome else ()
         files = [BinaryContent(each.data, media_type=each.content_type) for each in media]
         return [answer.text, *files] if files else answer.text
+
+
+def _approved(ctx: RunContext[Any], shown: list[Confirmation]) -> Approved:
+    """The call may have been approved for another reason, such as a wrapper's rule, with none of this shown."""
+    if not ctx.tool_call_approved:
+        return Approved()
+    handed_back = ctx.tool_call_metadata.get("confirmations", ()) if isinstance(ctx.tool_call_metadata, dict) else ()
+    return Approved([Confirmation(**each) for each in handed_back] or shown)
 
 
 class _ExactArguments:

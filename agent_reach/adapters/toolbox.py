@@ -3,13 +3,17 @@
 import asyncio
 import sys
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from agent_reach.adapters.dispatcher import Answer, Caller, Dispatcher
+from agent_reach.adapters.dispatcher import PATIENCE, Answer, Caller, Dispatcher
 from agent_reach.adapters.keys import keys_at
-from agent_reach.adapters.tools import Tool
-from agent_reach.common.exact_json import Json
+from agent_reach.adapters.tools import FIND, Tool
+from agent_reach.common.exact_json import Json, JsonObject
+from agent_reach.common.failure import Failure
+from agent_reach.common.params.reading import parse_params
 from agent_reach.sdk.client import AsyncClient
+from agent_reach.sdk.outcome import Confirmation
 from agent_reach.sdk.sync import Client, start, wait_for
 
 T = TypeVar("T")
@@ -25,6 +29,7 @@ class Toolbox:
         self._blocks = isinstance(client, Client)
         self._client = client.asynchronous if isinstance(client, Client) else client
         self._dispatcher = Dispatcher(self._client, keys_at(self._client.connection.address))
+        self._patience = self._client.bound.get("timeout") or PATIENCE
 
     def tools(self) -> list[Tool]:
         """Raises `ReachError` if the sidecar cannot say."""
@@ -37,15 +42,35 @@ class Toolbox:
         self, name: str, arguments: Json, call_id: str = "", caller: Caller | None = None, default_run: str = ""
     ) -> Answer:
         """`arguments` is a mapping, or JSON text. A failure is an answer too."""
-        return self._wait(self._dispatcher.dispatch(name, arguments, call_id, self._complete(caller, default_run)))
+        caller = self.complete(caller, default_run)
+        return self._wait(self._dispatcher.dispatch(name, arguments, call_id, caller, self._patience))
 
     async def acall(
         self, name: str, arguments: Json, call_id: str = "", caller: Caller | None = None, default_run: str = ""
     ) -> Answer:
-        caller = self._complete(caller, default_run)
-        return await self._await(self._dispatcher.dispatch(name, arguments, call_id, caller))
+        caller = self.complete(caller, default_run)
+        return await self._await(self._dispatcher.dispatch(name, arguments, call_id, caller, self._patience))
 
-    def _complete(self, caller: Caller | None, default_run: str) -> Caller:
+    def decide(self, confirmation_id: str, approve: bool, caller: Caller | None = None, default_run: str = "") -> None:
+        """Gives the user's answer to one of an answer's `confirmations`. Then make the same call again."""
+        self._wait(self._client.decide(confirmation_id, approve, **self.complete(caller, default_run)))
+
+    async def adecide(
+        self, confirmation_id: str, approve: bool, caller: Caller | None = None, default_run: str = ""
+    ) -> None:
+        await self._await(self._client.decide(confirmation_id, approve, **self.complete(caller, default_run)))
+
+    def target_of(self, name: str, arguments: str) -> tuple[str, JsonObject] | None:
+        """The capability and the parameters that a tool call names. None if it is a search, or is malformed."""
+        with suppress(Failure):
+            capability, params = self._dispatcher.target_of(name, arguments)
+            return None if name == FIND else (capability, parse_params(params))
+        return None
+
+    async def foresee(self, capability: str, params: JsonObject, caller: Caller) -> list[Confirmation]:
+        return await self._await(self._dispatcher.foresee(capability, params, caller))
+
+    def complete(self, caller: Caller | None, default_run: str) -> Caller:
         bound, given = self._client.bound, caller or {}
         if unknown := sorted(given.keys() - Caller.__annotations__.keys()):
             raise TypeError(f"A caller has {', '.join(Caller.__annotations__)}, but no {', '.join(unknown)}.")
@@ -53,6 +78,7 @@ class Toolbox:
             **given,
             "run_id": given.get("run_id") or bound.get("run_id") or default_run,
             "context": {**bound.get("context", {}), **given.get("context", {})},
+            "user_token": given.get("user_token", bound.get("user_token", "")),
             "traceparent": given.get("traceparent") or bound.get("traceparent") or _current_trace(),
         }
 

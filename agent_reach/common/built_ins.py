@@ -14,6 +14,8 @@ MESSAGES = "reach.messages"
 GET_STATE = "reach.state.get"
 PUT_STATE = "reach.state.put"
 
+HANDLES_THAT_WAIT_FOR_PEOPLE = ("workflow-", "consent-")  # how those begin that WAIT may need minutes for
+
 VERSION_CONFLICT = "VERSION_CONFLICT"  # the error code of a PUT_STATE that another writer came before
 SCRIPT_ERROR = "SCRIPT_ERROR"  # the error code of a RUN whose own code is at fault
 

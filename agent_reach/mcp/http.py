@@ -1,4 +1,8 @@
-"""The server as an ASGI application, for streamable HTTP at /mcp."""
+"""The server as an ASGI application, for streamable HTTP at /mcp.
+
+A call is answered with plain JSON, which is the fastest. But a question can only travel on an event stream, so the
+sessions of clients that can be asked have their own manager.
+"""
 
 import asyncio
 import time
@@ -6,6 +10,8 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
+import msgspec
+from cachetools import LRUCache
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import (
     DEFAULT_MAX_REQUEST_BODY_SIZE,
@@ -21,15 +27,21 @@ from agent_reach.runtime.web import STOP_GRACE
 
 PATH = "/mcp"
 MAX_SESSIONS = 1000
+_SESSION = b"mcp-session-id"
 _LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 
 
 class Endpoint:
     def __init__(self, server: ToolServer, address: str, other_hosts: Iterable[str] = ()) -> None:
         self._server = server
-        self._sessions = StreamableHTTPSessionManager(
-            server, json_response=True, security_settings=_own_names(address, other_hosts), max_sessions=MAX_SESSIONS
+        names = _own_names(address, other_hosts)
+        self._plain, self._streaming = (
+            StreamableHTTPSessionManager(
+                server, json_response=plain, security_settings=names, max_sessions=MAX_SESSIONS
+            )
+            for plain in (True, False)
         )
+        self._streams: LRUCache[bytes, bool] = LRUCache(16 * MAX_SESSIONS)  # by session id, some of which have ended
         self._in_one_piece = RequestBodyLimitMiddleware(self._serve, DEFAULT_MAX_REQUEST_BODY_SIZE)
         self._open = False
         self._posts = 0  # POSTs that are not answered yet
@@ -37,7 +49,7 @@ class Endpoint:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Ending a session drops its replies, so those on their way are waited for."""
-        async with self._sessions.run(), self._server.announcing():
+        async with self._plain.run(), self._streaming.run(), self._server.announcing():
             self._open = True
             yield
             self._open = False
@@ -55,16 +67,37 @@ class Endpoint:
         if not self._open:
             return await PlainTextResponse("The sidecar is starting or stopping.", 503)(scope, receive, send)
 
+        is_post, headers = scope["method"] == "POST", dict(scope["headers"])
+        session = headers.get(_SESSION)
+        read = [await receive()] if is_post and not session else []
+        opens_stream = bool(read) and _offers_elicitation(read[0].get("body", b""))
+
+        async def note_session(message: Message) -> None:
+            if opened := dict(message.get("headers", ())).get(_SESSION):
+                self._streams[opened] = True
+            await send(message)
+
         async def receive_exactly() -> Message:
-            message = await receive()
+            message = read.pop() if read else await receive()
             return {**message, "body": mark_text(message["body"])} if "body" in message else message
 
-        is_post = scope["method"] == "POST"
+        sessions = self._streaming if opens_stream or (session and self._streams.get(session)) else self._plain
         self._posts += is_post
         try:
-            return await self._sessions.handle_request(scope, receive_exactly, send)
+            return await sessions.handle_request(scope, receive_exactly, note_session if opens_stream else send)
         finally:
             self._posts -= is_post
+
+
+def _offers_elicitation(body: bytes) -> bool:
+    """Whether it opens a session for a client that can be asked."""
+    if b'"initialize"' not in body:
+        return False
+    try:
+        message = msgspec.json.decode(body)
+        return message["method"] == "initialize" and "elicitation" in message["params"]["capabilities"]
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return False
 
 
 def _own_names(address: str, other_hosts: Iterable[str]) -> TransportSecuritySettings:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager
 from functools import lru_cache
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 import mcp_types as types
 from cachetools import LRUCache
@@ -27,7 +27,10 @@ from agent_reach.common.params.schemas import Schema
 from agent_reach.common.render import UNTRUSTED, data_line
 from agent_reach.connectors.mcp.numbers import from_sdk
 from agent_reach.mcp import callers
+from agent_reach.mcp.elicitation import ToolCall
 from agent_reach.sdk.outcome import Outcome, ReachError
+
+T = TypeVar("T")
 
 OUTCOME = "agent-reach/outcome"
 RETRY_INTERVAL = 0.25
@@ -114,7 +117,10 @@ class ToolServer(Server[Any]):
             self._announced = tools
         return types.ListToolsResult(tools=[_described(tool) for tool in tools])
 
-    async def _call(self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def _call(
+        self, ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        answer: Answer | types.InputRequiredResult
         meta, request = (ctx.params or {}).get("_meta") or {}, ctx.request
         try:
             configured = callers.in_headers(request.scope["headers"]) if request else self._configured
@@ -123,10 +129,12 @@ class ToolServer(Server[Any]):
             answer = self._dispatcher.refusal(failure)
         else:
             call_id, tool = str(meta.get(callers.CALL_ID) or ""), self._dispatcher.known.get(params.name)
-            work = self._dispatcher.dispatch(params.name, from_sdk(params.arguments), call_id, caller)
+            work = ToolCall(self._dispatcher, ctx, params, call_id, caller).answer()
             if request and not (tool and tool.read_only):
                 work = _while_wanted(request, self._cancellation(request, ctx.request_id), work)
             answer = await work
+        if isinstance(answer, types.InputRequiredResult):
+            return answer
         return types.CallToolResult(
             content=[types.TextContent(text=answer.text), *map(_block, answer.media)],
             structured_content=self._structured(params.name, answer),
@@ -145,7 +153,7 @@ class ToolServer(Server[Any]):
         return tool.input_schema if tool else None
 
 
-async def _while_wanted(request: Request, cancelled: asyncio.Future[None], work: Coroutine[Any, Any, Answer]) -> Answer:
+async def _while_wanted(request: Request, cancelled: asyncio.Future[None], work: Coroutine[Any, Any, T]) -> T:
     """Giving up on a call keeps it from being sent, or else marks its outcome as unheard, for the client's retry."""
     answering, disconnect = asyncio.create_task(work), asyncio.ensure_future(request.receive())
     try:

@@ -1,6 +1,7 @@
 """A sidecar in memory, which answers as a test tells it to and remembers what it was asked."""
 
 import re
+import secrets
 from collections import defaultdict, deque
 from dataclasses import KW_ONLY, dataclass, field
 
@@ -8,7 +9,7 @@ from agent_reach.common import exact_json
 from agent_reach.common.built_ins import CANCEL, DRY_RUN, FETCH, RUN, WAIT, WAIT_FOR_APPROVAL
 from agent_reach.common.discovery import Candidate, Listed, Listing, Resolution
 from agent_reach.common.exact_json import Json, JsonObject
-from agent_reach.common.failure import Failure, no_capability
+from agent_reach.common.failure import Code, Failure, no_capability
 from agent_reach.common.params.reading import parse_params
 from agent_reach.common.wire import error_of, failed
 from agent_reach.sdk.outcome import Error, ReachError
@@ -49,6 +50,9 @@ class FakeSidecar:
         self.events: dict[str, list[str]] = {}  # as JSON, by subscription
         self.acknowledged: dict[tuple[str, str], int] = defaultdict(int)  # by subscription and consumer
         self._listed: dict[str, Listed] = {}
+        self._reasons: dict[str, str] = {}  # of the capabilities that the user must confirm
+        self._questions: dict[str, str] = {}  # the id of each call's, until it is answered and that answer is used
+        self._decisions: dict[str, int] = {}
         self._answers: dict[str, deque[Json]] = {}
 
     def on(
@@ -60,13 +64,18 @@ class FakeSidecar:
         kind: str = "query",
         description: str = "",
         input_schema: JsonObject | None = None,
+        confirm: bool | str = False,
     ) -> None:
         """Answers are given in turn, the last for ever: a result, a `FakeResult`, an `Error`, or a function.
 
-        The function takes the `FakeCall`, and returns any of the others.
+        The function takes the `FakeCall`, and returns any of the others. With `confirm`, which may be a reason, the
+        user must confirm each call.
         """
         self._listed[capability] = Listed(capability, description or capability, input_schema or _ANY_PARAMS, kind)
         self._answers[capability] = deque([answer, *later])
+        self._reasons.pop(capability, None)
+        if confirm:
+            self._reasons[capability] = "" if confirm is True else confirm
 
     def emit(self, capability: str, /, *events: Json) -> None:
         self.events.setdefault(capability, []).extend(map(exact_json.dumps, events))
@@ -84,12 +93,23 @@ class FakeSidecar:
                 message.user_token,
                 message.user_request,
             )
+            if message.decision:
+                self._decisions.setdefault(params["id"], message.decision)
+                is_approved = self._decisions[params["id"]] == pb.USER_DECISION_CONFIRM
+                return _outcome_of({"state": "approved" if is_approved else "denied", "note": ""}, "query")
             self.calls.append(call)
             if call.capability == DRY_RUN and DRY_RUN not in self._listed:
-                return _outcome_of(self._dry_run(params["calls"]), "query")
+                outcome = _outcome_of(self._dry_run(params["calls"]), "query")
+                asked = [
+                    each for each in params["calls"] if message.can_confirm and each["capability"] in self._reasons
+                ]
+                outcome.confirmations.extend(self._confirmation("", **each) for each in asked)
+                return outcome
             listed = self._admit(call.capability, params)
         except Failure as failure:
             return failed(failure)
+        if call.capability in self._reasons and (held := self._unconfirmed(call, message.can_confirm)):
+            return held
         answers = self._answers[call.capability]
         answer = answers.popleft() if len(answers) > 1 else answers[0]
         answer = answer(call) if callable(answer) else answer
@@ -121,6 +141,24 @@ class FakeSidecar:
             if share and share >= min_confidence:
                 candidates.append(Candidate(each.capability, each.description, each.input_schema, each.kind, share))
         return Resolution(tuple(sorted(candidates, key=lambda candidate: -candidate.confidence)[:top_k]))
+
+    def _unconfirmed(self, call: FakeCall, can_confirm: bool) -> pb.Outcome | None:
+        subject = exact_json.digest([call.capability, call.params, call.run_id, call.context, call.user_token])
+        question = self._questions.setdefault(subject, secrets.token_hex(16))
+        if decision := self._decisions.get(question):
+            del self._questions[subject]
+            declined = Error(Code.NOT_ALLOWED, f"The user declined this call of {call.capability}. Nothing was sent.")
+            return None if decision == pb.USER_DECISION_CONFIRM else _outcome_of(declined, "")
+        message = "The user must confirm this call. Nothing was sent."
+        outcome = _outcome_of(Error(Code.APPROVAL_REQUIRED, message, data={"approval_id": question}), "")
+        if can_confirm:
+            outcome.confirmations.append(self._confirmation(question, call.capability, call.params))
+        return outcome
+
+    def _confirmation(self, question: str, capability: str, params: JsonObject) -> pb.Confirmation:
+        params_json, reason = exact_json.dumps(params), self._reasons[capability]
+        text = f"Allow {capability}?\n\n{params_json}\n\n{reason}".rstrip()
+        return pb.Confirmation(id=question, capability=capability, params_json=params_json, reason=reason, text=text)
 
     def _admit(self, capability: str, params: JsonObject) -> Listed:
         if capability not in self._listed:

@@ -101,7 +101,9 @@ async def install_actions(core: Core) -> None:
             await core.memory.ledger.clear_backlog()
 
     core.services.add(actions_pb2, "Actions", ActionsService(claims, seal, charges, core.memory))
-    deciding = ApprovalsService(approvals, core.memory, core.registry, core.pauses, core.inbox.decisions)
+    deciding = ApprovalsService(
+        approvals, core.memory, core.registry, core.pauses, core.inbox.decisions, core.users, core.links
+    )
     core.services.add(approvals_pb2, "Approvals", deciding)
     core.cleanup.callback(detector.save)
     core.background.repeat(lambda: _every(CLAIMS_INTERVAL, detector.check))

@@ -1,6 +1,6 @@
 """Serves MCP over HTTP, for `--mcp-listen`."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, Unpack
 
@@ -17,7 +17,8 @@ from agent_reach.mcp.http import Endpoint
 from agent_reach.mcp.server import ToolServer
 from agent_reach.runtime.memory import UNCOUNTED_BYTES, MemoryPool
 from agent_reach.runtime.web import serving_http
-from agent_reach.sdk.arguments import CallOptions
+from agent_reach.sdk.arguments import CallOptions, milliseconds
+from agent_reach.sdk.confirmations import with_confirmations
 from agent_reach.sdk.discovery import listing_in
 from agent_reach.sdk.outcome import Outcome
 from agent_reach.v1 import sidecar_pb2 as pb
@@ -38,8 +39,14 @@ class InProcessClient:
         self._resolver, self._service = service.resolver, service
 
     async def call(self, capability: str, params: str, /, **options: Any) -> Outcome:
+        confirm = options.pop("confirm", None)
+        if timeout := options.pop("timeout", None):
+            options["timeout_ms"] = milliseconds(timeout)
         message = pb.Call(capability=capability, params_json=params, **options)
-        return Outcome(await self._service.answer(message, DEFAULT_MESSAGE_BYTES))
+        return Outcome(await (with_confirmations(self._send, message, confirm) if confirm else self._send(message)))
+
+    def _send(self, message: pb.Call) -> Awaitable[pb.Outcome]:
+        return self._service.answer(message, DEFAULT_MESSAGE_BYTES)
 
     async def resolve(self, intent: str, /, *, top_k: int = 0, **options: Unpack[CallOptions]) -> Resolution:
         run_id, context, token = options.get("run_id", ""), options.get("context", {}), options.get("user_token", "")

@@ -5,6 +5,8 @@ from msgspec.structs import asdict, replace
 
 from agent_reach.common import exact_json
 from agent_reach.common.clock import rfc3339
+from agent_reach.common.failure import Failure
+from agent_reach.core.policy.end_users import user_id_of
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.runtime.tokens import APPROVERS, READERS, Identity, Role
 from agent_reach.v1 import approvals_pb2 as pb
@@ -12,18 +14,30 @@ from control_plane.features.actions.entries import Entry
 from control_plane.features.approvals.store import Approval, ApprovalStore, Question, Request
 from control_plane.features.inbox.decisions import Decisions
 from control_plane.features.memory.memory import Memory
+from control_plane.features.portal.links import Links, Person
 from control_plane.features.registry.pauses import why_paused
 from control_plane.features.registry.registry import Registry
+from control_plane.features.users.service import Users
 from control_plane.state.mirror import Mirror
 from control_plane.state.rpc import allow
+
+CONFIRM = "confirm"  # the kind of link
 
 
 class ApprovalsService:
     def __init__(
-        self, store: ApprovalStore, memory: Memory, registry: Registry, pauses: Mirror[Pause], decisions: Decisions
+        self,
+        store: ApprovalStore,
+        memory: Memory,
+        registry: Registry,
+        pauses: Mirror[Pause],
+        decisions: Decisions,
+        users: Users,
+        links: Links,
     ) -> None:
         self._store, self._memory, self._registry = store, memory, registry
         self._pauses, self._decisions = pauses, decisions
+        self._users, self._links = users, links
 
     @allow(Role.AGENT)
     async def ask(self, request: pb.ApprovalRequest, caller: Identity) -> pb.Approval:
@@ -36,12 +50,13 @@ class ApprovalsService:
             self._registry.current.secrets.mask(whole)
             asked.whole_params = whole.params
         self._registry.current.secrets.mask(asked.call.record)
-        if request.HasField("question") and not request.or_operator:
+        person = await self._person(caller.name, request.user_proof)
+        if request.HasField("question") and (person or not request.or_operator):
             asked.question = convert(request.question, Question, from_attributes=True)
         keys = self._store.keys_of(request.subject, asked)
         async with self._memory.reserving(caller.name, request.ByteSize(), *keys):
             approval = await self._store.ask(request.subject, asked)
-        return await self._for_user(approval) if approval and approval.request.question else _message(approval)
+        return await self._for_user(approval, person) if approval and approval.request.question else _message(approval)
 
     @allow(Role.AGENT)
     async def check(self, request: pb.ApprovalId, caller: Identity) -> pb.Approval:
@@ -60,7 +75,8 @@ class ApprovalsService:
     @allow(Role.AGENT)
     async def awaited(self, request: pb.Conversation, caller: Identity) -> pb.PendingApprovals:
         awaited = await self._store.awaited(caller.name, request.id)
-        return pb.PendingApprovals(approvals=[await self._for_user(approval) for approval in awaited])
+        person = await self._person(caller.name, request.user_proof) if awaited else None
+        return pb.PendingApprovals(approvals=[await self._for_user(approval, person) for approval in awaited])
 
     @allow(*READERS)
     async def list(self, request: pb.ListApprovalsRequest, caller: Identity) -> pb.PendingApprovals:
@@ -79,9 +95,26 @@ class ApprovalsService:
         await self._decisions.record(approval_id, "approved" if request.approve else "denied", caller.name)
         return self._for_operator(approval)
 
-    async def _for_user(self, approval: Approval) -> pb.Approval:
-        approval.request.unabridge()
-        return _message(approval)
+    async def _person(self, agent: str, proof: str) -> Person | None:
+        """Whom a link could be for. Without a sign-in there is none, since the model that read it could open it."""
+        entry = self._registry.current.catalog.agents.get(agent)
+        if not (proof and self._links.url and entry and entry.identity_provider):
+            return None
+        try:
+            user = await self._users.verify(agent, proof)
+        except Failure:
+            return None
+        return Person(user.id, user.context["user"], entry.identity_provider)
+
+    async def _for_user(self, approval: Approval, person: Person | None) -> pb.Approval:
+        asked = approval.request
+        asked.unabridge()
+        message = _message(approval)
+        if person and approval.state == "pending" and person.id == user_id_of(asked.end_user):
+            lifetime = asked.lifetime_ms / 1000  # it is of no use to anybody else, so it need not be brief
+            link = await self._links.offer(asked.call.agent, CONFIRM, person, approval.id, lifetime)
+            message.url = self._links.url_of(link)
+        return message
 
     def _for_operator(self, approval: Approval | None) -> pb.Approval:
         message = _message(approval)
