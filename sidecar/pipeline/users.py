@@ -32,7 +32,7 @@ from agent_reach.core.policy.end_users import (
 from agent_reach.runtime.singleflight import SingleFlight
 from agent_reach.v1 import users_pb2, users_pb2_grpc
 from sidecar.link.link import Link
-from sidecar.pipeline.call import Call
+from sidecar.pipeline.call import Call, Request
 from sidecar.pipeline.plan import Plan
 from sidecar.pipeline.table import Table
 
@@ -60,7 +60,7 @@ class Users:
         if not self._table.agent_entry.identity_provider:
             return
         request = call.request
-        user = await self._verified(request.user_token or (request.lineage.delegation if request.lineage else ""))
+        user = await self._verified(request)
         if (context := user.filled(request.context)) is not request.context:
             call.request = replace(request, context=context)
         call.user, call.end_user = user, user.id
@@ -77,10 +77,16 @@ class Users:
         """The same user, with a proof that lasts `seconds` longer if the provider allows that. Raises `Failure`."""
         return await self._remembered(user.proof, seconds)
 
-    async def _verified(self, proof: str) -> User:
+    async def _verified(self, request: Request) -> User:
         if self._trust.name != self._table.agent_entry.identity_provider:
             raise unavailable("The sidecar has not been told of this agent's identity provider yet.")
-        user = self._known.get((proof, 0)) or await self._remembered(proof, 0)
+        proof = request.user_token or (request.lineage.delegation if request.lineage else "")
+        if (user := self._known.get((proof, 0))) is None:
+            try:
+                async with asyncio.timeout(request.timeout or None):
+                    user = await self._remembered(proof, 0)
+            except TimeoutError:
+                raise unavailable("The end user's token could not be verified in time.") from None
         if user.expires <= time.time():
             raise token_expired()
         return user

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import threading
 import time
 
@@ -11,7 +12,12 @@ import pytest
 from aiohttp import web
 
 from agent_reach import AsyncClient, Provider, ReachError
+from agent_reach.runtime.tokens import Role
 from agent_reach.sdk.sync import wait_for
+from agent_reach.v1.peers_pb2 import Letter
+from agent_reach.v1.peers_pb2_grpc import PeersStub
+from agent_reach.v1.users_pb2 import VerifyUserRequest
+from agent_reach.v1.users_pb2_grpc import UsersStub
 from tests.support.authorization import AuthorizationServer
 from tests.support.events import consume, receiving_stack
 from tests.support.issuer import Issuer, Key
@@ -53,6 +59,7 @@ agents:
       - {capability: "*", actions: true}
       - {capability: reach.run}
       - {capability: mail, bind: {to: context.user}}
+  plain: {writes_to: [helper]}
   helper: {identity_provider: company, provides: [helper.*], allow: [{capability: read}]}
 """
 LATE_FLOW = """late_flow:
@@ -285,6 +292,26 @@ def test_work_that_outlives_her_token_goes_on_as_her(stack, client, server, upst
         assert wait_for(begin()) == [expected, {"all": expected}, expected]
     wait_for(inner.close())
     wait_for(sender.close())
+
+
+def test_an_agent_that_verifies_nobody_cannot_write_in_her_name(stack):
+    def send(**context):
+        envelope = json.dumps({"kind": "notify", "to": "helper", "context": context})
+        return stack.rpc(
+            PeersStub, "Send", Letter(id="1" * 32, envelope_json=envelope), stack.token(Role.AGENT, "plain")
+        )
+
+    assert send(user="ada").code == "NOT_ALLOWED"
+    assert not send().code
+
+
+def test_the_control_plane_takes_no_sidecars_word(stack, server, impostors):
+    def delegate(proof):
+        request = VerifyUserRequest(proof=proof, delegate_seconds=60)
+        return stack.rpc(UsersStub, "Verify", request, stack.token(Role.AGENT, "support")).user_json
+
+    assert [name for name, token in impostors.items() if b'"ada"' in delegate(token)] == []
+    assert b'"ada"' in delegate(server.id_token("ada"))
 
 
 def test_keys_rotate_and_are_verified_without_the_control_plane(stack, client, upstream):

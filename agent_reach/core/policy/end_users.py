@@ -12,6 +12,8 @@ from collections.abc import Mapping
 
 import msgspec
 
+from agent_reach.catalog.identity import IdentityProvider
+from agent_reach.catalog.model import Catalog
 from agent_reach.common.exact_json import JsonObject, digest
 from agent_reach.common.failure import Code, Failure
 
@@ -51,6 +53,28 @@ class Trust(msgspec.Struct):
     name: str
     entry: JsonObject  # in the catalog's own format
     keys: list[JsonObject] | None  # None while the control plane has not read them
+
+
+def provider_for(catalog: Catalog, agent: str) -> IdentityProvider | None:
+    entry = catalog.agents.get(agent)
+    return catalog.identity_providers.get(entry.identity_provider or "") if entry else None
+
+
+def verify_same_users(catalog: Catalog, agent: str, other: str) -> bool:
+    own, others = provider_for(catalog, agent), provider_for(catalog, other)
+    return own is not None and others is not None and own.population == others.population
+
+
+def names_unverified_user(catalog: Catalog, sender: str, receiver: str, context: Mapping[str, str]) -> bool:
+    """Whether the receiver would take for verified a context that is only the sender's word."""
+    provider = provider_for(catalog, receiver)
+    names_user = provider is not None and not provider.claims.keys().isdisjoint(context)
+    return names_user and not verify_same_users(catalog, sender, receiver)
+
+
+def unverified_sender(receiver: str) -> Failure:
+    message = f"{receiver} serves only verified end users, and this agent does not verify the same ones."
+    return Failure(Code.NOT_ALLOWED, message, "Nothing was sent. Tell the operator.")
 
 
 def check_token(token: str) -> None:

@@ -18,7 +18,7 @@ from agent_reach.common.built_ins import mailbox_of
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.core.events import labels_for
-from agent_reach.core.policy.end_users import scoped
+from agent_reach.core.policy.end_users import names_unverified_user, scoped, unverified_sender
 from agent_reach.core.providers import covered
 from control_plane.features.memory.memory import Memory
 from control_plane.features.providers.calls import LIFETIME
@@ -91,7 +91,12 @@ class Mail:
         if envelope.kind == "broadcast":
             named = [name for name in agents if fnmatchcase(name, envelope.to or "*") and name != sender]
         if allowed := sorted(name for name in named if sender in agents and covered(name, agents[sender].writes_to)):
-            return allowed
+            catalog = self._registry.current.catalog
+            if willing := [
+                name for name in allowed if not names_unverified_user(catalog, sender, name, envelope.context)
+            ]:
+                return willing
+            raise unverified_sender(allowed[0])
         message = f"This agent may write to no agent named {exact_json.preview(envelope.to or '*')}."
         raise Failure(Code.NOT_ALLOWED, message, "Check the name. Nothing was sent.")
 

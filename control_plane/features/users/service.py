@@ -15,7 +15,7 @@ import msgspec
 
 from agent_reach.catalog.identity import IdentityProvider
 from agent_reach.common.exact_json import digest
-from agent_reach.common.failure import Code, Failure
+from agent_reach.common.failure import Failure
 from agent_reach.common.wire import error_of
 from agent_reach.core.policy.end_users import (
     DELEGATION,
@@ -23,8 +23,12 @@ from agent_reach.core.policy.end_users import (
     Trust,
     User,
     check_token,
+    names_unverified_user,
+    provider_for,
     token_expired,
     token_refused,
+    unverified_sender,
+    verify_same_users,
 )
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import users_pb2 as pb
@@ -63,17 +67,14 @@ class Users:
     async def hand_on(self, sender: str, receiver: str, invocation: Invocation, seconds: float) -> None:
         """Replaces the sender's proof in an invocation with a delegation to the receiver, or else removes it."""
         proof, invocation.lineage.delegation = invocation.lineage.delegation, ""
-        theirs, own = self._provider_of(receiver), self._provider_of(sender)
-        if theirs is None:
-            return
-        if own and own.population == theirs.population:
+        catalog = self._registry.current.catalog
+        if names_unverified_user(catalog, sender, receiver, invocation.context):
+            raise unverified_sender(invocation.capability)
+        if verify_same_users(catalog, sender, receiver):
             proved = await self._prove(sender, proof)
             invocation.context.update(proved.user.filled(invocation.context))
             delegated = await self._sign(receiver, proved, time.time() + seconds + LATE_WORK)
             invocation.lineage.delegation = delegated.proof
-        elif theirs.claims.keys() & invocation.context.keys():
-            message = f"{invocation.capability} serves only end users whom its own identity provider has verified."
-            raise Failure(Code.NOT_ALLOWED, message, "Nothing was sent. Tell the operator.")
 
     def render(self, agent: str) -> bytes | None:
         """What the agent's sidecars need in order to verify tokens themselves."""
@@ -115,7 +116,7 @@ class Users:
         return (entry and entry.identity_provider) or ""
 
     def _provider_of(self, agent: str) -> IdentityProvider | None:
-        return self._registry.current.catalog.identity_providers.get(self._name_for(agent))
+        return provider_for(self._registry.current.catalog, agent)
 
 
 class UsersService:

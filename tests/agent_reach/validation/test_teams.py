@@ -35,6 +35,23 @@ def test_a_teams_connector_leads_to_no_other_host(connector, says):
         confine(TEAM, {"connectors": {"t.api": connector}})
 
 
+@pytest.mark.parametrize(
+    ("name", "settings", "says"),
+    [
+        ("login", {}, "only names that start with t."),
+        ("t.login", {"jwks_url": None}, "Add 'jwks_url'"),
+        ("t.login", {"jwks_url": "https://other.test/keys"}, "may not use other.test"),
+        ("t.login", {"issuer": "https://other.test"}, "may not use other.test"),
+        ("t.login", {"client_secret": {"env": "ANOTHERS"}}, "may not use env:ANOTHERS"),
+    ],
+)
+def test_a_teams_identity_provider_is_confined(name, settings, says):
+    own = {"issuer": "https://login.own.test", "jwks_url": "https://login.own.test/keys", "audience": "app"}
+    confine(TEAM, {"identity_providers": {"t.login": own}, "agents": {"t.agent": {"identity_provider": "t.login"}}})
+    with pytest.raises(CatalogError, match=says):
+        confine(TEAM, {"identity_providers": {name: own | settings}})
+
+
 def test_a_teams_token_url_leads_to_no_other_host():
     oauth2 = {"grant": "refresh_token", "token_url": "https://other.test/token", "client_id": "t"}
     with pytest.raises(CatalogError, match=r"may not use other\.test"):
