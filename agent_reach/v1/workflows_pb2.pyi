@@ -488,8 +488,8 @@ class OpenWorkflow(_message.Message):
     params_json: _builtins.str
     """As it was called, with secrets masked. The parameters are empty if its capability is not in the catalog."""
     context_json: _builtins.str
-    revision: _builtins.int
-    """Rises with each step, undo and retry."""
+    revision: _builtins.str
+    """Opaque. It changes with each step, undo and retry, and when a later workflow takes the same id."""
     can_retry: _builtins.bool
     """Whether Retry has an undo to make."""
     paused: _builtins.str
@@ -511,7 +511,7 @@ class OpenWorkflow(_message.Message):
         report_json: _builtins.str = ...,
         params_json: _builtins.str = ...,
         context_json: _builtins.str = ...,
-        revision: _builtins.int = ...,
+        revision: _builtins.str = ...,
         can_retry: _builtins.bool = ...,
         paused: _builtins.str = ...,
         history: _abc.Iterable[_builtins.str] | None = ...,
@@ -534,21 +534,19 @@ class WorkflowDecision(_message.Message):
     id: _builtins.str
     note: _builtins.str
     """Why. It goes into the audit record."""
-    revision: _builtins.int
-    """If set, the decision is refused unless the entry is still at this revision."""
+    revision: _builtins.str
+    """Unless it is empty, the decision is refused if the entry is at another revision."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         note: _builtins.str = ...,
-        revision: _builtins.int | None = ...,
+        revision: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "revision", b"revision"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_revision", b"_revision", "id", b"id", "note", b"note", "revision", b"revision"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "note", b"note", "revision", b"revision"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__revision: _TypeAlias = _typing.Literal["revision"]  # noqa: Y015
-    _WhichOneofArgType__revision: _TypeAlias = _typing.Literal["_revision", b"_revision"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__revision) -> _WhichOneofReturnType__revision | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkflowDecision: _TypeAlias = WorkflowDecision  # noqa: Y015

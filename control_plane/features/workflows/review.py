@@ -98,7 +98,7 @@ class WorkflowsService:
         entry = await self._store.find(request.id.strip())
         if entry is None:
             raise Refusal(f"No workflow has the id {request.id!r}.", grpc.StatusCode.NOT_FOUND)
-        if request.HasField("revision") and request.revision != entry.revision:
+        if request.revision not in ("", entry.revision):
             message = "It has changed since it was shown, so nothing was changed. Look at it again."
             refusal = Refusal(message, grpc.StatusCode.FAILED_PRECONDITION)
             raise await self._inbox.decisions.explained(_subject(entry.id, request.revision), refusal)
@@ -156,5 +156,5 @@ class WorkflowsService:
         return params if is_known else "", exact_json.dumps(of_context.masked(head.context))
 
 
-def _subject(entry_id: str, revision: int) -> str:
+def _subject(entry_id: str, revision: str) -> str:
     return f"{entry_id}:{revision}"

@@ -36,7 +36,12 @@ class Entry(NamedTuple):
     id: str
     state: str
     about: About
-    revision: int = 0  # how many events it has
+    length: int = 0  # in events
+
+    @property
+    def revision(self) -> str:
+        """The id of a workflow that failed is used again, so the start tells two apart."""
+        return f"{self.about.time!r}-{self.length}"
 
 
 class Store:
@@ -105,10 +110,10 @@ class Store:
         await self._change(entry, "tell")
 
     async def retry(self, entry: Entry, event: bytes) -> bool:
-        return bool(await self._change(entry, "retry", entry.revision, self._seal.encrypt(event)))
+        return bool(await self._change(entry, "retry", entry.length, self._seal.encrypt(event)))
 
     async def close(self, entry: Entry) -> bool:
-        return bool(await self._change(entry, "close", entry.revision, STALLED_AFTER_MS))
+        return bool(await self._change(entry, "close", entry.length, STALLED_AFTER_MS))
 
     async def flagged(self) -> list[Entry]:
         return await self._listed(_FLAGGED, "+inf")

@@ -29,7 +29,7 @@ class Card(NamedTuple):
 
     id: str
     note: str
-    revision: int | None  # a workflow's
+    revision: str  # a workflow's
 
 
 class Button(NamedTuple):
@@ -113,8 +113,12 @@ async def decide(visit: Visit) -> Answer:
     form, notes = visit.form, notes_in(visit.form)
     if (button := _BUTTONS.get(form.get("decision", ""))) is None:
         raise Refusal("The form names no decision, so nothing was changed.")
-    item, revision = form.get("id", ""), visit.number("revision", 0) if visit.query("revision") else None
-    card = Card(item, notes.pop(NOTE + item, "").strip(), revision)
+    item = form.get("id", "")
+    card = Card(item, notes.get(NOTE + item, "").strip(), form.get("revision", ""))
     feedback = await visit.change(button.method, button.request(card), button.done)
+    if feedback.tone == "good":
+        notes.pop(NOTE + item, None)
+    if subject := form.get(f"subject:{item}"):
+        feedback.text = f"{subject}: {feedback.text}"
     feedback.place, feedback.notes = form.get("place", ""), notes
     return Answer(f"{visit.back}#feedback" if feedback.place else "/inbox", feedback)

@@ -43,7 +43,9 @@ class Forms:
         if not form.get("page_id"):
             return await act()
         (key, seal), pressed = _slot("answer", secret), digest(dict(form))
-        async with self._redis.lock(f"{key}:lock", timeout=FORM_KEPT, sleep=0.02, raise_on_release_error=False):
+        async with self._redis.lock(
+            f"{key}:{seal.name(pressed, '')}", timeout=FORM_KEPT, sleep=0.02, raise_on_release_error=False
+        ):
             stored: Any = await self._redis.get(key)
             if stored:
                 last_pressed, answer = msgspec.json.decode(seal.decrypt(stored), type=tuple[str, Answer])

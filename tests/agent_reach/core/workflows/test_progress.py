@@ -108,6 +108,36 @@ def test_an_undo_that_fails_on_the_way_back_ends_the_workflow_and_can_be_retried
     assert play.end("release").progress.state == "rolled_back"
 
 
+@pytest.mark.parametrize(
+    ("compensation", "applied", "running", "state"),
+    [
+        ({"undo": "release"}, True, {"release"}, "running"),
+        ({"undo": "release"}, False, set(), "failed"),
+        ({"undo": "release", "obstacle": "Its undo needs result.id."}, True, set(), "flagged"),
+        ({}, True, set(), "rolled_back"),
+    ],
+)
+def test_a_settled_step_is_undone_only_if_it_happened_and_can_be(compensation, applied, running, state):
+    play = Play({"hold": {}}).end("hold", code="OUTCOME_UNKNOWN", unknown=True, attempt="lost", **compensation)
+    play.progress.apply(Retried(2, {"another": True}))
+    assert (play.progress.state, len(report_of(play.progress)["unknown"])) == ("flagged", 1)
+
+    play.progress.apply(Retried(3, {"lost": applied}))
+
+    assert (play.running.keys(), play.progress.state, report_of(play.progress)["unknown"]) == (running, state, [])
+
+
+@pytest.mark.parametrize(("settled", "in_doubt"), [({}, [True]), ({"lost": False}, [False]), ({"lost": True}, [])])
+def test_a_lost_undo_stays_in_doubt_until_it_is_settled(settled, in_doubt):
+    play = Play({"hold": {}, "book": {}}).end("hold", undo="release").end("book", code="NO")
+    play.end("release", code="OUTCOME_UNKNOWN", unknown=True, attempt="lost")
+
+    play.progress.apply(Retried(2, settled))
+
+    assert [task.in_doubt for task in play.progress.running.values()] == in_doubt
+    assert len(report_of(play.progress)["undone"]) == (not in_doubt)
+
+
 @given(st.data())
 def test_the_journal_gives_a_successor_the_same_tasks_and_every_compensation_is_accounted_for(data):
     book = {"needs": ["hold"], "on_error": TAKEN}
