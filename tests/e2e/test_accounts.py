@@ -1,6 +1,7 @@
 """Connected accounts, through a real sidecar, control plane and portal."""
 
 import secrets
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -28,6 +29,14 @@ def catalog(provider):
     catalog["capabilities"]["git.cached"] = catalog["capabilities"]["git.me"] | {"cache": {"ttl": "1h"}}
     steps = [{"id": "first", "capability": "git.act"}]
     catalog["capabilities"]["git.flow"] = {"kind": "action", "description": "A workflow.", "steps": steps}
+    catalog["connectors"]["gate"] = {"http": {"base_url": provider.url}}
+    catalog["capabilities"]["gate"] = catalog["capabilities"]["git.me"] | {
+        "connector": "gate",
+        "request": {"path": "/gate"},
+    }
+    catalog["capabilities"]["git.undoable"] = catalog["capabilities"]["git.act"] | {"undo": {"capability": "git.act"}}
+    steps = [{"id": "first", "capability": "git.undoable"}, {"id": "second", "capability": "gate", "needs": ["first"]}]
+    catalog["capabilities"]["git.late"] = catalog["capabilities"]["git.flow"] | {"steps": steps}
     return catalog
 
 
@@ -196,6 +205,28 @@ def test_an_operator_connects_a_shared_account_and_disconnects_it(run_of, stack,
 
     assert stack.reach("accounts", "disconnect", "team").stdout == "Accounts disconnected: 1.\n"
     eventually(lambda: not run_of("ada").call("team.me").ok, "the push")
+
+
+def test_a_workflow_that_is_taken_over_after_its_token_expired_undoes_with_her_account(
+    run_of, stack, provider, upstream
+):
+    connected(run_of, "late")
+    gate = upstream.hold("/gate")
+    sidecar = stack.start_sidecar("support")
+    expires = time.time() + 3
+    run = stack.client(sidecar).run("late", user_token=provider.issuer.token("late", exp=expires))
+    handle = {"job": run.call("git.late", timeout=1).data["job"]}
+    eventually(lambda: upstream.requests("/gate"), "the second step")
+    sidecar.kill()
+    gate.set()
+    upstream.on("/gate", lambda request: web.Response(status=400))
+    provider.expire("late")  # so that the control plane must be asked for her account
+    sent = len(upstream.requests("/api"))
+
+    outcome = run_of("late").call("reach.wait", handle, run_id="late", timeout=PATIENCE)
+    assert time.time() > expires
+    assert [undone["step"] for undone in outcome.data["undone"]] == ["first"], outcome
+    assert len(upstream.requests("/api")) > sent
 
 
 def test_no_token_is_stored_or_logged_in_the_clear(run_of, stack, provider):
