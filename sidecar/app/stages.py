@@ -38,6 +38,9 @@ from sidecar.features.results.output_filter import OutputFiltering, filter_failu
 from sidecar.features.results.refs import Refs
 from sidecar.features.scripts.journal import Journals
 from sidecar.features.scripts.serving import Scripts
+from sidecar.features.untrusted.history import History, Recent
+from sidecar.features.untrusted.holding import Holding
+from sidecar.features.untrusted.receiving import Receiving
 from sidecar.features.workflows.engine import Engine
 from sidecar.features.workflows.journal import Journal
 from sidecar.features.workflows.serving import Workflows
@@ -60,7 +63,9 @@ class Pipeline:
         preflights, gating, handles = Preflights(core.table, core.ledger), Gating(refs), Handles(core.runner)
         filters = EventFilters(core.link, core.table, core.users, core.notices)
         files = Files(refs, core.runner)
-        self.feeds = Feeds(filters, gating, files, core.memory.events, cache.doubt)
+        history, recent = History(core.link, core.work), Recent()
+        receiving, holding = Receiving(history, recent, core.table), Holding(history, recent)
+        self.feeds = Feeds(filters, gating, files, core.memory.events, cache.doubt, receiving.events)
         store, callbacks = JobStore(core.link), Callbacks(core.link, filters)
         jobs = Jobs(core.runner, core.table, handles, store, callbacks, cache.written, end_users, core.work)
         services = Services(core.runner, core.table, Journal(core.link), core.stalls)
@@ -88,6 +93,7 @@ class Pipeline:
         self._call_stages: list[Stage] = [
             gating.stage,  # outermost, so that every answer fits, and none is lost to the deadline here
             files.stage,  # outside all that stores a result or judges parameters, since a ref soon expires
+            receiving.stage,  # outside all that can answer from what is stored, and before the gate cuts anything
             mark_replays,  # outside whatever goes on to wait for a replayed job or task
             admit,  # before the rest, so that nothing is spent on a call that policy refuses
             journals.stage,  # after policy, which a resumed script must still pass, and before a job is begun again
@@ -101,9 +107,11 @@ class Pipeline:
             LoopGuard().stage,  # outside the cache, since a model can loop on a cached answer too
             preflights.before_guards,  # so that no query or step is paid for by a call that would be refused
             Preconditions(core.runner).stage,
+            holding.stage,  # just outside approvals, to which it hands the calls that it holds
             approvals.stage,  # after the guards, so that nobody is asked about a call that they refuse
             preflights.before_asking,  # so that nobody approves what would be refused
             claims.stage,  # around everything that can have an effect
+            holding.before_sending,  # inside claims, which have used up a held call's approval
             cache.reads,  # inside approvals, so that a kept result needs one too, and before anything is spent
             preflights.before_sending,  # inside claims and the cache, whose answers cost nothing
             Quotas(core.ledger).stage,  # outside fallbacks, which would otherwise be a way round them

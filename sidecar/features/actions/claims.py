@@ -17,6 +17,7 @@ from agent_reach.common.params.reading import fingerprint
 from agent_reach.core.actions.duplicates import Key, Keys, Phase, Relation, Step, next_step, relation_of
 from agent_reach.core.actions.states import Move
 from agent_reach.core.policy.approvals import may_need_approval
+from agent_reach.core.untrusted.verdict import Steered
 from agent_reach.v1 import actions_pb2 as pb
 from sidecar.features.actions import stored
 from sidecar.features.actions.duplicates import UNHEARD, Marks, chosen_key_of
@@ -103,7 +104,8 @@ class _Action:
         try:
             return await self._inner(call)
         except Failure as failure:
-            if call.action.claimed or call.asked_approval or failure.code not in _GUARDS:
+            is_guard = failure.code in _GUARDS or isinstance(failure, Steered)
+            if call.action.claimed or call.asked_approval or not is_guard:
                 raise
             refusal = failure
         key, identity = await self._names_of(call)

@@ -28,6 +28,7 @@ from sidecar.features.results.files import Files
 from sidecar.features.results.gating import Gating
 from sidecar.features.results.sources import producer_of, source_now
 from sidecar.pipeline.call import Call, Result
+from sidecar.pipeline.plan import Plan
 from sidecar.pipeline.runner import DEFAULT_TIMEOUT
 
 DEFAULT_WINDOW, MAX_WINDOW = 32, 1024
@@ -65,12 +66,13 @@ class Feeds(NamedTuple):
     files: Files
     memory: MemoryPool
     on_invalidating: Callable[[], None]  # called before the agent is given an event that makes cached results stale
+    on_receiving: Callable[[Plan, str, Sequence[pb.Event]], Awaitable[None]]  # with the run's id, for `after_untrusted`
 
 
 class Feed:
     def __init__(self, feeds: Feeds, call: Call, event_filter: EventFilter, opening: pb.SubscribeRequest) -> None:
         self.delivered = 0
-        self._filters, self._gating, self._files, self._memory, self._on_invalidating = feeds
+        self._filters, self._gating, self._files, self._memory, self._on_invalidating, self._on_receiving = feeds
         self._link, self._table, self._call, self._event_filter = (
             self._filters.link,
             self._filters.table,
@@ -78,7 +80,7 @@ class Feed:
             event_filter,
         )
         self.reader = Reader(self._link, call, event_filter, opening.consumer or DEFAULT_CONSUMER, opening.from_now)
-        self._batched = opening.batched
+        self._batched, self._run_id = opening.batched, opening.run_id
         self._window = Window(opening.window, time.monotonic())
         self._unacknowledged: dict[str, None] = {}  # oldest first
         self._given: set[str] = set()  # of the events that were put back
@@ -184,8 +186,10 @@ class Feed:
                 self.reader.fail(stored.cursor, drift.message, final=True)
                 continue
             events.append(pb.Event(cursor=stored.cursor, data_json=data, gap=stored.gap, failures=stored.failures))
-            if self._call.request.max_tokens:
-                await self._gate(events[-1], event_filter)
+        if events and event_filter.plan.agent.after_untrusted:
+            await self._on_receiving(event_filter.plan, self._run_id, events)
+        for event in events if self._call.request.max_tokens else ():
+            await self._gate(event, event_filter)
         return events
 
     async def _gate(self, event: pb.Event, event_filter: EventFilter) -> None:

@@ -11,6 +11,7 @@ from agent_reach.catalog.model import Capability
 from agent_reach.common import built_ins
 from agent_reach.common.exact_json import Json, encode, loads
 from agent_reach.common.failure import Code, Failure
+from agent_reach.connectors.credentials import CONSENT
 from agent_reach.core.providers import provider_of
 from agent_reach.core.untrusted.calls import Guard
 from agent_reach.core.untrusted.marks import ANY_RUN, WRITERS, Kind, Mark
@@ -18,6 +19,7 @@ from agent_reach.core.untrusted.notes import Run, add_sent, add_trusted
 from agent_reach.core.untrusted.results import split
 from agent_reach.core.untrusted.values import Wording
 from agent_reach.runtime.offload import offload_if_large
+from agent_reach.v1.sidecar_pb2 import Event
 from agent_reach.v1.untrusted_pb2 import HistoryNote
 from sidecar.features.untrusted.history import History, Recent
 from sidecar.link.link import RPC_TIMEOUT
@@ -33,6 +35,7 @@ _WITH_CONTENT = frozenset(
     }
 )
 _QUOTING = (Code.PRECONDITION_FAILED, Code.DUPLICATE_ACTION)
+_ASKING = (Code.APPROVAL_REQUIRED, Code.AUTHORIZATION_REQUIRED)
 _SHORTEST_WAIT = 0.1
 _WITHHELD = "is withheld, because what this run has received could not be stored."
 
@@ -76,7 +79,8 @@ class Receiving:
 
         async def handle(call: Call) -> Result:
             # A guard's query, a poll or a fallback reaches the run only through the call that it serves.
-            if not (call.is_direct or call.compensations is not None or plan.name == built_ins.FETCH):
+            reaches_run = call.is_direct or call.compensations is not None or plan.name == built_ins.FETCH
+            if not reaches_run or (plan.name == built_ins.WAIT and _is_for_consent(call)):
                 return await inner(call)
             try:
                 result = await inner(call)
@@ -90,19 +94,20 @@ class Receiving:
 
         return handle
 
-    async def events(self, plan: Plan, run_id: str, events: Sequence[str]) -> bool:
-        """Notes them, as JSON, before they are delivered. Returns whether they are untrusted. Raises `Failure`."""
+    async def events(self, plan: Plan, run_id: str, events: Sequence[Event]) -> None:
+        """Notes and marks them, before they are delivered. Raises `Failure`."""
         run = Run.of(run_id, {}) if run_id else Run(ANY_RUN, is_named=False)
 
         def read() -> tuple[set[Mark], HistoryNote]:
-            content = _content_of(plan, list(map(loads, events)))
-            if plan.name == built_ins.MESSAGES:
-                content.marks.add(Mark(Kind.HELPER, WRITERS))
-            return content.marks, _note_of(run, content)
+            contents = [_content_of(plan, loads(event.data_json)) for event in events]
+            marks = {Mark(Kind.HELPER, WRITERS)} if plan.name == built_ins.MESSAGES else set()
+            for event, content in zip(events, contents, strict=True):
+                event.untrusted = Mark(Kind.UNTRUSTED, plan.name) in content.marks
+                marks |= content.marks
+            return marks, _note_of(run, _Content(marks, [content.trusted for content in contents]))
 
-        marks, note = await offload_if_large(sum(map(len, events)), read)
+        marks, note = await offload_if_large(sum(event.ByteSize() for event in events), read)
         await self._store(run, marks, note, RPC_TIMEOUT)
-        return any(mark.kind == Kind.UNTRUSTED for mark in marks)
 
     async def _note(self, plan: Plan, guard: Guard, call: Call, answer: Result | Failure) -> Failure | None:
         """Returns why the answer must be withheld, if it must."""
@@ -195,6 +200,10 @@ def _note_of(run: Run, content: _Content) -> HistoryNote:
     return note
 
 
+def _is_for_consent(wait: Call) -> bool:
+    return str(wait.params.get("job")).strip().startswith(f"{CONSENT}-")
+
+
 def _brought(plan: Plan, call: Call, result: Result) -> Json:
     """The result's data, without the product's own handles and receipts."""
     if isinstance(result, Unfinished):
@@ -207,7 +216,7 @@ def _is_from_outside(plan: Plan, call: Call, failure: Failure) -> bool:
     """Whether it may quote anything but the product's own words. No field of an error is trusted."""
     if failure.code in _QUOTING or failure.reply is not None:
         return True
-    if not call.admitted or plan.name == built_ins.FETCH or failure.code == Code.APPROVAL_REQUIRED:
+    if not call.admitted or plan.name == built_ins.FETCH or failure.code in _ASKING:
         return False
     if failure.data is not None:
         return True
