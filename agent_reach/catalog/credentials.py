@@ -79,7 +79,7 @@ class OAuth2(Spec):
     """`client_credentials`, `refresh_token`, `token_exchange` or `authorization_code`."""
     token_url: str = ""
     """The token endpoint, which is required without `mcp_url`. A redirect from it is not followed."""
-    client_id: str = ""
+    client_id: str | None = None
     """The client's id, which is required without `mcp_url`."""
     client_secret: SecretSource | None = None
     """The source of the client's secret. Leave it out for a public client."""

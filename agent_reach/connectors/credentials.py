@@ -24,7 +24,7 @@ class Consent(msgspec.Struct, frozen=True):
         return Failure(
             Code.AUTHORIZATION_REQUIRED,
             f"Nothing was done, because the user must first connect their {connector} account at {self.url}",
-            f"Give the user that link. Once they are done, which {WAIT} can wait for, make the same call again.",
+            f"Give the user that link, and make the same call again once they are done. {WAIT} waits for that.",
             data={"url": self.url, "job": handle, "expires": self.expires},
         )
 

@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/accounts.proto\x12\x0e\x61gent_reach.v1\"\x90\x01\n\rAccountHolder\x12\x12\n\x05proof\x18\x01 \x01(\tB\x03\x80\x01\x01\x12;\n\x07\x63ontext\x18\x02 \x03(\x0b\x32*.agent_reach.v1.AccountHolder.ContextEntry\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"j\n\x14ObtainAccountRequest\x12\x11\n\tconnector\x18\x01 \x01(\t\x12\x10\n\x08rejected\x18\x02 \x01(\t\x12-\n\x06holder\x18\x03 \x01(\x0b\x32\x1d.agent_reach.v1.AccountHolder\"(\n\x0fObtainedAccount\x12\x15\n\rdelivery_json\x18\x01 \x01(\x0c\"0\n\x0b\x43onsentLink\x12\x10\n\x03url\x18\x01 \x01(\tB\x03\x80\x01\x01\x12\x0f\n\x07\x65xpires\x18\x02 \x01(\t\"d\n\x13\x41waitConsentRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12-\n\x06holder\x18\x02 \x01(\x0b\x32\x1d.agent_reach.v1.AccountHolder\x12\x12\n\ntimeout_ms\x18\x03 \x01(\r\"\x1d\n\x0c\x43onsentState\x12\r\n\x05state\x18\x01 \x01(\t\"1\n\rAccountFilter\x12\x12\n\ncredential\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\"x\n\x10\x43onnectedAccount\x12\x12\n\ncredential\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x11\n\tconnected\x18\x05 \x01(\t\x12\x0f\n\x07problem\x18\x06 \x01(\t\"+\n\x15\x43onnectAccountRequest\x12\x12\n\ncredential\x18\x01 \x01(\t\"%\n\x14\x44isconnectedAccounts\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x32\x9b\x03\n\x08\x41\x63\x63ounts\x12O\n\x06Obtain\x12$.agent_reach.v1.ObtainAccountRequest\x1a\x1f.agent_reach.v1.ObtainedAccount\x12Q\n\x0c\x41waitConsent\x12#.agent_reach.v1.AwaitConsentRequest\x1a\x1c.agent_reach.v1.ConsentState\x12I\n\x04List\x12\x1d.agent_reach.v1.AccountFilter\x1a .agent_reach.v1.ConnectedAccount0\x01\x12M\n\x07\x43onnect\x12%.agent_reach.v1.ConnectAccountRequest\x1a\x1b.agent_reach.v1.ConsentLink\x12Q\n\nDisconnect\x12\x1d.agent_reach.v1.AccountFilter\x1a$.agent_reach.v1.DisconnectedAccountsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1d\x61gent_reach/v1/accounts.proto\x12\x0e\x61gent_reach.v1\"\x90\x01\n\rAccountHolder\x12\x12\n\x05proof\x18\x01 \x01(\tB\x03\x80\x01\x01\x12;\n\x07\x63ontext\x18\x02 \x03(\x0b\x32*.agent_reach.v1.AccountHolder.ContextEntry\x1a.\n\x0c\x43ontextEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"j\n\x14ObtainAccountRequest\x12\x11\n\tconnector\x18\x01 \x01(\t\x12\x10\n\x08rejected\x18\x02 \x01(\t\x12-\n\x06holder\x18\x03 \x01(\x0b\x32\x1d.agent_reach.v1.AccountHolder\"(\n\x0fObtainedAccount\x12\x15\n\rdelivery_json\x18\x01 \x01(\x0c\"0\n\x0b\x43onsentLink\x12\x10\n\x03url\x18\x01 \x01(\tB\x03\x80\x01\x01\x12\x0f\n\x07\x65xpires\x18\x02 \x01(\t\"d\n\x13\x41waitConsentRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12-\n\x06holder\x18\x02 \x01(\x0b\x32\x1d.agent_reach.v1.AccountHolder\x12\x12\n\ntimeout_ms\x18\x03 \x01(\r\"\x1d\n\x0c\x43onsentState\x12\r\n\x05state\x18\x01 \x01(\t\"+\n\rAccountFilter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\"r\n\x10\x43onnectedAccount\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x0f\n\x07user_id\x18\x03 \x01(\t\x12\r\n\x05\x61gent\x18\x04 \x01(\t\x12\x11\n\tconnected\x18\x05 \x01(\t\x12\x0f\n\x07problem\x18\x06 \x01(\t\"%\n\x15\x43onnectAccountRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"%\n\x14\x44isconnectedAccounts\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x32\x9b\x03\n\x08\x41\x63\x63ounts\x12O\n\x06Obtain\x12$.agent_reach.v1.ObtainAccountRequest\x1a\x1f.agent_reach.v1.ObtainedAccount\x12Q\n\x0c\x41waitConsent\x12#.agent_reach.v1.AwaitConsentRequest\x1a\x1c.agent_reach.v1.ConsentState\x12I\n\x04List\x12\x1d.agent_reach.v1.AccountFilter\x1a .agent_reach.v1.ConnectedAccount0\x01\x12M\n\x07\x43onnect\x12%.agent_reach.v1.ConnectAccountRequest\x1a\x1b.agent_reach.v1.ConsentLink\x12Q\n\nDisconnect\x12\x1d.agent_reach.v1.AccountFilter\x1a$.agent_reach.v1.DisconnectedAccountsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,13 +42,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONSENTSTATE']._serialized_start=498
   _globals['_CONSENTSTATE']._serialized_end=527
   _globals['_ACCOUNTFILTER']._serialized_start=529
-  _globals['_ACCOUNTFILTER']._serialized_end=578
-  _globals['_CONNECTEDACCOUNT']._serialized_start=580
-  _globals['_CONNECTEDACCOUNT']._serialized_end=700
-  _globals['_CONNECTACCOUNTREQUEST']._serialized_start=702
-  _globals['_CONNECTACCOUNTREQUEST']._serialized_end=745
-  _globals['_DISCONNECTEDACCOUNTS']._serialized_start=747
-  _globals['_DISCONNECTEDACCOUNTS']._serialized_end=784
-  _globals['_ACCOUNTS']._serialized_start=787
-  _globals['_ACCOUNTS']._serialized_end=1198
+  _globals['_ACCOUNTFILTER']._serialized_end=572
+  _globals['_CONNECTEDACCOUNT']._serialized_start=574
+  _globals['_CONNECTEDACCOUNT']._serialized_end=688
+  _globals['_CONNECTACCOUNTREQUEST']._serialized_start=690
+  _globals['_CONNECTACCOUNTREQUEST']._serialized_end=727
+  _globals['_DISCONNECTEDACCOUNTS']._serialized_start=729
+  _globals['_DISCONNECTEDACCOUNTS']._serialized_end=766
+  _globals['_ACCOUNTS']._serialized_start=769
+  _globals['_ACCOUNTS']._serialized_end=1180
 # @@protoc_insertion_point(module_scope)

@@ -189,21 +189,21 @@ Global___ConsentState: _TypeAlias = ConsentState  # noqa: Y015
 class AccountFilter(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
-    credential: _builtins.str
-    """Empty matches every credential."""
+    name: _builtins.str
+    """The credential's name. Empty matches every credential."""
     user: _builtins.str
     """A user's name or id. Empty matches every account, shared ones too."""
     def __init__(
         self,
         *,
-        credential: _builtins.str = ...,
+        name: _builtins.str = ...,
         user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["credential", b"credential", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -213,13 +213,14 @@ Global___AccountFilter: _TypeAlias = AccountFilter  # noqa: Y015
 class ConnectedAccount(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    CREDENTIAL_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     USER_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     AGENT_FIELD_NUMBER: _builtins.int
     CONNECTED_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
-    credential: _builtins.str
+    name: _builtins.str
+    """The credential's name."""
     user: _builtins.str
     """The user's name when they connected it. Empty for a shared account."""
     user_id: _builtins.str
@@ -233,7 +234,7 @@ class ConnectedAccount(_message.Message):
     def __init__(
         self,
         *,
-        credential: _builtins.str = ...,
+        name: _builtins.str = ...,
         user: _builtins.str = ...,
         user_id: _builtins.str = ...,
         agent: _builtins.str = ...,
@@ -242,7 +243,7 @@ class ConnectedAccount(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "connected", b"connected", "credential", b"credential", "problem", b"problem", "user", b"user", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "connected", b"connected", "name", b"name", "problem", b"problem", "user", b"user", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -252,16 +253,17 @@ Global___ConnectedAccount: _TypeAlias = ConnectedAccount  # noqa: Y015
 class ConnectAccountRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    CREDENTIAL_FIELD_NUMBER: _builtins.int
-    credential: _builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The credential's name."""
     def __init__(
         self,
         *,
-        credential: _builtins.str = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["credential", b"credential"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from agent_reach.catalog.identity import is_secure
 from agent_reach.catalog.model import Catalog
 from agent_reach.common.problems import Problem
 from agent_reach.core.policy.grants import GrantIndex
@@ -12,15 +13,19 @@ def check_accounts(catalog: Catalog) -> Iterator[Problem]:
     personal = {name for name, spec in catalog.credentials.items() if spec.account == "verified_user"}
     connectors = {name for name, connector in catalog.connectors.items() if connector.credential in personal}
     capabilities = [name for name, each in catalog.capabilities.items() if each.connector in connectors]
-    for name, agent in catalog.agents.items():
-        if agent.identity_provider or not capabilities:
+    for name, agent in catalog.agents.items() if capabilities else ():
+        provider, index = catalog.identity_providers.get(agent.identity_provider or ""), GrantIndex(agent)
+        meant = (
+            capability
+            for capability in capabilities
+            if any(grant.connector or grant.capability != "*" for grant in index.granting(capability, catalog))
+        )
+        if not (capability := next(meant, None)):
             continue
-        index = GrantIndex(agent)
-        for granted in capabilities:
-            if any(grant.connector or grant.capability != "*" for grant in index.granting(granted, catalog)):
-                message = (
-                    f"{granted} uses each end user's own account, so this agent needs an 'identity_provider'. To take "
-                    "the agent's word for who the user is, give the credential `account: unverified_user`."
-                )
-                yield Problem(("agents", name), message)
-                break
+        reason = f"{capability} uses each end user's own account"
+        if not agent.identity_provider:
+            fix = "To take the agent's word for who the user is, give the credential `account: unverified_user`."
+            yield Problem(("agents", name), f"{reason}, so this agent needs an 'identity_provider'. {fix}")
+        elif provider and not is_secure(provider.issuer):
+            fix = "Use one whose 'issuer' is the https:// URL of an OpenID Connect provider."
+            yield Problem(("agents", name, "identity_provider"), f"{reason}, and users cannot sign in here. {fix}")

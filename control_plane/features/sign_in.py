@@ -7,12 +7,13 @@ replica, and a visitor who has not signed in makes Redis keep nothing.
 import secrets
 import time
 from typing import NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from agent_reach.catalog.identity import IdentityProvider
+from agent_reach.catalog.identity import IdentityProvider, is_secure
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Failure
 from agent_reach.core.policy.end_users import unverified_claims
@@ -46,6 +47,13 @@ class _Attempt(msgspec.Struct, array_like=True):
     verifier: str
     nonce: str
     destination: str
+
+
+class _Metadata(msgspec.Struct):
+    authorization_endpoint: str
+    token_endpoint: str
+    scopes_supported: list[str] = []
+    token_endpoint_auth_methods_supported: tuple[str, ...] = ("client_secret_basic",)
 
 
 class Cookies:
@@ -134,7 +142,7 @@ class SignIn:
             return provider
         raise SignInError("There is no such place to sign in.")
 
-    async def _metadata(self, provider: IdentityProvider) -> "_Metadata":
+    async def _metadata(self, provider: IdentityProvider) -> _Metadata:
         url = f"{provider.issuer.rstrip('/')}/.well-known/openid-configuration"
         try:
             metadata = msgspec.convert((await self._http.request("the identity provider", "GET", url))[1], _Metadata)
@@ -142,14 +150,14 @@ class SignIn:
             raise SignInError(f"Nobody can sign in just now: {error}.") from None
         except msgspec.ValidationError:
             raise SignInError(f"Nobody can sign in, because {url} does not say where. Tell the operator.") from None
+        # A team's provider has a `jwks_url`, and must not lead the control plane to a host that the team may not use.
+        trusted = (provider.issuer, provider.jwks_url or metadata.token_endpoint)
+        if urlsplit(metadata.token_endpoint).netloc not in {urlsplit(each).netloc for each in trusted}:
+            reason = "with 'jwks_url', the token endpoint must be on its host or the issuer's"
+            raise SignInError(f"Nobody can sign in, because {reason}. Tell the operator.")
+        if not (is_secure(metadata.authorization_endpoint) and is_secure(metadata.token_endpoint)):
+            raise SignInError(f"Nobody can sign in, because {url} names a URL with no TLS. Tell the operator.")
         return metadata
-
-
-class _Metadata(msgspec.Struct):
-    authorization_endpoint: str
-    token_endpoint: str
-    scopes_supported: list[str] = []
-    token_endpoint_auth_methods_supported: tuple[str, ...] = ("client_secret_basic",)
 
 
 def _client_of(provider: IdentityProvider) -> str:

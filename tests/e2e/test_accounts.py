@@ -87,13 +87,13 @@ def test_a_user_consents_while_the_agent_waits_and_the_same_call_then_works(run_
 
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(ada.call, "reach.wait", {"job": asked.data["job"]}, timeout=PATIENCE)
-        Browser("ada").connect(asked.data["url"])
+        Browser("ada").connect(asked.data["url"] + ".")  # as at the end of a sentence
         assert waiting.result().data == {"state": "connected"}
 
     assert run_of("ada").call("git.act", idempotency_key="first").data["user"] == "ada"
     assert link_for(run_of("eve")) != asked.data["url"]
     assert Browser("ada").get(asked.data["url"]).status_code == 410
-    assert stack.audit(capability="admin.Accounts.Connected")[0]["params"]["user"] == "ada"
+    assert stack.audit(capability="admin.Accounts.Connected")[0]["params"].items() >= {("name", "git"), ("user", "ada")}
 
 
 def test_a_forwarded_link_attaches_nobody_and_still_serves_its_owner(run_of, stack):
@@ -166,10 +166,18 @@ def test_a_token_is_renewed_once_and_a_revoked_account_asks_again(run_of, provid
     assert provider.renewals.count("lin") == 1
 
     provider.revoke("lin")
-    link = link_for(run, "git.act")
-    assert link_for(run, "git.flow") == link
-    browser.connect(link)
+    browser.connect(link_for(run, "git.act"))
     assert run.call("git.act").ok
+
+
+def test_a_workflow_asks_for_the_account_and_then_runs_with_it(run_of, provider):
+    run, browser = run_of("wren"), Browser("wren")
+    browser.connect(link_for(run, "git.flow"))
+    assert run.call("git.flow", idempotency_key="first").ok
+
+    provider.revoke("wren")
+    browser.connect(link_for(run, "git.flow", idempotency_key="second"))
+    assert run.call("git.flow", idempotency_key="second").ok
 
 
 def test_an_outage_of_the_authorization_server_loses_no_account(run_of, provider, monkeypatch):
@@ -198,7 +206,7 @@ def test_an_operator_connects_a_shared_account_and_disconnects_it(run_of, stack,
     refusal = run_of("ada").call("team.me")
     assert "reach accounts connect team" in refusal.error.message and refusal.data is None
 
-    Browser("robot").connect(stack.rpc(AccountsStub, "Connect", pb.ConnectAccountRequest(credential="team")).url)
+    Browser("robot").connect(stack.rpc(AccountsStub, "Connect", pb.ConnectAccountRequest(name="team")).url)
     eventually(lambda: run_of("ada").call("team.me").ok, "the push")
     provider.expire("robot")
     assert run_of("eve").call("team.act").data["user"] == "robot"

@@ -25,7 +25,10 @@ async def test_no_call_is_another_users_and_no_refresh_token_is_spent_twice(tmp_
         survivor, victim = stack.control_plane, stack.start_control_plane()
         stack.apply(catalog_of(provider, git=provider.credential()))
         orders = ((survivor, victim), (victim, survivor))
-        sidecars = [stack.start_sidecar("support", control_plane=f"ipv4:{a.address},{b.address}") for a, b in orders]
+        sidecars = [
+            stack.start_sidecar("support", "--allow-plaintext", control_plane=f"ipv4:{a.address},{b.address}")
+            for a, b in orders
+        ]
         client = stack.client(sidecars[1])
 
         def connect(user):

@@ -21,9 +21,9 @@ def list_accounts(
 ) -> None:
     """List connected accounts."""
     with control(control_plane, AccountsStub) as service:
-        found = list(service.List(pb.AccountFilter(credential=credential, user=user)))
-    found.sort(key=lambda account: (account.credential, account.user))
-    columns = ("credential", "user", "agent", "connected", "problem")
+        found = list(service.List(pb.AccountFilter(name=credential, user=user)))
+    found.sort(key=lambda account: (account.name, account.user))
+    columns = ("name", "user", "agent", "connected", "problem")
     show(map(record_of, found), columns, as_json, empty="No account is connected.")
 
 
@@ -34,7 +34,7 @@ def connect(
 ) -> None:
     """Print a link at which to connect the account that all callers share."""
     with control(control_plane, AccountsStub) as service:
-        link = service.Connect(pb.ConnectAccountRequest(credential=credential))
+        link = service.Connect(pb.ConnectAccountRequest(name=credential))
     typer.echo(link.url)
     typer.echo(f"Open it in a browser before {link.expires}. It works once, for whoever opens it.", err=True)
 
@@ -50,7 +50,7 @@ def disconnect(
     if not (user or credential):
         raise ValueError("Name a credential, or give --user.")
     with control(control_plane, AccountsStub) as service:
-        wanted = pb.AccountFilter(credential=credential, user=user)
+        wanted = pb.AccountFilter(name=credential, user=user)
         if not (user or everybody) and any(account.user for account in service.List(wanted)):
             raise ValueError(f"Users have their own accounts of {credential}. Give --user, or --everybody.")
         count = service.Disconnect(wanted).count

@@ -46,7 +46,8 @@ def summary_of(progress: Progress) -> str:
 def failure_of(progress: Progress) -> Failure:
     assert progress.failed is not None
     step, fault = progress.failed
-    message, data = f"The step {step} failed: {fault.message}", {"failed_step": step, **report_of(progress)}
+    message = f"The step {step} failed: {fault.message}"
+    data = {"failed_step": step, **report_of(progress), **fault.consent}
     if progress.state == "failed":
         message = f"{message} Nothing was changed."
         return Failure(

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from agent_reach.catalog.multistep import Step
 from agent_reach.common.exact_json import Json, JsonObject
-from agent_reach.common.failure import Failure
+from agent_reach.common.failure import Code, Failure
 from agent_reach.core.workflows.records import Compensation, Ended, Event, Fault, Head, Retried, State
 from agent_reach.core.workflows.steps import ancestors_of, items_of, params_of
 from agent_reach.templates import scope_of
@@ -221,7 +221,9 @@ class Progress:
 
 def fault_of(failure: Failure) -> Fault:
     message, suggestion = failure.message[:500], failure.suggestion[:500]
-    return Fault(str(failure.code), message, suggestion, failure.retryable, failure.retry_after)
+    data = failure.data if failure.code == Code.AUTHORIZATION_REQUIRED and isinstance(failure.data, dict) else {}
+    consent = {key: data[key] for key in ("url", "job", "expires") if key in data}
+    return Fault(str(failure.code), message, suggestion, failure.retryable, failure.retry_after, consent)
 
 
 def _is_reversible(compensation: Compensation) -> bool:

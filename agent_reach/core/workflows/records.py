@@ -77,6 +77,7 @@ class Fault(Record):
     suggestion: str = ""
     retryable: bool = False
     retry_after: float = 0.0
+    consent: JsonObject = {}  # the link at which the end user can connect the account that was missing
 
 
 class Ended(Record, tag=True):

@@ -73,18 +73,18 @@ class AccountsService:
     @allow(Role.ADMIN)
     async def connect(self, request: pb.ConnectAccountRequest, caller: Identity) -> pb.ConsentLink:
         shared = [name for name, spec in self._registry.current.catalog.credentials.items() if spec.account == SHARED]
-        if request.credential not in shared:
-            message = f"No credential named {request.credential!r} has `account: shared`. Users connect their own."
-            raise Refusal(f"{message} {suggest(request.credential, shared)}", grpc.StatusCode.NOT_FOUND)
+        if request.name not in shared:
+            message = f"No credential named {request.name!r} has `account: shared`. Users connect their own."
+            raise Refusal(f"{message} {suggest(request.name, shared)}", grpc.StatusCode.NOT_FOUND)
         try:
-            consent = await self._offer("", Person(SHARED, ""), request.credential)
+            consent = await self._offer("", Person(SHARED, ""), request.name)
         except SecretError as error:
             raise Refusal(f"No link was made: {error}.", grpc.StatusCode.FAILED_PRECONDITION) from None
         return pb.ConsentLink(url=consent.url, expires=consent.expires)
 
     @allow(Role.ADMIN)
     async def disconnect(self, request: pb.AccountFilter, caller: Identity) -> pb.DisconnectedAccounts:
-        if not (request.credential or request.user):
+        if not (request.name or request.user):
             raise Refusal("Name a credential, a user or both.")
         accounts = [account async for account in self._matching(request)]
         await self._vault.accounts.disconnect(accounts, self._registry.current.catalog.credentials)
@@ -119,7 +119,7 @@ class AccountsService:
 
     async def _matching(self, wanted: pb.AccountFilter) -> AsyncIterator[Account]:
         async for account in self._vault.accounts.all():
-            if wanted.credential in ("", account.credential) and wanted.user in ("", account.user, account.owner):
+            if wanted.name in ("", account.credential) and wanted.user in ("", account.user, account.owner):
                 yield account
 
     def _spec_of(self, account: Account) -> CredentialSpec | None:
@@ -133,7 +133,7 @@ def described(account: Account, spec: CredentialSpec | None) -> pb.ConnectedAcco
     elif not problem and account.next_step(time.time()) is Step.ASK:
         problem = "it needs consent again"
     return pb.ConnectedAccount(
-        credential=account.credential,
+        name=account.credential,
         user=account.user,
         user_id=account.owner,
         agent=account.agent,

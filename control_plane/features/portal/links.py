@@ -63,6 +63,7 @@ class Links:
 
     async def opened(self, code: str, browser: str) -> Link | None:
         """The pending link whose URL ends in `code`, unless another browser has claimed it."""
+        code = code.rstrip(".,;:!)")  # a chat program may take the end of a sentence for a part of the link
         _, link = await self._read(code[: len(code) // 2])
         is_open = link and not link.outcome and link.browser in ("", browser)
         return (

@@ -12,7 +12,6 @@ import logging
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
@@ -43,6 +42,7 @@ SHARED = "shared"  # the owner of the accounts that all callers share
 RENEWED_EARLY = 300.0  # seconds before a token expires, or half of its life if that is less
 POLL_INTERVAL = 0.05
 
+_PAGE = 500
 _PREFIX = "reach:{accounts}:owner:"
 # Refusals that no consent would cure. The second is GitHub's, and the third is Slack's.
 _ABOUT_THE_CLIENT = ("invalid_client", "incorrect_client_credentials", "bad_client_secret")
@@ -99,7 +99,7 @@ class Account(msgspec.Struct, frozen=True, omit_defaults=True):
     def next_step(self, now: float, rejected: str = "") -> Step:
         """`rejected` is the fingerprint of an access token that the upstream has turned away."""
         tokens = self.tokens
-        works = (tokens.expires is None or now < tokens.expires) and rejected != fingerprint(tokens.access)
+        works = tokens.is_live(now) and rejected != fingerprint(tokens.access)
         if works and now < self.due:
             return Step.USE
         if now < self.marked_until:
@@ -208,14 +208,17 @@ class Accounts:
         self._work.spawn(self._revoke(accounts, specs))
 
     async def of(self, owner: str) -> list[Account]:
-        stored: Any = await self._redis.hgetall(key_of(owner))
-        found = [await self._opened(owner, name.decode(), sealed) for name, sealed in sorted(stored.items())]
-        return [account for account in found if account]
+        return await self._all_in(owner, await self._redis.hgetall(key_of(owner)))
 
     async def all(self) -> AsyncIterator[Account]:
-        for key in {key async for key in self._redis.scan_iter(f"{_PREFIX}*", count=1000)}:
-            for account in await self.of(key.decode().removeprefix(_PREFIX)):
-                yield account
+        keys = list({key.decode() async for key in self._redis.scan_iter(f"{_PREFIX}*", count=_PAGE)})
+        for start in range(0, len(keys), _PAGE):
+            page, pipeline = keys[start : start + _PAGE], self._redis.pipeline(transaction=False)
+            for key in page:
+                pipeline.hgetall(key)
+            for key, stored in zip(page, await pipeline.execute(), strict=True):
+                for account in await self._all_in(key.removeprefix(_PREFIX), stored):
+                    yield account
 
     async def close(self) -> None:
         await self._work.wait(LOCK_TIME)
@@ -284,6 +287,10 @@ class Accounts:
         sealed: Any = await self._redis.hget(key_of(owner), name)
         return sealed or b"", await self._opened(owner, name, sealed or b"")
 
+    async def _all_in(self, owner: str, stored: Any) -> list[Account]:
+        found = [await self._opened(owner, name.decode(), sealed) for name, sealed in sorted(stored.items())]
+        return [account for account in found if account]
+
     async def _opened(self, owner: str, name: str, sealed: bytes) -> Account | None:
         """An account names its own place, so a value that is copied to another owner's is of no use there."""
         content = (await self._seal()).decrypt(sealed)
@@ -292,40 +299,3 @@ class Accounts:
 
     async def _sealed(self, account: Account) -> bytes:
         return (await self._seal()).encrypt(msgspec.json.encode(account))
-
-
-class SharedAccounts:
-    """The tokens of shared accounts, at hand for pushing to sidecars. `listeners` are called after each change."""
-
-    def __init__(self, accounts: Accounts, background: Background) -> None:
-        self.listeners: list[Callable[[], None]] = []
-        self._accounts, self._singleflight = accounts, SingleFlight[None](background)
-        self._latest: dict[tuple[str, CredentialSpec], str | SecretError] = {}
-
-    def peek(self, name: str, spec: CredentialSpec) -> str:
-        latest = self._latest.get((name, spec)) or SecretError("its account has not been read yet", transient=True)
-        if isinstance(latest, SecretError):
-            raise latest.with_traceback(None)
-        return latest
-
-    def tend(self, name: str, spec: CredentialSpec) -> None:
-        """Reads the account in the background, and renews its token if that is due."""
-
-        async def read() -> None:
-            with suppress(SecretError):
-                await self.obtain(name, spec)
-
-        self._singleflight.start((name, spec), read)
-
-    async def obtain(self, name: str, spec: CredentialSpec, rejected: str = "") -> str:
-        before = self._latest.get((name, spec))
-        try:
-            self._latest[name, spec] = (await self._accounts.obtain(SHARED, name, spec, rejected)).tokens.access
-        except NotConnectedError as error:
-            self._latest[name, spec] = SecretError(f"{error} (connect one with `reach accounts connect {name}`)")
-        except SecretError as error:
-            self._latest[name, spec] = error
-        if str(before) != str(self._latest[name, spec]):
-            for listener in self.listeners:
-                listener()
-        return self.peek(name, spec)

@@ -18,6 +18,9 @@ class Tokens(msgspec.Struct, frozen=True, omit_defaults=True):
     expires: float | None  # None if the access token lasts until it is revoked
     mcp_record: str = ""  # as the MCP client stores them, with the client that it registered
 
+    def is_live(self, now: float) -> bool:
+        return self.expires is None or now < self.expires
+
 
 class Authorization(NamedTuple):
     """A grant that has begun."""
@@ -40,13 +43,13 @@ class CodeGrant(Protocol):
 class ConfiguredGrant:
     def __init__(self, http: SecretClient, spec: OAuth2, client_secret: str) -> None:
         self._http, self._spec = http, spec
-        self._client = oauth.Client(spec.client_id, client_secret, spec.client_auth)
+        self._client = oauth.Client(spec.client_id or "", client_secret, spec.client_auth)
 
     async def begin(self, redirect_uri: str) -> Authorization:
         spec = self._spec
         asked = {"scope": spec.scope, "audience": spec.audience, "resource": spec.resource}
         url, state, verifier = oauth.authorization_request(
-            spec.authorize_url, client_id=spec.client_id, redirect_uri=redirect_uri, **asked
+            spec.authorize_url, client_id=self._client.id, redirect_uri=redirect_uri, **asked
         )
         return Authorization(url, state, {"code_verifier": verifier, "redirect_uri": redirect_uri})
 

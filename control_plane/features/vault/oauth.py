@@ -75,7 +75,7 @@ async def request_token(http: SecretClient, spec: OAuth2, secrets: Mapping[str, 
     if spec.grant == "token_exchange":
         form["grant_type"] = "urn:ietf:params:oauth:grant-type:token-exchange"
         form["subject_token_type"] = f"urn:ietf:params:oauth:token-type:{spec.subject_token_type}"
-    client = Client(spec.client_id, form.pop("client_secret", ""), spec.client_auth)
+    client = Client(spec.client_id or "", form.pop("client_secret", ""), spec.client_auth)
     return await post_for_token(http, spec.token_url, client, form)
 
 

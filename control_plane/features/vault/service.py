@@ -86,6 +86,8 @@ class CredentialService:
         state.kind = next(kind for kind in spec.__struct_fields__ if getattr(spec, kind))
         with suppress(SecretError):
             state.source = ", ".join(vault.keyring.choose(Slot(name, spec, field)).origin for field in spec.sources)
+        if spec.account:
+            state.source = ", ".join(filter(None, ("a connected account", state.source)))
         if spec.oauth2:
             state.kind += f" {spec.oauth2.grant}"
             with suppress(SecretError):

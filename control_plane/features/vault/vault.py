@@ -10,11 +10,12 @@ from agent_reach.connectors.credentials import Delivery, fingerprint
 from agent_reach.runtime.tokens import MasterKey
 from control_plane.features.inbox.inbox import Inbox
 from control_plane.features.registry.registry import Registry
-from control_plane.features.vault.accounts import Accounts, SharedAccounts
+from control_plane.features.vault.accounts import Accounts
 from control_plane.features.vault.cipher import Cipher, EncryptedMirror
 from control_plane.features.vault.keyring import Keyring, Replacement, Slot
 from control_plane.features.vault.oauth import request_token
 from control_plane.features.vault.renewal import Renewals, Token, hash_of
+from control_plane.features.vault.shared_accounts import SharedAccounts
 from control_plane.features.vault.sources import SecretClient, SecretError, Sources, VaultServer, checked
 from control_plane.state.bus import Bus
 from control_plane.state.connecting import FORMAT
