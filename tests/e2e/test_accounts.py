@@ -3,6 +3,7 @@
 import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -238,10 +239,14 @@ def test_a_workflow_that_is_taken_over_after_its_token_expired_undoes_with_her_a
 
 
 def test_no_token_is_stored_or_logged_in_the_clear(run_of, stack, provider):
-    connected(run_of, "planted-name")
-    with stack.redis.client() as redis:
-        stored = b"".join(redis.dump(key) or b"" for key in redis.keys("reach:{accounts}*") + redis.keys("*{portal}*"))
+    connected(run_of, "pat")
+    stored = b""
+    for server in stack.redis.servers:
+        with server.client() as redis:
+            redis.config_set("rdbcompression", "no")
+            redis.save()
+            stored += (Path(redis.config_get("dir")["dir"]) / redis.config_get("dbfilename")["dbfilename"]).read_bytes()
     written = b"".join(path.read_bytes() for path in stack.folder.rglob("*") if path.is_file())
 
-    assert b"planted-name" not in stored
+    assert b"reach:{accounts}:owner:" in stored
     assert [secret for secret in provider.secrets if secret.encode() in stored + written] == []
