@@ -58,8 +58,8 @@ class _Backoff(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def hash_of(spec: CredentialSpec) -> str:
-    """An empty `also` and the keys of accounts are left out, so that they have no part in a stored token's hash."""
-    entry = {key: value for key, value in msgspec.to_builtins(spec).items() if key != "also" or value}
+    """Keys that are not in use are left out, so that they have no part in a stored token's hash."""
+    entry = {key: value for key, value in msgspec.to_builtins(spec).items() if key not in ("also", "passed") or value}
     if spec.oauth2 and not spec.account:
         entry["oauth2"] = {key: value for key, value in entry["oauth2"].items() if key not in ACCOUNT_KEYS}
     return digest(entry)

@@ -139,3 +139,8 @@ async def test_a_rotated_refresh_token_outlives_a_failover_that_loses_it(redis, 
     await renew(vault, spec)
 
     assert spent == ["first", "first+", "first++"]
+
+
+def test_a_token_that_the_first_release_stored_is_still_taken_for_its_credentials():
+    entry = {"oauth2": {"grant": "refresh_token", "token_url": "http://127.0.0.1/t", "client_id": ""}}
+    assert renewal.hash_of(parse(CredentialSpec, entry)) == "e6d69c3fa67d219d2280f6856371fb27"
