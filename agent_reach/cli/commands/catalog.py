@@ -24,7 +24,8 @@ def validate(paths: Paths, variables: Variables = None) -> None:
     """Check a catalog, offline."""
     files = CatalogFiles(*paths, variables=variables)
     files.validated()
-    typer.echo("Valid. " + ", ".join(f"{name}: {len(entries)}" for name, entries in files.document.items()))
+    counts = {name: len(entries) for name, entries in files.document.items() if entries or name != "identity_providers"}
+    typer.echo("Valid. " + ", ".join(f"{name}: {count}" for name, count in counts.items()))
 
 
 def apply(
