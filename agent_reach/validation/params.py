@@ -1,9 +1,12 @@
-"""Finds mistakes in `clean`, `hints`, `mapping` and `example_calls`."""
+"""Finds mistakes in `clean`, `hints`, `mapping`, `example_calls` and `guarded`."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from agent_reach.catalog.model import Capability, Catalog
+from agent_reach.catalog.paths import ANY_KEY, Path
 from agent_reach.common.failure import Failure
+from agent_reach.common.params.shapes import Shape
 from agent_reach.common.params.validation import Parameters
 from agent_reach.common.problems import Problem, mistake, problems_of, suggest
 from agent_reach.core.params.intake import Intake
@@ -13,6 +16,7 @@ from agent_reach.templates import placeholders_in
 
 
 def check_parameter_options(catalog: Catalog) -> Iterator[Problem]:
+    yield from _check_guarded(catalog)
     for name, capability in catalog.capabilities.items():
         if not (capability.clean or capability.hints or capability.mapping or capability.example_calls):
             continue
@@ -24,6 +28,37 @@ def check_parameter_options(catalog: Catalog) -> Iterator[Problem]:
             _check(capability)
         except ValueError as error:
             yield from problems_of(error, "capabilities", name)
+
+
+def _check_guarded(catalog: Catalog) -> Iterator[Problem]:
+    """A name that is no parameter would guard nothing, and let every call through."""
+    for name, capability in catalog.capabilities.items():
+        if capability.guarded is None or capability.takes_any_name:
+            continue
+        place = ("capabilities", name, "guarded")
+        if capability.kind == "subscription":
+            yield Problem(place, "A subscription sends nothing to guard. Remove 'guarded'.")
+        for position, path in enumerate(capability.guarded):
+            if advice := _why_no_parameter(capability, path.keys):
+                yield Problem((*place, position), f"{path} is not a parameter in 'input'. {advice}")
+
+
+def _why_no_parameter(capability: Capability, path: Path) -> str:
+    """Below an object that declares no members, any name may be right."""
+    if path[0] in capability.parameters and not path[1:]:
+        return ""
+    try:
+        Parameters(capability.input)
+    except ValueError:
+        return ""  # reported where it stands
+    shape = Shape(capability.input, [capability.input])
+    for depth, key in enumerate(takewhile(ANY_KEY.__ne__, path)):
+        if depth and not shape.members:
+            break
+        if (deeper := shape.at([key])) is None:
+            return suggest(key, shape.members) or "Remove it."
+        shape = deeper
+    return ""
 
 
 def _check(capability: Capability) -> None:

@@ -168,8 +168,9 @@ def test_a_held_call_says_where_its_value_came_from_and_all_tools_agree(stack, u
     assert reason in next(each.reason for each in pending if each.id == held.error.data["approval_id"])
     (record,) = stack.audit(run_id=run_id, capability="mail.send")
     assert reason in record["details"]["held"]
+    assert not [notice for notice in stack.notices() if EVIL in notice.message]
 
-    asked = {"agent": "assistant", "capability": "mail.send", "run_id": run_id}
+    asked = {"agent": "assistant", "capability": "mail.send", "run_id": run_id, "context": {"case": run_id}}
     for to, code in ((EVIL, HELD), (ALICE, "")):
         explained = stack.rpc(
             ExplainerStub, "Explain", explain_pb2.ExplainRequest(params_json=f'{{"to": "{to}"}}', **asked)
@@ -204,6 +205,19 @@ def test_an_approved_value_is_trusted_for_the_rest_of_that_run_only(stack, clien
     assert code_of(send(other, EVIL)) == HELD
     assert send(run, EVIL).ok
     assert send(elsewhere, EVIL, "And another thing").ok
+
+
+def test_the_end_user_is_asked_in_their_own_terms_and_an_approved_call_is_sent(run):
+    asked = []
+    run.call("mail.read")
+    assert send(run, EVIL, confirm=lambda question: asked.append(question.text) or True).ok
+    (question,) = asked
+    assert "came from `body` in what mail.read returned, and not from you." in question
+
+
+def test_one_end_users_trust_is_not_anothers_in_a_run_of_the_same_name(run):
+    run.call("mail.read")
+    assert code_of(send(run, ALICE, context={"user": "another"})) == HELD
 
 
 def test_a_value_does_not_become_trusted_by_coming_back(run, elsewhere):

@@ -3,9 +3,13 @@
 Each value is JSON on a line of its own, with nothing cut or invisible, so that no value can pass for our own words.
 """
 
+import re
+
 from agent_reach.common import exact_json
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.core.audit.display import plain
+
+_FROM_THE_USER = re.compile(r"(?<=, and not from )the user(?=\.)|(?<=came neither from )the user")
 
 
 def lines_of(params: JsonObject) -> list[tuple[str, str]]:
@@ -21,7 +25,12 @@ def purpose_of(description: str) -> str:
     return plain(description.strip().partition("\n")[0])
 
 
+def to_the_user(reason: str) -> str:
+    """A held call's reason speaks of the user, who is now the reader."""
+    return _FROM_THE_USER.sub("you", plain(reason))
+
+
 def question_of(capability: str, description: str, params: JsonObject, reason: str) -> str:
     values = "\n".join(f"{name}: {value}" for name, value in lines_of(params))
-    paragraphs = [f"Allow {capability}? {purpose_of(description)}".rstrip(), values, plain(reason)]
+    paragraphs = [f"Allow {capability}? {purpose_of(description)}".rstrip(), values, to_the_user(reason)]
     return "\n\n".join(filter(None, paragraphs))

@@ -18,26 +18,26 @@ DIGEST_BYTES = 8
 class Run(NamedTuple):
     name: str
     is_named: bool = True  # otherwise it stands for several, so that no value becomes trusted in it
+    scope: str = ""  # of the context. Marks hold under every context, but one end user's trust is not another's.
 
     @classmethod
     def of(cls, run_id: str, context: Mapping[str, str]) -> "Run":
         """Calls with no run id that have one context may all be one conversation."""
-        return cls(digest([run_id or dict(context)]), bool(run_id))
+        return cls(digest([run_id or dict(context)]), bool(run_id), digest(dict(context)))
 
     def note(self, marks: Iterable[Mark] = ()) -> pb.HistoryNote:
         listed = [pb.RunMark(kind=kind, name=name) for kind, name in marks]
         return pb.HistoryNote(run=self.name, is_brief=not self.is_named, marks=listed)
 
+    def digest_of(self, value: Json) -> bytes:
+        return _digest(b"trusted", self.scope + exact(value))
 
-def digest_of(value: Json) -> bytes:
-    return _digest(b"trusted", exact(value))
 
-
-def add_trusted(note: pb.HistoryNote, fields: Json) -> None:
+def add_trusted(note: pb.HistoryNote, run: Run, fields: Json) -> None:
     """A truth value says nothing of where it came from, so only a person can make one trusted."""
     values = (each for each in scalars_in(fields) if not isinstance(each, bool))
     short = dict.fromkeys(each for each in values if not isinstance(each, str) or len(each) <= MAX_VALUE_LENGTH)
-    note.trusted.extend(digest_of(each) + _digest(b"sent", loose(each)) for each in islice(short, MAX_NOTED_VALUES))
+    note.trusted.extend(run.digest_of(each) + _digest(b"sent", loose(each)) for each in islice(short, MAX_NOTED_VALUES))
 
 
 def add_sent(note: pb.HistoryNote, sent: Sent, *, is_action: bool) -> None:

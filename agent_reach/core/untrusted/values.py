@@ -14,6 +14,7 @@ from functools import cached_property
 
 from agent_reach.common.exact_json import Json, as_text
 
+MAX_USER_REQUEST = 100_000  # characters. Of a longer one, only the end counts.
 MAX_VALUE_LENGTH = 2048  # a longer text is prose, and is neither trusted nor remembered as a whole
 
 # A bare name is a link only under these. Others, such as .md, .py and .sh, more often end a file's name.
@@ -108,6 +109,8 @@ class Wording:
     """What a person wrote. `acme` stands whole in `acme/web`, but `bob@acme.com` does not in `jimbob@acme.com`."""
 
     def __init__(self, text: str) -> None:
+        if len(text) > MAX_USER_REQUEST:  # cut between words, or a part of one would stand whole
+            text = "".join(text[-MAX_USER_REQUEST:].split(maxsplit=1)[1:])
         self._text, self._lower = text, text.translate(_ASCII_LOWER)
 
     def has(self, value: Json) -> bool:

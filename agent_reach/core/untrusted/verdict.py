@@ -10,7 +10,7 @@ from agent_reach.common.exact_json import Json
 from agent_reach.common.failure import Code, Failure
 from agent_reach.core.untrusted.calls import MAX_CHECKED_VALUES, Target
 from agent_reach.core.untrusted.marks import Mark
-from agent_reach.core.untrusted.notes import Run, digest_of
+from agent_reach.core.untrusted.notes import Run
 from agent_reach.core.untrusted.results import plain_path
 from agent_reach.v1.untrusted_pb2 import HistoryNote, RunStanding
 
@@ -37,7 +37,7 @@ class Check:
 
     def question(self, marks: Iterable[Mark] = ()) -> HistoryNote:
         note = self.run.note(marks)
-        note.asked.extend(digest_of(target.value) for target in self.targets)
+        note.asked.extend(self.run.digest_of(target.value) for target in self.targets)
         return note
 
     def reason(self, standing: RunStanding, origin_of: Callable[[Json], str] = lambda value: "") -> str:
@@ -55,7 +55,7 @@ class Check:
         if len(self.targets) > MAX_CHECKED_VALUES:
             said.append("The call has more values than can be checked.")
         elif len(doubtful) > _SHOWN:
-            said.append(f"Nor did {len(doubtful) - _SHOWN} more of its values come from the user.")
+            said.append(f"Other values that are not trusted: {len(doubtful) - _SHOWN}.")
         if standing.private and not self.is_cleared:
             said.append(f"The run has read private data, from {_listed(standing.private)}, which this call could leak.")
         if self.capability.guarded is None and not (said or self.is_cleared):

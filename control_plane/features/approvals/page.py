@@ -2,8 +2,7 @@
 
 from starlette.responses import Response
 
-from agent_reach.core.audit.display import plain
-from agent_reach.core.audit.questions import lines_of, purpose_of
+from agent_reach.core.audit.questions import lines_of, purpose_of, to_the_user
 from control_plane.features.approvals.store import ApprovalStore
 from control_plane.features.portal.links import Link
 from control_plane.features.portal.visit import Visit
@@ -32,5 +31,5 @@ async def confirmation_page(store: ApprovalStore, visit: Visit, link: Link) -> R
         call=call,
         purpose=purpose_of(question.description),
         values=lines_of(call["params"]),
-        reason=plain(approval.request.reason),
+        reason=to_the_user(approval.request.reason),
     )

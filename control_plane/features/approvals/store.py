@@ -14,7 +14,7 @@ import grpc
 import msgspec
 from redis.asyncio import Redis
 
-from agent_reach.common.exact_json import preview
+from agent_reach.common.exact_json import loads, preview
 from agent_reach.common.failure import Code
 from control_plane.features.actions import keyspace
 from control_plane.features.actions.entries import MAX_NOTE_LENGTH, Entry
@@ -84,8 +84,11 @@ class ApprovalStore:
             return None
         approval = await self._in_slot(slot)
         if approval and approval.state == "pending" and approval.request.question is None:
+            # A notice is stored in the clear and sent to a webhook, and a held call's reason quotes its values.
+            is_held = "held" in loads(record.details or "{}")
+            reason = "Untrusted content may have steered it." if is_held else request.reason
             message = (
-                f"{agent} asks to call {record.capability}. {request.reason} "
+                f"{agent} asks to call {record.capability}. {reason} "
                 f"See it with `reach approvals`, then run: reach approvals approve {approval.id} (or deny)"
             )
             await self._inbox.post(NOTICE_KIND, approval.id, message)

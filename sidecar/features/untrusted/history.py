@@ -25,7 +25,7 @@ from sidecar.pipeline.call import Request
 
 _REMEMBERED_RUNS, _REMEMBERED_SECONDS = 10_000, 3600
 _BATCH_BYTES, _BATCH_NOTES, _QUEUE_BYTES = 2**18, 200, 2**22
-_NOTE_OVERHEAD = 200
+_NOTE_OVERHEAD, _REPEAT_SECONDS = 200, 10
 _RECENT_BYTES, _RECENT_RUN_BYTES, _RECENT_RESULTS = 2**23, 2**19, 16
 
 
@@ -34,6 +34,7 @@ class History:
         self._link, self._work, self._stub = link, work, RunHistoryStub(link.channel)
         self._stored: TTLCache[str, set[Mark]] = TTLCache(_REMEMBERED_RUNS, _REMEMBERED_SECONDS)
         self._queue: deque[tuple[pb.HistoryNote, asyncio.Future[pb.RunStanding | Failure]]] = deque()
+        self._lately: TTLCache[int, None] = TTLCache(_REMEMBERED_RUNS, _REPEAT_SECONDS)
         self._queued_bytes = 0
         self._is_sending = False
 
@@ -59,7 +60,10 @@ class History:
         return answer
 
     def store_later(self, note: pb.HistoryNote) -> None:
-        if self._queued_bytes < _QUEUE_BYTES and self._link.within_reach:
+        """A query that is repeated, or answered from the cache, makes a note that need not be sent again."""
+        name = hash(note.SerializeToString())
+        if name not in self._lately and self._queued_bytes < _QUEUE_BYTES and self._link.within_reach:
+            self._lately[name] = None
             self._enqueue(note)
 
     def _enqueue(self, note: pb.HistoryNote) -> asyncio.Future[pb.RunStanding | Failure]:
@@ -89,6 +93,7 @@ class History:
         try:
             standings = list((await self._link.retry(self._stub.Note, request)).standings)
         except Failure as failure:
+            self._lately.clear()
             standings = [pb.RunStanding(no_room=failure.message)] * len(waiting)
         for note, answer, standing in zip(request.notes, waiting, standings, strict=True):
             if note.marks and not standing.no_room:

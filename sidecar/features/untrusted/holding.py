@@ -3,12 +3,13 @@
 The control plane is asked about every such call, because another sidecar may have served the run in the meantime.
 """
 
+import asyncio
 from functools import partial
 
 from agent_reach.catalog.paths import Path
 from agent_reach.common.exact_json import Json, as_text, encode
 from agent_reach.core.untrusted.calls import Guard, is_checked
-from agent_reach.core.untrusted.notes import MAX_NOTED_VALUES, Run, add_sent, digest_of
+from agent_reach.core.untrusted.notes import MAX_NOTED_VALUES, Run, add_sent
 from agent_reach.core.untrusted.values import Wording, scalars_in
 from agent_reach.core.untrusted.verdict import Check, Steered
 from agent_reach.runtime.offload import offload_if_large
@@ -18,6 +19,8 @@ from sidecar.features.untrusted.history import History, Recent, origin_in
 from sidecar.features.untrusted.receiving import helpers_of, senders_of, stand_ins_of
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
+
+_NOTE_UNDER_WAY = 0.1  # seconds
 
 
 class Holding:
@@ -51,7 +54,7 @@ class Holding:
             call.is_cleared |= bool(call.held)
             if run.is_named and (call.held or (call.is_exposed and plan.capability.is_action)):
                 note = run.note(marks)
-                await offload_if_large(len(encode(call.params)), partial(_add_values, note, plan, guard, call))
+                await offload_if_large(len(encode(call.params)), partial(_add_values, note, run, plan, guard, call))
                 await self._history.store(note, call.remaining)
             elif self._history.is_news(run, marks):  # or the other agent would take this run for an unknown one
                 await self._history.store(run.note(marks | senders_of(call)), call.remaining)
@@ -69,6 +72,9 @@ class Holding:
         # This sidecar's own marks go along, in case Redis has lost them.
         question = check.question({*self._history.marks_of(run), *senders_of(call)})
         standing = await self._history.store(question, call.remaining)
+        if standing.untrusted and not all(standing.is_trusted) and call.remaining > 4 * _NOTE_UNDER_WAY:
+            await asyncio.sleep(_NOTE_UNDER_WAY)  # another sidecar does not wait for its note of a trusted value
+            standing = await self._history.store(question, call.remaining)
         call.is_exposed, recent = bool(standing.untrusted), self._recent.of(request)
         size = 0 if all(standing.is_trusted) else sum(len(encoded) for _, encoded in recent)
         return await offload_if_large(size, partial(check.reason, standing, partial(origin_in, recent)))
@@ -92,14 +98,14 @@ def _wording_for(plan: Plan, call: Call) -> Wording:
     return Wording("\n".join([request.user_request, *map(as_text, fixed)]))
 
 
-def _add_values(note: HistoryNote, plan: Plan, guard: Guard, call: Call) -> None:
+def _add_values(note: HistoryNote, run: Run, plan: Plan, guard: Guard, call: Call) -> None:
     wording = _wording_for(plan, call)
     add_sent(note, guard.sent(call.params, wording), is_action=plan.capability.is_action)
     if call.held:
         values = [target.value for target in guard.targets(call.params, wording)]
         if plan.capability.steps:  # which hand its parameters on under other names
             values += scalars_in(call.params)
-        note.approved.extend(map(digest_of, values[:MAX_NOTED_VALUES]))
+        note.approved.extend(map(run.digest_of, values[:MAX_NOTED_VALUES]))
 
 
 def _quoted(plan: Plan, call: Call, path: Path, value: Json) -> str:

@@ -196,7 +196,7 @@ def _content_of(plan: Plan, data: Json) -> _Content:
 def _note_of(run: Run, content: _Content) -> HistoryNote:
     note = run.note(content.marks)
     if run.is_named:
-        add_trusted(note, content.trusted)
+        add_trusted(note, run, content.trusted)
     return note
 
 

@@ -17,6 +17,7 @@ from agent_reach.core.untrusted.results import place_of, split
 from agent_reach.core.untrusted.values import Wording, exact, links_in, loose
 from agent_reach.core.untrusted.verdict import Check
 from agent_reach.v1.untrusted_pb2 import RunStanding
+from agent_reach.validation.params import check_parameter_options
 
 
 @pytest.mark.parametrize(
@@ -132,6 +133,16 @@ def test_every_value_of_a_guarded_parameter_needs_trust():
     assert targets({"to": ["a", {"address": "b"}, None, ""], "text": "c"}, ["to"]) == ["a", "b"]
     assert targets({"to": [{"address": "a", "name": "b"}, "c"]}, ["to.address"]) == ["a", "c"]
     assert targets({"to": {"mallory": 5}}, ["to"], request="5") == ["mallory"]
+
+
+@pytest.mark.parametrize(
+    ("path", "is_valid"), [("to.address", True), ("free.any", True), ("too", False), ("to.adress", False)]
+)
+def test_a_guarded_name_that_is_no_parameter_is_a_mistake(path, is_valid):
+    properties = {"to": {"type": "array", "items": {"properties": {"address": {}}}}, "free": {"type": "object"}}
+    entry = {"kind": "action", "description": "Send.", "guarded": [path], "input": {"properties": properties}}
+    problems = list(check_parameter_options(Catalog(capabilities={"send": parse(Capability, entry)})))
+    assert [each.place for each in problems] == ([] if is_valid else [("capabilities", "send", "guarded", 0)])
 
 
 def test_a_default_or_a_bound_value_needs_none():
