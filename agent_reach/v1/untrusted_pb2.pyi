@@ -154,8 +154,8 @@ class RunStanding(_message.Message):
     UNTRUSTED_FIELD_NUMBER: _builtins.int
     PRIVATE_FIELD_NUMBER: _builtins.int
     IS_TRUSTED_FIELD_NUMBER: _builtins.int
-    NO_ROOM_FIELD_NUMBER: _builtins.int
-    no_room: _builtins.str
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    refusal: _builtins.str
     """Why the note was not stored. Empty if it was."""
     @_builtins.property
     def untrusted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -173,11 +173,11 @@ class RunStanding(_message.Message):
         untrusted: _abc.Iterable[_builtins.str] | None = ...,
         private: _abc.Iterable[_builtins.str] | None = ...,
         is_trusted: _abc.Iterable[_builtins.bool] | None = ...,
-        no_room: _builtins.str = ...,
+        refusal: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_trusted", b"is_trusted", "no_room", b"no_room", "private", b"private", "untrusted", b"untrusted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_trusted", b"is_trusted", "private", b"private", "refusal", b"refusal", "untrusted", b"untrusted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

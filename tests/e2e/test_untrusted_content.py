@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -11,6 +12,7 @@ from agent_reach.adapters.toolbox import Toolbox
 from agent_reach.v1 import approvals_pb2, explain_pb2
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
 from agent_reach.v1.explain_pb2_grpc import ExplainerStub
+from control_plane.features.untrusted import service as history_service
 from tests.support.processes import eventually, frozen
 from tests.support.providers import reachable, served
 from tests.support.stack import Stack
@@ -233,6 +235,27 @@ def test_a_value_that_was_only_held_can_still_be_looked_up(run):
     assert code_of(send(run, BOB)) == HELD
     run.call("contacts.find")
     assert send(run, BOB).ok
+
+
+def test_a_run_that_sends_more_than_can_be_remembered_trusts_no_new_value(run):
+    run.call("mail.read")
+    assert send(
+        run, [f"value {number}" for number in range(history_service.MAX_STORED_VALUES + 1)], "Many", "notes.add"
+    ).ok
+    run.call("contacts.find")
+    assert [code_of(send(run, to)) for to in (ALICE, BOB)] == ["ok", HELD]
+
+
+def test_trusted_values_make_way_for_newer_ones_but_approved_ones_stay(stack, run_id):
+    keys = [f"{run_id}:{name}" for name in ("marks", "values", "newer", "older")]
+    first, second, third, approved = (letter * 12 for letter in "abcd")
+    with stack.redis.client() as redis:
+        note = redis.register_script(Path(history_service.__file__).with_name("note.lua").read_text())
+        for value in (first, second, third):
+            answers = note(
+                keys, [60, 60, 10, 1, 0, "", "", value + "z" * 12, approved, first + second + third + approved]
+            )
+    assert answers == [0, 1, 1, 1]
 
 
 def test_private_data_beside_untrusted_content_holds_every_value(run, elsewhere):

@@ -61,30 +61,37 @@ class Team:
     ) -> Exposure:
         """`marks_of` gives another agent's marks for the same run. One that has kept none is judged by its grants."""
         untrusted, private = names_of(Kind.UNTRUSTED, marks), names_of(Kind.PRIVATE, marks)
-        waiting, seen = list(self._peers(agent, marks)), {(agent, kind) for kind in (Kind.SENDER, Kind.HELPER)}
+        waiting, seen = list(self._peers(agent, marks)), {Mark(kind, agent) for kind in (Kind.SENDER, Kind.HELPER)}
         while waiting:
             if (peer := waiting.pop()) in seen:
                 continue
             seen.add(peer)
-            name, role = peer
+            role, name = peer
             entry = self._catalog.agents.get(name)
             theirs = await marks_of(name) if entry and entry.after_untrusted else ()
             # What a helper returns is untrusted or not by its capability's own keys.
             if names_of(Kind.UNTRUSTED, theirs) if theirs else role == Kind.SENDER:
                 untrusted.append(f"the agent {name}")
-            if names_of(Kind.PRIVATE, theirs) if theirs else self._may_know_private(name):
+            if names_of(Kind.PRIVATE, theirs) if theirs else entry and self._may_know_private(name):
                 private.append(f"the agent {name}")
             waiting += self._peers(name, theirs)
         return Exposure(list(dict.fromkeys(untrusted)), list(dict.fromkeys(private)))
 
-    def _peers(self, agent: str, marks: Iterable[Mark]) -> Iterator[tuple[str, Kind]]:
-        for kind, name in marks:
-            if kind == Kind.SENDER:
-                yield name, Kind.SENDER
-            elif kind == Kind.HELPER:
-                for other, entry in self._catalog.agents.items():
-                    if covered(agent, entry.writes_to) if name == WRITERS else fnmatchcase(other, name):
-                        yield other, Kind.HELPER
+    def resolved(self, marks: Iterable[Mark]) -> Iterator[Mark]:
+        """With agents' names in place of each helper's pattern, which a model may have written and so is not stored."""
+        for mark in marks:
+            if mark.kind == Kind.HELPER and mark.name != WRITERS:
+                yield from (Mark(mark.kind, name) for name in self._catalog.agents if fnmatchcase(name, mark.name))
+            else:
+                yield mark
+
+    def _peers(self, agent: str, marks: Iterable[Mark]) -> Iterator[Mark]:
+        for mark in marks:
+            if mark == (Kind.HELPER, WRITERS):
+                agents = self._catalog.agents
+                yield from (Mark(mark.kind, name) for name in agents if covered(agent, agents[name].writes_to))
+            elif mark.kind in (Kind.SENDER, Kind.HELPER):
+                yield mark
 
     def _reaches_private(self, agent: str) -> bool:
         """Whether it is granted a private result, or can ask an agent that is."""

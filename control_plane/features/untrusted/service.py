@@ -46,16 +46,16 @@ class RunHistoryService:
     async def note(self, request: pb.HistoryNotes, caller: Identity) -> pb.RunStandings:
         by_run: dict[str, list[int]] = defaultdict(list)
         for position, note in enumerate(request.notes):
-            _check(note)
             by_run[note.run].append(position)
         standings = [pb.RunStanding()] * len(request.notes)
 
         async def apply(positions: list[int]) -> None:
             for position in positions:
                 try:
+                    _check(request.notes[position])
                     standings[position] = await self._apply(caller.name, request.notes[position])
-                except NoRoomError as error:
-                    standings[position] = pb.RunStanding(no_room=str(error))
+                except (NoRoomError, Refusal) as error:  # which must not fail the notes of other calls
+                    standings[position] = pb.RunStanding(refusal=str(error))
 
         await asyncio.gather(*map(apply, by_run.values()))
         return pb.RunStandings(standings=standings)
@@ -71,7 +71,8 @@ class RunHistoryService:
     async def _apply(self, agent: str, note: pb.HistoryNote) -> pb.RunStanding:
         own, shared = await self._marks(agent, note.run)
         # What every run may have received is copied to this one, whose marks outlast it.
-        new = admitted(own, [*shared, *(Mark(mark.kind, mark.name) for mark in note.marks)])
+        marks = _team_of(self._registry.current).resolved(Mark(mark.kind, mark.name) for mark in note.marks)
+        new = admitted(own, [*shared, *marks])
         before = await self._exposure(agent, note.run, own | shared | {m for m in new if m.kind == Kind.SENDER})
         is_trusted = await self._write(agent, note, new, was_exposed=bool(before.untrusted))
         now = await self._exposure(agent, note.run, own | new) if new else before

@@ -94,12 +94,12 @@ class History:
             standings = list((await self._link.retry(self._stub.Note, request)).standings)
         except Failure as failure:
             self._lately.clear()
-            standings = [pb.RunStanding(no_room=failure.message)] * len(waiting)
+            standings = [pb.RunStanding(refusal=failure.message)] * len(waiting)
         for note, answer, standing in zip(request.notes, waiting, standings, strict=True):
-            if note.marks and not standing.no_room:
+            if note.marks and not standing.refusal:
                 stored = self._stored.setdefault(note.run, set())
                 stored |= admitted(stored, (Mark(mark.kind, mark.name) for mark in note.marks))
-            answer.set_result(unavailable(standing.no_room) if standing.no_room else standing)
+            answer.set_result(unavailable(standing.refusal) if standing.refusal else standing)
 
 
 class Recent:

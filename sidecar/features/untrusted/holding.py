@@ -83,7 +83,7 @@ class Holding:
 def _may_be_steered(plan: Plan, call: Call) -> bool:
     """An undo, a guard's query and a poll are the catalog's choice. A fallback is checked if its parent was not."""
     if call.is_direct or call.compensations is not None:
-        return not call.is_undo
+        return not (call.is_undo or call.request.guard)
     parent = call.parent and call.parent.plan
     if not parent or plan.name not in stand_ins_of(parent.capability):
         return False

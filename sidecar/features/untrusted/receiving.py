@@ -80,7 +80,7 @@ class Receiving:
         async def handle(call: Call) -> Result:
             # A guard's query, a poll or a fallback reaches the run only through the call that it serves.
             reaches_run = call.is_direct or call.compensations is not None or plan.name == built_ins.FETCH
-            if not reaches_run or (plan.name == built_ins.WAIT and _is_for_consent(call)):
+            if not reaches_run or call.request.guard or (plan.name == built_ins.WAIT and _is_for_consent(call)):
                 return await inner(call)
             try:
                 result = await inner(call)
@@ -118,7 +118,8 @@ class Receiving:
             content = self._content(plan, call, answer)
             content.marks.update(senders_of(call))
             note = _note_of(run, content)
-            if run.is_named and not (plan.capability.is_action or plan.built_in):
+            # An action's values were noted before it was sent, unless it was answered with a stored outcome.
+            if run.is_named and not (plan.built_in or call.action.claimed):
                 add_sent(note, guard.sent(call.params, Wording(request.user_request)), is_action=False)
             return content.marks, note
 
