@@ -87,7 +87,7 @@ class Team:
 
     def _peers(self, agent: str, marks: Iterable[Mark]) -> Iterator[Mark]:
         for mark in marks:
-            if mark == (Kind.HELPER, WRITERS):
+            if mark == Mark(Kind.HELPER, WRITERS):
                 agents = self._catalog.agents
                 yield from (Mark(mark.kind, name) for name in agents if covered(agent, agents[name].writes_to))
             elif mark.kind in (Kind.SENDER, Kind.HELPER):
