@@ -288,11 +288,12 @@ def test_a_run_tells_who_approved_and_who_settled_and_what_was_sent(stack, lab, 
     stack.rpc(ApprovalsStub, "Decide", Decision(id=approval, approve=True), stack.token(Role.APPROVER, "lead"))
     assert lab.call("lab.pay", {"amount": 12.5}).ok
     lab.call("lab.lose", {"amount": 1})
-    (lost,) = stack.audit(capability="lab.lose")
+    lab.call("lab.lose", {"amount": 1})
+    lost, _ = stack.audit(2, capability="lab.lose")
     settled = Conclusion(id=lost["details"]["action"], applied=True, note="Seen at the bank.")
     stack.rpc(ActionsStub, "Conclude", settled, stack.token(Role.APPROVER, "clerk"))
     assert lab.call("lab.flow").ok
-    stack.audit(2, capability="lab.lose")
+    stack.audit(3, capability="lab.lose")
     stack.audit(2, capability="lab.pay", code="APPROVAL_REQUIRED")
     (flow,), (paid,) = (stack.audit(capability=name, outcome="worked") for name in ("lab.flow", "lab.pay"))
 
@@ -301,13 +302,13 @@ def test_a_run_tells_who_approved_and_who_settled_and_what_was_sent(stack, lab, 
     follow(page, "See the whole run")
     badges = row(page, "lab.pay").locator(".badge").all_inner_texts()
     assert badges[-3:] == ["Held, then approved", "Held, then approved", "Worked"]
-    expect(row(page, "lab.lose").locator(".badge")).to_have_text("Worked")
+    expect(row(page, "lab.lose").locator(".badge")).to_have_text(["Worked", "Not sent again"])
     follow(page, "lab.lose")
     shows(page, "Settled by clerk", "Seen at the bank.")
     assert "may or may not" not in page.locator("main").inner_text()
     page.goto(f"/call?id={flow['id']}")
     expect(page.locator("main .bad")).to_have_count(0)
-    assert re.search(r"lab\.pay +approved by lead", stack.reach("audit", "--capability", "lab.pay").stdout)
+    assert re.search(r"lab\.pay +later: approved by lead", stack.reach("audit", "--capability", "lab.pay").stdout)
 
 
 def test_an_agents_page_tells_its_rights_as_the_policy_judges_them(stack, lab, page):

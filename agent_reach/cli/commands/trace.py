@@ -56,7 +56,7 @@ def _margins(depths: Sequence[int]) -> Iterator[tuple[str, str]]:
 def _headline(record: JsonObject) -> str:
     details, outcome = record["details"], summary(record)
     if record["kind"] == SEQUEL:
-        return f"later: {details.get('workflow_state', outcome)}"
+        return outcome
     role = next((f"{key} {details[key]}: " for key in ("step", "undo", "line") if key in details), "")
     params = "" if script_in(record) else f" {preview(record['params'])}"
     parts = [f"{role}{record['capability']}{params}", outcome, f"[{record['agent']}]"]

@@ -58,10 +58,7 @@ def _changed(record: JsonObject, last: JsonObject) -> str:
 
 def is_repeat(record: JsonObject) -> bool:
     """Whether the call sent nothing, and was only told what had come of an earlier one."""
-    details = record["details"]
-    if record["kind"] == "action" and record["code"] in OPEN_CODES:
-        return not (record["attempts"] or "action" in details or "workflow" in details)
-    return bool(details.get("replayed"))
+    return bool(record["details"].get("replayed") or record["details"].get("not_resent"))
 
 
 def summary(record: JsonObject) -> str:
@@ -69,9 +66,13 @@ def summary(record: JsonObject) -> str:
     outcome, details = record["outcome"], record["details"]
     by = f" by {outcome['by']}" if outcome["by"] else ""
     ended = outcome["code"] or outcome["status"].removeprefix("STATUS_").lower()
+    if record["kind"] == SEQUEL:
+        event = outcome["decision"] or (f"{ended}, settled" if by else details.get("workflow_state", ended))
+        return f"later: {event}{by}"
     if outcome["decision"]:
-        decision = f"{outcome['decision']}{by}"
-        return decision if record["kind"] == SEQUEL else f"{ended}, then {decision}"
+        return f"{ended}, then {outcome['decision']}{by}"
     if by:
         return f"{ended}, settled{by}"
+    if details.get("not_resent"):
+        return f"{ended}, not sent again"
     return f"{ended}, approved by {details['approved_by']}" if details.get("approved_by") else str(ended)

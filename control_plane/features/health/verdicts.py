@@ -78,4 +78,6 @@ def _leading(signs: Sequence[Sign], sign: Sign) -> int:
 
 def _latest(record: JsonObject) -> str:
     said = str(record["details"].get("message") or record["details"].get("summary") or record["code"])
+    if record["outcome"]["by"]:  # the message says that the outcome is unknown, and it has been settled
+        said = record["attempts"][-1]["result"] if record["attempts"] else "No answer came."
     return f" At {record['time'][11:19]} UTC: {said[:MAX_QUOTED]}{'…' * (len(said) > MAX_QUOTED)}"

@@ -196,6 +196,7 @@ class _Action:
             case Step.UNKNOWN:
                 if self._verifier and await self._verifier.conclude(call, held, hold.time_left * TURN):
                     return None
+                call.notes["not_resent"] = True
                 return outcome_unknown("This action was sent before, and no answer came. It was not sent again.")
             case Step.REPLAY:
                 return await self._replay(hold, held, relation)
@@ -205,6 +206,7 @@ class _Action:
                 call.past_duplicate = held.id
                 return None
             case Step.IN_PROGRESS:
+                call.notes["not_resent"] = True
                 return in_progress(relation)
         call.check_wanted()
         await self._clock.sleep(min(max(POLL_INTERVAL, held.age_ms / 10_000), 1, hold.time_left / 2))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from agent_reach.catalog.actions import Precondition
+from agent_reach.catalog.expressions import Condition
 from agent_reach.catalog.model import Agent, Capability, Catalog, Grant
 from agent_reach.common.built_ins import RUN
 from agent_reach.common.exact_json import JsonObject, as_text, dumps
@@ -25,6 +26,7 @@ ACCESS: dict[Access, Verdict] = {
     "refused": Verdict("Refused", "bad"),
 }
 
+_ASKS = {"operator": "An operator must approve", "user": "The user must confirm"}
 _BOUNDS = {
     "const": "must be {}",
     "enum": "must be one of {}",
@@ -91,14 +93,24 @@ def spelled(label: str) -> str:
 
 def _approvals(capability: Capability, grants: tuple[Grant, ...]) -> Iterable[str]:
     return dict.fromkeys(
-        f"A person must approve {f'a call when {rule.when}' if rule.when else 'every call'}. {rule.reason}".strip()
+        f"{_ASKS[rule.by]} {f'a call when {_clauses(rule.when)}' if rule.when else 'every call'}. {rule.reason}".strip()
         for rule in approvals.rules_of(capability, grants)
     )
 
 
 def _precondition(spec: Precondition) -> str:
-    when = f"When {spec.when}, it" if spec.when else "It"
-    return f"{when} is first checked with {spec.capability} that {spec.require}."
+    when = f"When {_clauses(spec.when)}, it" if spec.when else "It"
+    query = f" with {spec.capability}" if spec.capability else ""
+    return f"{when} is first checked{query} that {_clauses(spec.require)}."
+
+
+def _clauses(condition: Condition) -> str:
+    sentences = []
+    for expression, wanted in condition.clauses:
+        subject = re.sub(r"\bparams\.|`", "", expression.text)
+        is_claim = wanted == [True] and expression.tree["type"] not in ("field", "subexpression")
+        sentences.append(subject if is_claim else f"{subject} is {' or '.join(map(dumps, wanted))}")
+    return " and ".join(sentences)
 
 
 def _limits(on_attempts: Iterable[Limit], quotas: Iterable[Limit]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """An audit record in words: what it is about, how it stands now, and what else bears on it."""
 
 from agent_reach.common.exact_json import JsonObject
-from agent_reach.core.audit.outcomes import DEGRADED, is_repeat
+from agent_reach.core.audit.outcomes import DEGRADED
 from agent_reach.core.audit.record import CHANGE, SEQUEL, UNRECORDED
 from control_plane.features.console.view.words import CHANGES, Verdict, cause
 
@@ -55,8 +55,8 @@ def outcome(record: JsonObject) -> Verdict:
 
 def _ending(record: JsonObject) -> Verdict:
     now, details = record["outcome"], record["details"]
-    if now["code"] and is_repeat(record) and not details.get("replayed"):
-        return Verdict("Not sent again", "bad", "The outcome of the same, earlier action was not known at the time.")
+    if details.get("not_resent"):
+        return Verdict("Not sent again", "warn", "The outcome of the same, earlier action was not known at the time.")
     if now["code"]:
         return cause(now["code"])
     if now["status"] != DEGRADED:

@@ -131,7 +131,10 @@ def test_an_approval_is_no_refusal_and_answers_each_call_that_asked_for_it(store
     decided = '{"approval":"a1","decision":"approved","by":"lead"}'
     store.append("support", "1", [*requests, call(call_id="a", trace_id="a", kind=SEQUEL, details=decided, **asked)])
 
-    assert list(map(summary, found(store))) == ["approved by lead", *["APPROVAL_REQUIRED, then approved by lead"] * 2]
+    assert list(map(summary, found(store))) == [
+        "later: approved by lead",
+        *["APPROVAL_REQUIRED, then approved by lead"] * 2,
+    ]
     assert len(found(store, failed=True)) == len(found(store, status="STATUS_DENIED")) == 2
 
 
