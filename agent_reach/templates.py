@@ -108,6 +108,11 @@ def compile_value(template: Json) -> Callable[[Scope], Json]:
     return lambda scope: ABSENT if any(p.look_up(scope) is ABSENT for p in text.placeholders) else text.render(scope)
 
 
+def is_fixed(template: Json) -> bool:
+    """Whether a template has a value that no parameter, and so no model, can change."""
+    return template is not None and all(each.reads_context for each in placeholders_in(template))
+
+
 def placeholders_in(template: Json) -> Iterator[Placeholder]:
     if isinstance(template, str):
         yield from Text(template).placeholders

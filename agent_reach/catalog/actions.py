@@ -1,10 +1,12 @@
-"""What guards an action: `preconditions` and `verify` on a capability, and `approval` on a capability or a grant."""
+"""What guards a call: `verify` on an action, and `preconditions` and `approval` on a capability or a grant."""
 
 from typing import Literal
 
-from agent_reach.catalog.scalars import Condition, Duration, Expression
+from agent_reach.catalog.scalars import Condition, Duration, Expression, Zone
 from agent_reach.catalog.spec import Spec
 from agent_reach.common.exact_json import JsonObject
+
+MAX_ANSWER_AGE = 300
 
 
 class VerifySpec(Spec):
@@ -31,12 +33,14 @@ class VerifySpec(Spec):
 
 
 class ApprovalSpec(Spec):
-    """A person must approve the call. The condition sees `params` and `context`."""
+    """A person must approve the call. The condition sees `params`, `context` and `now`."""
 
     by: Literal["operator", "user"] = "operator"
     """Who approves: an `operator`, or the `user` in the conversation. Neither can decide for the other."""
     when: Condition | None = None
-    """A condition on `params` and `context`. A call needs approval if the condition holds, or cannot be judged."""
+    """A condition on `params`, `context` and `now`. A call needs approval if it holds, or cannot be judged."""
+    timezone: Zone = Zone("UTC")
+    """The zone in which `when` reads `now`."""
     reason: str = ""
     """Why approval is needed, for the approver and the caller."""
     expires: Duration = Duration("1h")
@@ -48,22 +52,33 @@ class ApprovalSpec(Spec):
 
 
 class Precondition(Spec):
-    """A query, and what must be true of its result. Conditions see `params` and `context`, and `require` `result`."""
+    """What must be true before a call is made: of the call, of the time, or of a query's result."""
 
-    capability: str
-    """The query. It needs a grant, is charged, and uses neither the cache nor fallbacks."""
     require: Condition
-    """A condition on `result`, `params` and `context` that must hold. `result` has passed the query's allowlist."""
+    """A condition on `params`, `context`, `call`, `now` and `result` that must hold. `result` has passed the query's
+    allowlist."""
+    capability: str | None = None
+    """The query. It needs a grant, is charged, and uses neither the result cache nor fallbacks."""
     params: JsonObject = {}
-    """The query's parameters."""
+    """The query's parameters. Placeholders read the call's parameters, its context and `call`."""
+    cache: Duration | None = None
+    """For how long the query's answer stands for the same question, up to `5m`. Without it, every call asks."""
     when: Condition | None = None
-    """A condition on `params` and `context`. If it is false, the check is skipped. If a value has the wrong type,
-    the check is made. Without `when`, every call is checked."""
+    """A condition like `require`, without `result`. If it is false, the check is skipped. If a value has the wrong
+    type, the check is made. Without `when`, every call is checked."""
+    timezone: Zone = Zone("UTC")
+    """The zone in which the conditions read `now`."""
     message: str = ""
-    """What the model is told when the action is refused. The refusal quotes no value from the result."""
+    """What the model is told when the call is refused."""
+    reason: Expression | None = None
+    """An expression for a text, or a list of texts, that the refusal quotes. It quotes nothing else of the result."""
     suggestion: str = ""
     """What the model is told to do instead."""
 
     def __post_init__(self) -> None:
         if not self.require.clauses:
             raise ValueError("'require' is empty. Say what must be true, such as {result.status: open}.")
+        if self.capability is None and (self.params or self.cache):
+            raise ValueError("'params' and 'cache' are a query's. Name it under 'capability'.")
+        if self.cache and self.cache.seconds > MAX_ANSWER_AGE:
+            raise ValueError("'cache' must be 5m or less, so that a change of policy soon takes effect.")

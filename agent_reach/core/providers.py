@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from agent_reach.catalog.model import Capability, Catalog
 from agent_reach.common.failure import Code, Failure
 from agent_reach.common.providers import MAX_HOPS
-from agent_reach.core.limits.rules import Limit, run_budget_of
+from agent_reach.core.limits.rules import NO_BUDGET, Limit, run_budget_of
 from agent_reach.v1.sidecar_pb2 import Lineage
 
 CONNECTOR_PREFIX = "reach.provider."
@@ -43,7 +43,11 @@ def extend(lineage: Lineage, catalog: Catalog, sender: str, name: str) -> None:
         raise Failure(Code.LOOP_DETECTED, f"{name} would close a cycle: {path}.", advice)
     if len(senders) > lineage.max_hops:
         raise Failure(Code.LOOP_DETECTED, f"{name} would pass the hop limit of {lineage.max_hops}: {path}.", advice)
-    lineage.hops.add(agent=sender, capability=name, run_budget_micros=budget.micros if budget else None)
+    budgets = [budget.micros] if budget else []
+    if lineage.HasField("run_budget_micros"):
+        budgets.append(lineage.run_budget_micros)
+        lineage.ClearField("run_budget_micros")
+    lineage.hops.add(agent=sender, capability=name, run_budget_micros=min(budgets, default=None))
 
 
 def budgets_along(lineage: Lineage | None) -> Iterator[Limit]:
@@ -52,8 +56,10 @@ def budgets_along(lineage: Lineage | None) -> Iterator[Limit]:
             yield run_budget_of(hop.agent, hop.run_budget_micros)
 
 
-def inherited_budgets(catalog: Catalog, senders: Iterable[str]) -> list[Limit]:
-    return [run_budget_of(name, budget.micros) for name in senders if (budget := catalog.agents[name].run_budget)]
+def run_budgets(catalog: Catalog, agents: Iterable[str]) -> list[Limit]:
+    """An agent with none in the catalog has one too, for a run's caller to lower."""
+    budgets = {name: catalog.agents[name].run_budget for name in agents}
+    return [run_budget_of(name, budget.micros if budget else NO_BUDGET) for name, budget in budgets.items()]
 
 
 def senders_to(catalog: Catalog, grants: Callable[[str, str], object], receiver: str) -> set[str]:

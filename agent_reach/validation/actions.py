@@ -1,10 +1,10 @@
-"""Finds keys, approvals, preconditions and quotas that cannot mean what their author meant."""
+"""Finds keys, approvals and verifications that cannot mean what their author meant."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from agent_reach.catalog.actions import ApprovalSpec, VerifySpec
 from agent_reach.catalog.model import Capability, Catalog
-from agent_reach.common.problems import Place, Problem, suggest
+from agent_reach.common.problems import Place, Problem
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.references import check_call, check_condition, check_placeholders, check_roots
@@ -21,7 +21,7 @@ def check_actions(catalog: Catalog) -> Iterator[Problem]:
             yield from _check_key(name, capability)
         if isinstance(capability.approval, ApprovalSpec) and (when := capability.approval.when):
             place = ("capabilities", name, "approval", "when")
-            yield from check_condition(capability, when, ["params", "context"], place)
+            yield from check_condition(capability, when, ["params", "context", "now"], place)
         if capability.verify:
             yield from _check_verify(catalog, capability, capability.verify, ("capabilities", name, "verify"))
     for name, agent in catalog.agents.items():
@@ -61,37 +61,3 @@ def _check_verify_grants(catalog: Catalog) -> Iterator[Problem]:
             if index.granting(action, catalog) and not index.granting(query, catalog):
                 message = f"{action} is verified by {query}. Grant that too: {{capability: {query}, direct: false}}"
                 yield Problem(("agents", agent_name, "allow"), message)
-
-
-def check_guards(catalog: Catalog) -> Iterator[Problem]:
-    for name, capability in catalog.capabilities.items():
-        yield from _check_preconditions(catalog, capability, ("capabilities", name, "preconditions"))
-        yield from _check_quotas(capability.quotas, capability.parameters, ("capabilities", name, "quotas"))
-    for name, agent in catalog.agents.items():
-        index = GrantIndex(agent)
-        for position, grant in enumerate(agent.allow):
-            if grant.quotas:
-                granted = [each for key, each in catalog.capabilities.items() if grant in index.matching(key, each)]
-                declared = {key for each in granted if grant.names_one or each.is_action for key in each.parameters}
-                if granted:  # a pattern can be written for a part that is not applied yet
-                    yield from _check_quotas(grant.quotas, declared, ("agents", name, "allow", position, "quotas"))
-
-
-def _check_preconditions(catalog: Catalog, capability: Capability, place: Place) -> Iterator[Problem]:
-    if capability.preconditions and not capability.is_action:
-        yield Problem(place, "Only an action has preconditions. Remove them.")
-    for position, precondition in enumerate(capability.preconditions):
-        here = (*place, position)
-        yield from check_call(catalog, precondition.capability, "query", precondition.params, here)
-        yield from check_placeholders(capability, precondition.params, *here, "params")
-        yield from check_condition(
-            capability, precondition.require, ["result", "params", "context"], (*here, "require")
-        )
-        if precondition.when:
-            yield from check_condition(capability, precondition.when, ["params", "context"], (*here, "when"))
-
-
-def _check_quotas(quotas: Collection[str], declared: Collection[str], place: Place) -> Iterator[Problem]:
-    for path in quotas:
-        if (name := path.partition(".")[0]) not in declared:
-            yield Problem((*place, path), f"There is no parameter {name!r} to sum. {suggest(name, declared)}")

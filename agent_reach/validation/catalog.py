@@ -17,11 +17,12 @@ from agent_reach.connectors.base import Connector
 from agent_reach.connectors.registry import create_connector, prepare_request
 from agent_reach.core.params.variants import forms_of
 from agent_reach.validation.accounts import check_accounts
-from agent_reach.validation.actions import check_actions, check_guards
+from agent_reach.validation.actions import check_actions
 from agent_reach.validation.entries import parse_entries
 from agent_reach.validation.events import check_subscriptions
 from agent_reach.validation.expressions import check_expressions
 from agent_reach.validation.grants import check_grants, check_service_accounts
+from agent_reach.validation.guards import check_guards
 from agent_reach.validation.literals import check_literals
 from agent_reach.validation.params import check_parameter_options
 from agent_reach.validation.recovery import check_recovery

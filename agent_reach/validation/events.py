@@ -22,7 +22,7 @@ from agent_reach.validation.references import check_call, no_connector, reads_co
 
 _UNSET = Capability("subscription", "")
 _FOR_CALLS = ("response", "timeout", "retry", "fallback", "invalidates", "rate_limit", "max_concurrent", "cost")
-_NEEDS_A_SIDECAR = ("variants", "paging", "batch", "job", "preconditions")
+_NEEDS_A_SIDECAR = ("variants", "paging", "batch", "job")
 
 # The `Spec` under a subscription's `request`, for each kind of connector that is a source of events.
 REQUESTS: dict[str, type[Spec]] = {

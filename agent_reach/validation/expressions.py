@@ -15,6 +15,7 @@ from agent_reach.common.exact_json import Json, preview
 from agent_reach.common.problems import Place, Problem
 from agent_reach.connectors.registry import connector_type
 from agent_reach.core.params.variants import forms_of
+from agent_reach.core.policy.conditions import CLOCK_TIME, WEEKDAYS
 from agent_reach.templates import placeholders_in
 from agent_reach.validation.references import check_roots
 
@@ -41,8 +42,20 @@ def _check(spec: object, place: Place) -> Iterator[Problem]:
         for at, expression, wanted in _clauses(reading, here):
             if mistake := expression.mistake():
                 yield Problem(at, mistake)
+            yield from _check_times(expression, wanted, at)
             for value in wanted if "example_calls" not in here[2:] else ():
                 yield from _check_wanted(expression, value, at)
+
+
+def _check_times(expression: Expression, wanted: list[Json], place: Place) -> Iterator[Problem]:
+    """A day or a time that is spelled another way would never match."""
+    fields = {rest[0] for root, *rest in paths_in(expression.tree) if root == "now" and rest}
+    quoted = re.findall(r"'([^']*)'", expression.text) if fields else []
+    for value in [*quoted, *(wanted if expression.text == "now.weekday" else ())]:
+        if "weekday" in fields and value not in WEEKDAYS and str(value).lower()[:3] in WEEKDAYS:
+            yield Problem(place, f"now.weekday is never {preview(value)}. Write one of: {', '.join(WEEKDAYS)}.")
+        elif "time" in fields and re.match(r"\d\d?:", str(value)) and not CLOCK_TIME.fullmatch(value):
+            yield Problem(place, f"now.time cannot be compared with {preview(value)}. Write a time as '09:00'.")
 
 
 def _check_wanted(expression: Expression, wanted: Json, place: Place) -> Iterator[Problem]:

@@ -60,7 +60,7 @@ def _check_approval(catalog: Catalog, grant: Grant, matches: list[str], place: P
     declared = {key for capability in granted for key in capability.parameters}
     is_closed = bool(granted) and not any(capability.takes_any_name for capability in granted)
     for expression, _ in grant.approval.when.clauses:
-        yield from check_roots(expression, ["params", "context"], here := (*place, expression.text))
+        yield from check_roots(expression, ["params", "context", "now"], here := (*place, expression.text))
         for root, *rest in paths_in(expression.tree):
             if root == "params" and rest and is_closed and rest[0] not in declared:
                 yield Problem(here, f"What this grants has no parameter {rest[0]!r}. {suggest(rest[0], declared)}")

@@ -7,11 +7,14 @@ from agent_reach.catalog.expressions import Condition, Expression, paths_in
 from agent_reach.catalog.model import Capability, Catalog, ConnectorSpec
 from agent_reach.common.exact_json import Json, JsonObject, dumps
 from agent_reach.common.problems import Place, Problem, suggest
-from agent_reach.connectors.http.fields import is_fixed
+from agent_reach.core.policy.conditions import TIME_FIELDS
+from agent_reach.core.policy.preconditions import CALL_FIELDS
+from agent_reach.core.preflight.context import inherited_headers
 from agent_reach.core.providers import may_be_provided
 from agent_reach.templates import placeholders_in
 
 _ALWAYS_IN_SCOPE = {"idempotency_key"}
+_FIELDS = {"now": TIME_FIELDS, "call": CALL_FIELDS}
 
 
 def check_placeholders(capability: Capability, template: Json, *place: str | int) -> Iterator[Problem]:
@@ -62,10 +65,7 @@ def reachable(catalog: Catalog, start: str) -> set[str]:
 
 def reads_context(connector: ConnectorSpec | None, request: JsonObject) -> bool:
     """Whether a request needs a context, for itself or for one of its connector's headers that it does not set."""
-    own = request.get("headers")
-    replaced = {name.lower() for name, value in own.items() if is_fixed(value)} if isinstance(own, dict) else set()
-    shared = getattr(connector and connector.settings, "headers", None)
-    inherited = [shared[name] for name in shared if name.lower() not in replaced] if isinstance(shared, dict) else []
+    inherited = inherited_headers(connector, request)
     return any(placeholder.reads_context for placeholder in placeholders_in([request, inherited]))
 
 
@@ -84,6 +84,8 @@ def check_condition(capability: Capability, condition: Condition, roots: list[st
 
 
 def check_roots(expression: Expression, roots: list[str], place: Place) -> Iterator[Problem]:
-    for root, *_ in paths_in(expression.tree):
+    for root, *rest in paths_in(expression.tree):
         if root not in roots:
             yield Problem(place, f"{root!r} is not known here. Start with {' or '.join(roots)}.")
+        elif root in _FIELDS and rest and rest[0] not in _FIELDS[root]:
+            yield Problem(place, f"{root} has no {rest[0]!r}. {suggest(rest[0], _FIELDS[root])}")

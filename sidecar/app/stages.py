@@ -31,6 +31,7 @@ from sidecar.features.resilience.fallbacks import Fallbacks
 from sidecar.features.resilience.health import follow_health, report_down
 from sidecar.features.resilience.retries import Retries
 from sidecar.features.resolve.feedback import Feedback
+from sidecar.features.results.detectors import Detectors
 from sidecar.features.results.fetch import Fetch
 from sidecar.features.results.files import Files
 from sidecar.features.results.gating import Gating
@@ -61,7 +62,10 @@ class Pipeline:
         approvals = Approvals(core.link, core.runner, end_users)
         cache = Cache(core.link, core.settings.cache_mb * 2**20, core.background, core.work)
         preflights, gating, handles = Preflights(core.table, core.ledger), Gating(refs), Handles(core.runner)
-        filters = EventFilters(core.link, core.table, core.users, core.notices)
+        preconditions, detectors = Preconditions(core.runner, core.table), Detectors(core.runner)
+        filters = EventFilters(
+            core.link, core.table, core.users, core.notices, preconditions.check, detectors.scanned_for
+        )
         files = Files(refs, core.runner)
         history, recent = History(core.link, core.work), Recent()
         receiving, holding = Receiving(history, recent, core.table), Holding(history, recent)
@@ -79,7 +83,7 @@ class Pipeline:
         follow_health(core.link, core.table, core.upstreams)
         core.background.repeat(lambda: report_down(core.link, core.table, core.upstreams))
         self.built_ins: list[BuiltIn] = [
-            Fetch(refs, core.table, end_users).built_in,
+            Fetch(refs, core.table, end_users, preconditions.check_again).built_in,
             approvals.built_in,
             handles.built_in,
             workflows.rollback,
@@ -94,6 +98,7 @@ class Pipeline:
             gating.stage,  # outermost, so that every answer fits, and none is lost to the deadline here
             files.stage,  # outside all that stores a result or judges parameters, since a ref soon expires
             receiving.stage,  # outside all that can answer from what is stored, and before the gate cuts anything
+            detectors.late_stage,  # outside jobs and fallbacks, and inside all that keeps a result under a ref
             mark_replays,  # outside whatever goes on to wait for a replayed job or task
             admit,  # before the rest, so that nothing is spent on a call that policy refuses
             journals.stage,  # after policy, which a resumed script must still pass, and before a job is begun again
@@ -106,7 +111,7 @@ class Pipeline:
             claims.recall,  # around the guards, which an action that has already run would no longer pass
             LoopGuard().stage,  # outside the cache, since a model can loop on a cached answer too
             preflights.before_guards,  # so that no query or step is paid for by a call that would be refused
-            Preconditions(core.runner).stage,
+            preconditions.stage,  # outside the cache, so that a kept result is judged too
             holding.stage,  # just outside approvals, to which it hands the calls that it holds
             approvals.stage,  # after the guards, so that nobody is asked about a call that they refuse
             preflights.before_asking,  # so that nobody approves what would be refused
@@ -117,6 +122,7 @@ class Pipeline:
             Quotas(core.ledger).stage,  # outside fallbacks, which would otherwise be a way round them
             Fallbacks(core.runner, core.settings.cache_mb * 2**20).stage,  # answers while the breaker is open
             split_batches,  # outside the output filter, because the allowlist describes one part's reply
+            detectors.stage,  # outside the output filter, so that a detector is sent only what that has left
             OutputFiltering(core.notices).stage,  # inside whatever stores a result, and around whatever produces one
         ]
 
@@ -129,7 +135,9 @@ class Pipeline:
             Retries().stage,  # before the rest, so that each attempt takes its own turn and permit
             credentials.stage,  # its second attempt needs a turn and a permit too
             Concurrency().stage,  # before permits, which would lapse while the call waited for its turn
-            Permits(core.ledger).stage,  # the last to wait, so that a permit is checked at the moment of sending
+            Permits(
+                core.ledger, core.table
+            ).stage,  # the last to wait, so that a permit is checked at the moment of sending
             filter_failures,  # so that no other stage can repeat what the allowlist or redaction withholds
             keep_replies,  # innermost, where each reply is still as it came
         ]

@@ -134,7 +134,7 @@ class Jobs:
             raise Failure(Code.NOT_ALLOWED, message, f"Tell the operator. {_DO_NOT_RESUBMIT}")
         await self._check_end_user(plan.capability.job, job, call)
         call.notes["waited_for"], call.waited_for = plan.name, plan
-        call.shown_as = plan if plan.direct else None
+        call.waited_for, call.shown_as = plan, plan if plan.direct else None
         return await self._wait(plan, plan.capability.job, job, call) or _still_running(job)
 
     async def _check_end_user(self, spec: JobSpec, job: Job, call: Call) -> None:

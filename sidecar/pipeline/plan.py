@@ -9,6 +9,7 @@ from agent_reach.common.built_ins import ROLLBACK
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Failure
 from agent_reach.core.audit.capture import Capture
+from agent_reach.core.limits.rules import check_given_budget
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.core.preflight.entitlements import Entitlement
 from sidecar.pipeline.call import Call, Handler, Result
@@ -82,6 +83,8 @@ def admit(plan: Plan, inner: Handler) -> Handler:
     """The stage for parameters and policy. Policy comes last, so that it judges the values that will be sent."""
 
     def handle(call: Call) -> Awaitable[Result]:
+        if call.request.run_budget:
+            check_given_budget(call.request.run_budget, call.request.run_id)
         call.params = admitted_params(plan, call.request.params, call.request.context)
         call.admitted = True
         return inner(call)

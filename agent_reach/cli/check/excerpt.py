@@ -42,13 +42,15 @@ def excerpt(document: JsonObject, name: str, stand_in_url: str | None) -> JsonOb
             if credential := connector.get("credential"):
                 kept["credentials"][credential] = document["credentials"][credential]
         kept["capabilities"][each] = entry
-        waiting += _references(entry)
+        waiting += [*_references(entry), *_redaction_of(entry).get("detect_with", ())]
     kept["agents"][AGENT] = {"allow": [{"capability": "*", "actions": True}]}
     return kept
 
 
 def _against(url: str, entry: JsonObject, connector: JsonObject) -> tuple[JsonObject, JsonObject]:
     entry, settings = _without(entry, *_ONLY_LIVE), connector.get("http")
+    if redact := _redaction_of(entry):  # the stand-in cannot answer for a detector
+        entry["result"] = entry["result"] | {"redact": _without(redact, "detect_with")}
     if settings is None:
         # Replies have one shape for every connector, so all but the request itself can be checked over HTTP.
         names = entry.get("input", {}).get("properties", {})
@@ -61,6 +63,10 @@ def _against(url: str, entry: JsonObject, connector: JsonObject) -> tuple[JsonOb
     http = {key: settings[key] for key in _KEPT_SETTINGS if key in settings}
     http["base_url"] = url + urlsplit(settings["base_url"]).path
     return entry, {"http": http, "breaker": {"failures": _NEVER}}
+
+
+def _redaction_of(entry: JsonObject) -> JsonObject:
+    return entry.get("result", {}).get("redact") or {}
 
 
 def _references(value: Json) -> Iterator[str]:

@@ -13,6 +13,7 @@ from agent_reach.cli.commands.options import (
     CapabilityName,
     Context,
     Params,
+    RunBudget,
     RunId,
     Sidecar,
     UserRequest,
@@ -38,6 +39,7 @@ def call(
     params: Params = "{}",
     sidecar: Sidecar = None,
     run_id: RunId = "",
+    run_budget: RunBudget = "",
     user_request: UserRequest = "",
     context: Context = None,
     user_token: UserToken = "",
@@ -53,6 +55,7 @@ def call(
             capability,
             params,
             run_id=run_id,
+            run_budget=run_budget,
             user_request=user_request,
             context=pairs(context),
             user_token=user_token,
@@ -84,6 +87,7 @@ def call(
 def mcp(
     sidecar: Sidecar = None,
     run_id: Annotated[str, typer.Option(help="The task or conversation of every call.")] = "",
+    run_budget: RunBudget = "",
     context: Context = None,
     user_token: UserToken = "",
 ) -> None:
@@ -92,4 +96,8 @@ def mcp(
     from agent_reach.mcp.stdio import serve
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing else stops the thread that reads standard input
-    asyncio.run(serve(sidecar, {"run_id": run_id, "context": pairs(context), "user_token": user_token}))
+    asyncio.run(
+        serve(
+            sidecar, {"run_id": run_id, "run_budget": run_budget, "context": pairs(context), "user_token": user_token}
+        )
+    )

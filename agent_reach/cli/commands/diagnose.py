@@ -11,6 +11,7 @@ from agent_reach.cli.commands.options import (
     CatalogPath,
     Context,
     Params,
+    RunBudget,
     RunId,
     Sidecar,
     UserRequest,
@@ -60,6 +61,7 @@ def explain(
     params: Params = "{}",
     agent: Annotated[str, typer.Option(help="Who calls.", show_default="the only agent")] = "",
     run_id: RunId = "",
+    run_budget: RunBudget = "",
     user_request: UserRequest = "",
     context: Context = None,
     catalog: Annotated[Path | None, typer.Option(help="Decide by these files, and not by the control plane.")] = None,
@@ -73,6 +75,7 @@ def explain(
         capability=capability,
         params_json=params,
         run_id=run_id,
+        run_budget=run_budget,
         user_request=user_request,
         context=pairs(context),
     )

@@ -17,6 +17,7 @@ UserToken = Annotated[str, typer.Option(envvar="REACH_USER_TOKEN", help="The end
 Params = Annotated[str, typer.Argument(help="A JSON object.")]
 UserRequest = Annotated[str, typer.Option(help="What the person asked. `after_untrusted` trusts the values in it.")]
 RunId = Annotated[str, typer.Option(help="The task or conversation.")]
+RunBudget = Annotated[str, typer.Option(help="The most that the run may spend, if the catalog allows more.")]
 
 CatalogPath = Annotated[
     Path | None, typer.Option(help="A catalog file, or a folder of them.", show_default="catalog.yaml")

@@ -1,5 +1,6 @@
 """Replays recorded calls under a catalog, with the logic that a sidecar uses. It does no I/O, so it sends nothing."""
 
+from datetime import datetime
 from functools import cache, partial
 
 from agent_reach.catalog.model import Catalog
@@ -79,10 +80,19 @@ class _Comparison:
         record = verdict.record
         if verdict.params is None:
             return False
-        preflight = Preflight(self._entitlements, record["run_id"], record["context"])
-        if refusal := preflight.of_admitted(self._entitlement, verdict.params).refusal:
+        preflight = Preflight(
+            self._entitlements,
+            record["run_id"],
+            record["context"],
+            _moment_of(record),
+            for_guard="guard" in record["details"],
+        )
+        forecast = preflight.of_admitted(self._entitlement, verdict.params)
+        if refusal := forecast.refusal:
             verdict.compare_outcome(refusal.code, refusal.message)
             verdict.params = None
+        elif record["code"] == Code.PRECONDITION_FAILED and not (record["attempts"] or forecast.awaits_answers):
+            verdict.differs("outcome", record["code"], "its preconditions hold")
         return refusal is not None
 
     def _compare_policy(self, verdict: Verdict, params: JsonObject) -> None:
@@ -94,7 +104,7 @@ class _Comparison:
             else:
                 verdict.differs("held", held, "the agent has no `after_untrusted`")
         elif needed or record["attempts"] or not record["code"]:  # otherwise the call may have ended earlier
-            needs = bool(self._entitlement.approvals_due(params, record["context"]))
+            needs = bool(self._entitlement.approvals_due(params, record["context"], _moment_of(record)))
             verdict.compare("needs approval", needed, needs)
         paid, price = record["cost"] - record["nested_cost"], money(self._capability.cost.micros)
         if paid != price and len(record["attempts"]) == 1 and not (record["code"] or self._capability.variants):
@@ -109,6 +119,8 @@ class _Comparison:
         reply = record["replies"][-1] if record["replies"] else {}
         if "body" not in reply:
             return verdict.unknown.append("the result, whose rules have changed: no raw reply was kept")
+        if capability.result.redact and capability.result.redact.detect_with:
+            return verdict.unknown.append("the result, whose rules have changed: it takes a detector's answer")
         follows_pages = capability.paging and capability.paging.follow
         if follows_pages or capability.batch or capability.job or "headers" in repr(capability.response):
             return verdict.unknown.append("the result, whose rules have changed: it takes more than one reply's body")
@@ -130,6 +142,10 @@ class _Comparison:
             return exact_json.encode(data)
         gate, tokens = Gate(capability.result), record["details"].get("max_tokens") or capability.result.max_tokens
         return gate.fit(gate.arrange(data), tokens, brief="brief" in record["details"]).data_json
+
+
+def _moment_of(record: JsonObject) -> float:
+    return datetime.fromisoformat(record["time"]).timestamp()
 
 
 def is_gated(record: JsonObject) -> bool:

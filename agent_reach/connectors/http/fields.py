@@ -8,7 +8,7 @@ from agent_reach.common.failure import invalid_params
 from agent_reach.common.problems import mistake, suggest
 from agent_reach.connectors.http import styles
 from agent_reach.connectors.http.spec import HttpRequest, Style
-from agent_reach.templates import ABSENT, Scope, Text, compile_value, placeholders_in
+from agent_reach.templates import ABSENT, Scope, Text, compile_value, is_fixed
 
 PLAIN = Style()
 
@@ -81,11 +81,6 @@ def header_value(name: str, text: str) -> str:
     if _has_control(text):
         raise invalid_params(f"{name}: this is sent as a header, so it cannot hold a line break or control character.")
     return text
-
-
-def is_fixed(template: Json) -> bool:
-    """Whether a header has a value that no parameter, and so no model, can change."""
-    return template is not None and all(each.reads_context for each in placeholders_in(template))
 
 
 class ConnectorHeaders:

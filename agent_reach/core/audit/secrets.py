@@ -56,6 +56,7 @@ class SecretValues:
 class SecretNames(NamedTuple):
     params: SecretParams
     context: SecretParams
+    personal: frozenset[str] = frozenset()  # the kinds under any `redact.detect`
 
 
 NO_SECRETS = SecretNames(SecretParams(), SecretParams())
@@ -80,7 +81,12 @@ class CatalogSecrets:
 
     def worked_out(self) -> SecretNames:
         """The secret names alone, so that the document need not be kept."""
-        return SecretNames(SecretParams(names=self.params.marked), self.context)
+        holders = [
+            *self._document.get("agents", {}).values(),
+            *(each.get("result") for each in self._capabilities.values()),
+        ]
+        kinds = (kind for each in holders if each for kind in (each.get("redact") or {}).get("detect", ()))
+        return SecretNames(SecretParams(names=self.params.marked), self.context, frozenset(kinds))
 
     def mask(self, record: Record) -> None:
         """Masks what the record's sidecar could not know of, since it sees only its own agent's slice."""

@@ -5,6 +5,7 @@ when it was granted, which is later, so a slow reply can only shorten its use. W
 crash can under-use a limit but never exceed it.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ class Lease:
     size: int
     expires: float
     used: int = 0
+    under: int = 0  # the size of the limit that it was granted under
 
 
 class Refusal(NamedTuple):
@@ -58,17 +60,18 @@ class Account:
     _ask_again: float = 0.0
     _fits_at: float | None = None
 
-    def covers(self, amount: int, now: float) -> bool:
+    def covers(self, amount: int, now: float, limit: float = math.inf) -> bool:
+        """A lease under a higher limit does not serve a call whose caller has lowered it."""
         lease = self.lease
-        return lease is not None and lease.used + amount <= lease.size and now < lease.expires
+        return lease is not None and lease.used + amount <= lease.size and now < lease.expires and lease.under <= limit
 
     def spend(self, amount: int) -> Lease:
         assert self.lease is not None
         self.lease.used += amount
         return self.lease
 
-    def open(self, lease_id: str, size: int, asked_at: float, life: float) -> None:
-        self.lease = Lease(lease_id, size, asked_at + life * _USABLE_LIFE)
+    def open(self, lease_id: str, size: int, asked_at: float, life: float, under: int = 0) -> None:
+        self.lease = Lease(lease_id, size, asked_at + life * _USABLE_LIFE, under=under)
         self.touched = asked_at
         self._ask_again = 0.0
 
@@ -112,8 +115,8 @@ class Accounts:
     def take(self, needs: Sequence[Need], now: float) -> list[Lease] | None:
         """Spends from the leases in hand. None, with nothing spent, if they do not cover every need."""
         accounts = self.by_key
-        for _, key, amount in needs:
-            if key not in accounts or not accounts[key].covers(amount, now):
+        for limit, key, amount in needs:
+            if key not in accounts or not accounts[key].covers(amount, now, limit.size):
                 return None
         return [accounts[key].spend(amount) for _, key, amount in needs]
 
@@ -141,15 +144,16 @@ class Accounts:
                 if count := calls.pop(need.key, 0):
                     account = self.by_key.setdefault(need.key, Account(need.key))
                     account.touched = now
-                    if not account.covers(amounts[need.key], now + self._lag):
+                    if not account.covers(amounts[need.key], now + self._lag, need.limit.size):
                         self._close(account, now)
                         by_calls[count].append(need)
             asks += [Ask(caller, group, count, self._life(group)) for count, group in by_calls.items()]
         return asks
 
     def open(self, needs: Sequence[Need], lease_id: str, sizes: Sequence[int], asked_at: float, life: float) -> None:
+        life = life or min(life_of(need.limit) for need in needs)
         for need, size in zip(needs, sizes, strict=True):
-            self._account(need).open(lease_id, size, asked_at, life or min(life_of(each.limit) for each in needs))
+            self._account(need).open(lease_id, size, asked_at, life, need.limit.size)
 
     def refuse(self, need: Need, now: float, wait: float, *, is_next: bool = False) -> None:
         account = self._account(need)

@@ -9,15 +9,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from agent_reach.catalog.expressions import NUMERAL, is_number
 from agent_reach.catalog.model import Agent, Capability, Catalog, Grant
-from agent_reach.catalog.scalars import MICRO, Budgets, Rates, money
+from agent_reach.catalog.scalars import MICRO, Budgets, Money, Rates, money
 from agent_reach.common.exact_json import digest
 from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.core.policy.values import missing_context
 from agent_reach.templates import Placeholder, Scope
+
+NO_BUDGET = 10**9 * MICRO  # the most that an amount can be
 
 
 class RunBudgetExceeded(Failure):
@@ -48,7 +51,14 @@ class Limit:
             raise missing_context(self.per)
         return f"{self.stem}:{self.per}:{digest(context[self.per])}"
 
+    @property
+    def counts_uses(self) -> bool:
+        return self.stem.startswith("uses:")
+
     def refusal(self, wait: float) -> Failure:
+        if self.counts_uses:
+            advice = "Other parameters will not help. Use what you have, or tell the user what is in the way."
+            return Failure(Code.BUDGET_EXCEEDED, f"{self.label} is used up.", advice)
         if self.kind == "rate":
             message, advice = f"{self.label} is used up.", f"Try again in {_span(wait)}."
             return Failure(Code.RATE_LIMITED, message, advice, retryable=True, retry_after=wait)
@@ -67,11 +77,13 @@ class Need(NamedTuple):
 
 
 class Quota(NamedTuple):
-    parameter: Placeholder
+    parameter: Placeholder | None  # None counts the calls themselves
     limit: Limit
 
     def amount(self, scope: Scope, times: int = 1) -> int:
         """What a call takes of the quota, in micro-units and rounded up. Raises `Failure` if that can never fit."""
+        if self.parameter is None:
+            return MICRO
         value = self.parameter.look_up(scope)
         if isinstance(value, str) and NUMERAL.fullmatch(value):
             value = Decimal(value)
@@ -103,7 +115,11 @@ def quotas_of(agent: str, name: str, capability: Capability, grants: tuple[Grant
     for grant in grants:
         if grant.names_one or capability.is_action:  # a pattern's quota is not meant for a search by amount
             quotas += _quotas(grant.quotas, *scope_of_grant(agent, grant))
-    by_limit = {quota.limit: quota for quota in quotas if quota.parameter.root in capability.parameters}
+    by_limit = {each.limit: each for each in quotas if each.parameter and each.parameter.root in capability.parameters}
+    for most in filter(None, (grant.max_uses for grant in grants)):
+        label = f"This run's limit of {most} call{'s' * (most > 1)} of {name}"
+        limit = Limit("total", f"uses:{agent}:{name}", label, min(most * MICRO, NO_BUDGET))
+        by_limit[limit] = Quota(None, limit)
     return [by_limit[limit] for limit in _tightest(by_limit)]
 
 
@@ -123,12 +139,29 @@ def too_costly(cost: int, most: int) -> Failure:
     return Failure(Code.BUDGET_EXCEEDED, message, "Use a cheaper capability, or ask a person to do it.")
 
 
-def budgets_of(name: str, agent: Agent) -> Iterator[Limit]:
+def budgets_of(name: str, agent: Agent, given: str = "") -> Iterator[Limit]:
+    """`given` is the run's budget as its caller set it. Raises `Failure` if that is no amount."""
     for budget in agent.budget.all if agent.budget else ():
         stem, label = f"budget:{name}:{budget.period}", f"The budget of {budget.text}"
         yield Limit("total", stem, label, budget.micros, period=budget.period, per=budget.per)
-    if agent.run_budget is not None:
-        yield run_budget_of(name, agent.run_budget.micros, f"The run's budget of {agent.run_budget}")
+    amounts = filter(None, [agent.run_budget, given_budget(given) if given else None])
+    if lowest := min(amounts, key=lambda amount: amount.micros, default=None):
+        yield run_budget_of(name, lowest.micros, f"The run's budget of {lowest}")
+
+
+@lru_cache(maxsize=256)
+def given_budget(text: str) -> Money:
+    try:
+        return Money(text)
+    except ValueError as error:
+        raise Failure(Code.INVALID_PARAMS, f"run_budget: {error}", "The agent's code must correct that.") from None
+
+
+def check_given_budget(text: str, run_id: str) -> None:
+    """A budget that could not be kept is refused, and not ignored."""
+    given_budget(text)
+    if not run_id:
+        raise Failure(Code.INVALID_PARAMS, "run_budget needs a run id.", "The agent's code must set one.")
 
 
 def run_budget_of(agent: str, micros: int, label: str = "The budget of the sender's run") -> Limit:

@@ -1,11 +1,12 @@
 """Which calls need a person's approval."""
 
+import time
 from collections.abc import Iterable, Mapping
 
 from agent_reach.catalog.actions import ApprovalSpec
 from agent_reach.catalog.model import Agent, Capability, Grant
 from agent_reach.common.exact_json import JsonObject
-from agent_reach.core.policy.conditions import Doubt, first_unmet
+from agent_reach.core.policy.conditions import Doubt, first_unmet, local_time
 
 
 def rules_of(capability: Capability, grants: tuple[Grant, ...]) -> list[ApprovalSpec]:
@@ -25,10 +26,13 @@ def may_ask_user(agent: Agent, capability: Capability, grants: tuple[Grant, ...]
     return may_be_held(agent, capability) or any(rule.by == "user" for rule in rules_of(capability, grants))
 
 
-def applies(rule: ApprovalSpec, params: JsonObject, context: Mapping[str, str]) -> bool:
+def applies(rule: ApprovalSpec, params: JsonObject, context: Mapping[str, str], moment: float | None = None) -> bool:
     """Only a definite answer spares the approval. An amount that is left out may well mean all of it."""
+    if rule.when is None:
+        return True
+    now = local_time(rule.timezone, time.time() if moment is None else moment)
     try:
-        return rule.when is None or first_unmet(rule.when, {"params": params, "context": dict(context)}) is None
+        return first_unmet(rule.when, {"params": params, "context": dict(context), **now}) is None
     except Doubt:
         return True
 

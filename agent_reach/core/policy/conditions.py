@@ -6,10 +6,16 @@ condition that means null says so: by wanting null, comparing with it, or throug
 """
 
 import re
+from datetime import datetime
 from typing import Any
 
 from agent_reach.catalog.expressions import NUMERAL, Condition, Interpreter, is_number, same
-from agent_reach.common.exact_json import Json
+from agent_reach.catalog.scalars import Zone
+from agent_reach.common.exact_json import Json, JsonObject
+
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+TIME_FIELDS = ("weekday", "date", "time", "hour", "day", "month")
+CLOCK_TIME = re.compile(r"([01]\d|2[0-4]):[0-5]\d")
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _lenient = Interpreter()
@@ -114,6 +120,13 @@ def may_hold(condition: Condition, facts: Json) -> bool:
         return True
 
 
+def local_time(zone: Zone, moment: float) -> JsonObject:
+    """The fact `now`, for a moment since the epoch."""
+    now = datetime.fromtimestamp(moment, zone.info)
+    values = (WEEKDAYS[now.weekday()], now.date().isoformat(), f"{now:%H:%M}", now.hour, now.day, now.month)
+    return {"now": dict(zip(TIME_FIELDS, values, strict=True))}
+
+
 def _check_type(found: Json, others: list[Json]) -> None:
     if _type_of(found) not in map(_type_of, others):
         raise Doubt(f"{_type_of(found)} is compared with {_type_of(others[0]) if others else 'nothing'}")
@@ -121,7 +134,7 @@ def _check_type(found: Json, others: list[Json]) -> None:
 
 def _check_order(left: str, right: str) -> None:
     """As text, "$900" comes before "$95", and "N/A" after any amount."""
-    if not (NUMERAL.fullmatch(left) and NUMERAL.fullmatch(right)) and not (_DATE.match(left) and _DATE.match(right)):
+    if not any(is_one(left) and is_one(right) for is_one in (NUMERAL.fullmatch, _DATE.match, CLOCK_TIME.fullmatch)):
         raise Doubt("text is ordered that is neither two numbers nor two dates")
 
 

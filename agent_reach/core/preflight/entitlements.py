@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from agent_reach.catalog.model import Agent, Capability, Catalog, Grant
+from agent_reach.catalog.actions import Precondition
+from agent_reach.catalog.model import Agent, Capability, Catalog, ConnectorSpec, Grant
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Failure
 from agent_reach.core.limits.rules import Limit, Need, Quota, limits_of, max_cost_of, quotas_of
@@ -13,6 +14,7 @@ from agent_reach.core.policy import approvals
 from agent_reach.core.policy.agent_redaction import as_used_by
 from agent_reach.core.policy.grants import GrantIndex, is_direct, why_forbidden
 from agent_reach.core.policy.pauses import Pause
+from agent_reach.core.policy.preconditions import Subject, preconditions_of
 from agent_reach.core.policy.values import ValuePolicy
 from agent_reach.core.results.batches import count_parts
 from agent_reach.templates import scope_of
@@ -23,7 +25,9 @@ class Entitlement:
     name: str
     capability: Capability
     agent: Agent
+    connector: ConnectorSpec | None
     grants: tuple[Grant, ...]
+    preconditions: tuple[Precondition, ...]  # the capability's and its grants'
     direct: bool  # whether the agent itself may see and call the capability
     parameters: Intake
     policy: ValuePolicy
@@ -41,7 +45,9 @@ class Entitlement:
             name=name,
             capability=capability,
             agent=agent,
+            connector=catalog.connectors.get(capability.connector or ""),
             grants=grants,
+            preconditions=preconditions_of(capability, grants),
             direct=is_direct(grants),
             parameters=Intake(capability, policy.bound),
             policy=policy,
@@ -57,18 +63,29 @@ class Entitlement:
         self.policy.check(params, self.parameters.secrets)
         return params
 
-    def approvals_due(self, params: JsonObject, context: Mapping[str, str]) -> list[str]:
+    def subject(
+        self, agent: str, params: JsonObject, run_id: str, context: Mapping[str, str], moment: float
+    ) -> Subject:
+        """A call, as its preconditions see it."""
+        kind, secrets = self.capability.kind, self.parameters.secrets
+        return Subject(agent, self.name, kind, run_id, params, context, secrets, moment)
+
+    def approvals_due(self, params: JsonObject, context: Mapping[str, str], moment: float) -> list[str]:
         """Why a person must approve the call."""
         rules = approvals.rules_of(self.capability, self.grants)
-        return [approvals.reason_of(rule) for rule in rules if approvals.applies(rule, params, context)]
+        return [approvals.reason_of(rule) for rule in rules if approvals.applies(rule, params, context, moment)]
 
-    def quota_needs(self, params: JsonObject, run_id: str, context: Mapping[str, str]) -> list[Need]:
-        """Raises `Failure` for a call that its quotas could never allow."""
+    def quota_needs(
+        self, params: JsonObject, run_id: str, context: Mapping[str, str], *, is_use: bool = True
+    ) -> list[Need]:
+        """Raises `Failure` for a call that its quotas could never allow. `is_use` counts it toward `max_uses`."""
         scope, parts = scope_of(params, context), count_parts(self.capability.batch, params)  # each sends the amount
         return [
             Need(quota.limit, key, amount)
             for quota in self.quotas
-            if (key := quota.limit.key(run_id, context)) and (amount := quota.amount(scope, parts))
+            if (is_use or quota.parameter)
+            and (key := quota.limit.key(run_id, context))
+            and (amount := quota.amount(scope, parts))
         ]
 
 

@@ -1,7 +1,9 @@
 """One imagined call: its preflight's verdict, and each check on the way to it in an operator's words."""
 
 import difflib
+import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from msgspec.structs import asdict
@@ -15,6 +17,7 @@ from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Code, Failure
 from agent_reach.common.params.reading import parse_params
 from agent_reach.common.problems import suggest
+from agent_reach.core.limits.rules import check_given_budget
 from agent_reach.core.policy import approvals
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.core.policy.pauses import Pause
@@ -41,7 +44,15 @@ class Case:
             raise ValueError(f"{self._name} is built in. Only the catalog's own capabilities can be explained.")
         self._entitlements = CatalogEntitlements(catalog, self.agent, pauses or ())
         self._answer = Explanation(agent=self.agent, capability=self._name)
-        preflight = Preflight(self._entitlements, request.run_id, self._context)
+        self._moment = time.time()
+        preflight = Preflight(
+            self._entitlements, request.run_id, self._context, self._moment, run_budget=request.run_budget
+        )
+        if request.run_budget:
+            try:
+                check_given_budget(request.run_budget, request.run_id)
+            except Failure as failure:
+                raise ValueError(failure.message) from None
         try:
             self._forecast = preflight.of_request(self._name, parse_params(request.params_json))
         except Failure as failure:
@@ -82,6 +93,7 @@ class Case:
             if params is not None and forecast.check != "admission":
                 self._describe_untrusted(entitlement, standing)
                 self._describe_approvals(entitlement, params, asks or forecast.approvals)
+                self._describe_rules(entitlement, params)
                 self._describe_forecast(entitlement, spent)
         self._describe_origins(origins or {})
         return self._answer
@@ -174,10 +186,21 @@ class Case:
 
     def _describe_approvals(self, entitlement: Entitlement, params: JsonObject, asks: list[str]) -> None:
         for rule in approvals.rules_of(entitlement.capability, entitlement.grants):
-            if not approvals.applies(rule, params, self._context):
+            if not approvals.applies(rule, params, self._context, self._moment):
                 self._note("approval", "ok", f"None is needed, unless {rule.when}.")
         for reason in asks:
             self._note("approval", "ask", reason)
+
+    def _describe_rules(self, entitlement: Entitlement, params: JsonObject) -> None:
+        """The preconditions that hold with no query. One that does not is the forecast's refusal."""
+        subject = entitlement.subject(self.agent, params, self._request.run_id, self._context, self._moment)
+        for spec in entitlement.preconditions:
+            if not subject.applies(spec):
+                self._note("precondition", "ok", f"One is skipped, unless {spec.when}.")
+            elif spec.capability is None:
+                with suppress(Failure):
+                    subject.check(spec)
+                    self._note("precondition", "ok", f"It holds that {spec.require}.")
 
     def _describe_forecast(self, entitlement: Entitlement, spent: Mapping[str, int] | None) -> None:
         forecast = self._forecast
@@ -198,7 +221,8 @@ class Case:
             elif spent is None:
                 self._note("limit", "later", f"{limit.label} must have room.")
             else:
-                self._note("limit", "ok", f"{limit.label} has {money(limit.size - spent[need.key])} left.")
+                left = money(limit.size - spent[need.key])
+                self._note("limit", "ok", f"{limit.label} has {int(left) if limit.counts_uses else left} left.")
 
     def _note(self, check: str, verdict: str, detail: str) -> None:
         self._answer.reasons.add(check=check, verdict=verdict, detail=detail)

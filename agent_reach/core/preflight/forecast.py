@@ -34,6 +34,11 @@ class Forecast:
     def needs(self) -> list[Need]:
         return [*self.quotas.values(), *self.budgets]
 
+    @property
+    def awaits_answers(self) -> bool:
+        """Whether another call's answer could still refuse it."""
+        return any(each.check in ("precondition", "step") for each in self.pending)
+
     def charge(self, cost: int, payer: str) -> None:
         if cost:
             self.cost, self.payer = self.cost + cost, self.payer or payer

@@ -7,8 +7,8 @@
   not priced here, and each is held to the limits when it is made.
 """
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -19,26 +19,39 @@ from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure
 from agent_reach.core.limits.rules import Limit, Need, budgets_of, too_costly
 from agent_reach.core.params.variants import applies
-from agent_reach.core.policy import preconditions
 from agent_reach.core.policy.approvals import reason_of, rules_of
+from agent_reach.core.policy.preconditions import Subject
+from agent_reach.core.preflight.context import check_context
 from agent_reach.core.preflight.entitlements import Entitlement, Entitlements
 from agent_reach.core.preflight.forecast import Forecast, Pending
 from agent_reach.core.results.batches import check_parts, count_parts, part_of
 from agent_reach.core.workflows.steps import items_of, params_of
-from agent_reach.templates import ABSENT, compile_value, placeholders_in, scope_of
+from agent_reach.templates import ABSENT, Scope, compile_value, placeholders_in, scope_of
 
 MAX_CHECKED = 2000  # nested lists multiply, so any more calls are priced as if their parameters were not known
 
 
 class Preflight:
-    """One call's preflight. `inherited` has the run budgets of the agents whose task it serves."""
+    """The preflight of one call, made at `moment`. `inherited` has the run budgets of the agents whose task it serves.
+
+    `run_budget` is its caller's. A call `for_guard` is made to check another, and is held to no precondition or cap.
+    """
 
     def __init__(
-        self, entitlements: Entitlements, run_id: str, context: Mapping[str, str], inherited: Iterable[Limit] = ()
+        self,
+        entitlements: Entitlements,
+        run_id: str,
+        context: Mapping[str, str],
+        moment: float,
+        inherited: Iterable[Limit] = (),
+        *,
+        run_budget: str = "",
+        for_guard: bool = False,
     ) -> None:
         self._entitlements, self._run_id, self._context, self._inherited = entitlements, run_id, context, inherited
+        self._moment, self._run_budget, self._for_guard = moment, run_budget, for_guard
         self._checked = 0
-        self._priced: dict[tuple[str, int], Forecast] = {}
+        self._priced: dict[tuple[str, int, bool], Forecast] = {}
 
     def of_request(self, name: str, given: JsonObject, *, direct: bool = True) -> Forecast:
         try:
@@ -67,13 +80,14 @@ class Preflight:
             forecast.pending[Pending("job", f"Its job is followed by {follower.name}, as calls of their own.")] = None
 
         forecast.check = "precondition"
-        for spec in () if is_guarded else capability.preconditions:
-            if preconditions.applies(spec, params, self._context):
-                self._add_precondition(forecast, entitlement, spec, params)
-        forecast.approvals += entitlement.approvals_due(params, self._context)
+        if entitlement.preconditions and not (is_guarded or self._for_guard):
+            subject = entitlement.subject(self._entitlements.agent, params, self._run_id, self._context, self._moment)
+            for spec in filter(subject.applies, entitlement.preconditions):
+                self._add_precondition(forecast, entitlement, spec, subject)
+        forecast.approvals += entitlement.approvals_due(params, self._context, self._moment)
 
         forecast.check = "limit"
-        if needs := entitlement.quota_needs(params, self._run_id, self._context):
+        if needs := entitlement.quota_needs(params, self._run_id, self._context, is_use=not self._for_guard):
             forecast.count(needs)
             forecast.counted.add(entitlement.name)
 
@@ -97,19 +111,32 @@ class Preflight:
                 forecast.pending[Pending("limit", f"{limit.label} must have room.")] = None
 
     def _draw_on_budgets(self, forecast: Forecast, entitlement: Entitlement) -> None:
-        own = list(budgets_of(self._entitlements.agent, entitlement.agent))
+        own = list(budgets_of(self._entitlements.agent, entitlement.agent, self._run_budget))
         for limit in [*own, *self._inherited]:
             if key := limit.key(self._run_id, self._context):
                 forecast.budgets.append(need := Need(limit, key, forecast.cost))
                 if limit.by_run and limit in own and entitlement.agent.run_budget_approval:
                     forecast.waivable = need
 
-    def _add_precondition(self, forecast: Forecast, guarded: Entitlement, spec: Precondition, params: Json) -> None:
+    def _add_precondition(self, forecast: Forecast, guarded: Entitlement, spec: Precondition, subject: Subject) -> None:
+        if spec.capability is None:
+            subject.check(spec)
+            return
         forecast.pending[Pending("precondition", f"{spec.capability} must show that {spec.require}.")] = None
+        scope = subject.scope(spec, scope_of(subject.params, self._context))
         try:
-            forecast.include(self._templated(guarded, spec.capability, spec.params, params))
+            with self._guarding():
+                forecast.include(self._templated(guarded, spec.capability, spec.params, subject.params, scope))
         except Failure as failure:
-            raise failure if failure.retryable else preconditions.unchecked(failure) from None
+            raise failure if failure.retryable else subject.unchecked(failure) from None
+
+    @contextmanager
+    def _guarding(self) -> Iterator[None]:
+        before, self._for_guard = self._for_guard, True
+        try:
+            yield
+        finally:
+            self._for_guard = before
 
     def _add_requests(self, forecast: Forecast, entitlement: Entitlement, params: JsonObject) -> bool:
         """Adds the call's requests. False if a variant hands them to another capability, whose limits then apply."""
@@ -123,6 +150,11 @@ class Preflight:
                 part = part_of(batch, params, number * batch.size) if batch and parts > 1 else params
                 forecast.include(self._templated(entitlement, target, variants[0].params, part))
             return False
+        forecast.check = "context"
+        request = (variants[0].request or {}) if variants else capability.request
+        check_context(
+            entitlement.connector, {**request, "": capability.idempotency_key}, scope_of(params, self._context)
+        )
         forecast.charge(capability.cost.micros * parts, entitlement.name)
         if capability.paging and capability.paging.follow:
             detail = f"Each further page of {entitlement.name} is read only while the limits allow it."
@@ -171,11 +203,18 @@ class Preflight:
         forecast.include(self._at_its_dearest(target, count_parts(target.capability.batch, given)))
         return forecast
 
-    def _templated(self, caller: Entitlement, name: str, template: JsonObject | None, params: JsonObject) -> Forecast:
+    def _templated(
+        self,
+        caller: Entitlement,
+        name: str,
+        template: JsonObject | None,
+        params: JsonObject,
+        scope: Scope | None = None,
+    ) -> Forecast:
         target = self._usable(name)
         if _reads(template, {"idempotency_key"} - caller.capability.parameters.keys()):
             return self._at_its_dearest(target)
-        given = params if template is None else compile_value(template)(scope_of(params, self._context))
+        given = params if template is None else compile_value(template)(scope or scope_of(params, self._context))
         return self._nested(target, given)
 
     def _nested(self, target: Entitlement, given: JsonObject) -> Forecast:
@@ -188,11 +227,12 @@ class Preflight:
 
     def _at_its_dearest(self, entitlement: Entitlement, parts: int = 1) -> Forecast:
         """The cost of a call whose parameters are not known: every condition holds, and every list is full."""
-        if known := self._priced.get((entitlement.name, parts)):
+        if known := self._priced.get((entitlement.name, parts, self._for_guard)):
             return known
         capability, forecast = entitlement.capability, Forecast()
-        for spec in capability.preconditions:
-            forecast.include(self._if_usable(spec.capability))
+        for query in () if self._for_guard else filter(None, (spec.capability for spec in entitlement.preconditions)):
+            with self._guarding():
+                forecast.include(self._if_usable(query))
         own = Forecast(capability.cost.micros, entitlement.name)
         ways = [self._if_usable(each.capability) if each.capability else own for each in capability.variants]
         dearest = max(ways, key=lambda way: way.cost, default=own)
@@ -200,7 +240,7 @@ class Preflight:
         for step in capability.steps:
             each = self._at_its_dearest(self._usable_as_step(step))
             forecast.charge(each.cost * (step.max_items if step.for_each else 1), each.payer)
-        self._priced[entitlement.name, parts] = forecast
+        self._priced[entitlement.name, parts, self._for_guard] = forecast
         return forecast
 
     def _if_usable(self, name: str) -> Forecast:

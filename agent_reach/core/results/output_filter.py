@@ -10,7 +10,7 @@ from agent_reach.common.params.schemas import Schema, never_fetch
 from agent_reach.common.params.shapes import resolve
 from agent_reach.core.params.mapping import renamed_fields
 from agent_reach.core.results.allowlist import Allowlist, Declared, Fields
-from agent_reach.core.results.redaction import Redaction
+from agent_reach.core.results.redaction import Redaction, finder_of
 from agent_reach.templates import ABSENT
 
 _CLOSING = ("additionalProperties", "unevaluatedProperties")
@@ -35,6 +35,7 @@ class OutputFilter:
             (path.keys for path in spec.redact.fields),
             (pattern.source for pattern in spec.redact.patterns),
             renamed_fields(capability),
+            finder_of(spec.redact.detect),
         )
         self.passes_everything = not (self._allowlist or self._redaction)
 

@@ -59,6 +59,8 @@ class Head(Record):
     trace_id: str = ""
     call_id: str = ""
     lineage: bytes = b""
+    run_budget: str = ""
+    guard: str = ""
     repeat: bool = False
     chosen_key: str = ""  # that its caller's code gave it, which makes no step a retry of another call
     user: User | None = None  # with a delegation, so that it goes on as them on any sidecar

@@ -1,5 +1,6 @@
 """The `Limits` service. A sidecar names the limits that it wants, and their sizes come from this side's catalog."""
 
+from dataclasses import replace
 from itertools import chain
 
 import grpc
@@ -9,7 +10,7 @@ from agent_reach.common.failure import Failure
 from agent_reach.common.problems import suggest
 from agent_reach.core.limits.account import MAX_STRETCHED_LIFE
 from agent_reach.core.limits.rules import Limit, budgets_of, limits_of, quotas_of
-from agent_reach.core.providers import inherited_budgets
+from agent_reach.core.providers import run_budgets
 from agent_reach.runtime.tokens import READERS, Identity, Role
 from agent_reach.v1 import limits_pb2 as pb
 from control_plane.features.limits.counters import Counters, Refused, Request, Want, period_end, redis_keys
@@ -62,7 +63,7 @@ class LimitService:
             return []
         quotas = quotas_of(agent, capability, version.catalog.capabilities[capability], grants)
         limits = limits_of(version.catalog, agent, capability, grants) + [quota.limit for quota in quotas]
-        limits += inherited_budgets(version.catalog, version.senders_to(agent))
+        limits += run_budgets(version.catalog, {agent, *version.senders_to(agent)})
         return limits
 
     @allow(Role.AGENT)
@@ -70,7 +71,7 @@ class LimitService:
         version = self._registry.current
         agent = version.catalog.agents.get(caller.name)
         limits = list(budgets_of(caller.name, agent)) if agent else []
-        limits += inherited_budgets(version.catalog, version.senders_to(caller.name) if agent else ())
+        limits += run_budgets(version.catalog, {caller.name, *version.senders_to(caller.name)} if agent else ())
         for name in set(request.capabilities):
             if grants := version.grants(caller.name, name):
                 limits += (
@@ -109,7 +110,7 @@ def _checked(agent: str, ask: pb.LeaseRequest, limits: list[Limit]) -> Request |
     """The request for a lease, or None unless `ask` wants only `limits`, and each of them once."""
     try:
         by_key = {limit.key(ask.run_id, ask.context): limit for limit in limits}
-        wants = [Want(by_key.pop(want.key), want.key, want.amount, want.demand) for want in ask.wants]
+        wants = [Want(_lowered(by_key.pop(want.key), want), want.key, want.amount, want.demand) for want in ask.wants]
     except (Failure, KeyError):
         return None
     if not all(want.amount for want in wants) or len(ask.lease_id) > MAX_ID_LENGTH:
@@ -117,6 +118,10 @@ def _checked(agent: str, ask: pb.LeaseRequest, limits: list[Limit]) -> Request |
     return Request(
         f"{agent}/{ask.lease_id}", wants, max(1, ask.calls), min(ask.life_ms, int(MAX_STRETCHED_LIFE * 1000))
     )
+
+
+def _lowered(limit: Limit, want: pb.Want) -> Limit:
+    return replace(limit, size=min(limit.size, want.at_most)) if limit.by_run and want.HasField("at_most") else limit
 
 
 def _charged(request: Request) -> list[str]:

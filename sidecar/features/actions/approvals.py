@@ -11,6 +11,7 @@ from agent_reach.common.built_ins import WAIT_FOR_APPROVAL
 from agent_reach.common.exact_json import digest, loads
 from agent_reach.common.failure import Code, Effect, Failure, unavailable
 from agent_reach.common.params.reading import fingerprint
+from agent_reach.common.params.secrets import MASK
 from agent_reach.core.audit.record import CUT
 from agent_reach.core.limits.rules import RunBudgetExceeded
 from agent_reach.core.policy.approvals import applies, may_be_held, reason_for_user, reason_of, rules_of
@@ -109,7 +110,7 @@ class Approvals:
             scope=_scope(call),
             reason=need.reason,
             record=msgspec.json.encode(record),
-            whole_params=whole_params(call) if CUT in record.params else "",
+            whole_params=whole_params(call) if CUT in record.params or MASK in record.params else "",
             lifetime_ms=int(need.lifetime * 1000),
         )
         if need.by_user:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import cache
 from itertools import islice
 from typing import cast
 
@@ -16,6 +17,7 @@ from agent_reach.core.audit.capture import Capture
 from agent_reach.core.audit.record import CUT, SEQUEL, Record
 from agent_reach.core.audit.secrets import SecretValues
 from agent_reach.core.results.output_filter import OutputFilter
+from agent_reach.core.results.redaction import Redaction, finder_of
 from agent_reach.replies.reply import Reply
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
@@ -28,6 +30,7 @@ MAX_ATTEMPTS = 50
 
 _BY_NAME_ONLY = SecretParams()
 _NO_ECHOES = SecretValues(())
+_UNSCANNED_TEXT = Redaction([("text",)], ())
 
 MAX_REPLIES = 3  # the last ones
 
@@ -35,6 +38,8 @@ MAX_REPLIES = 3  # the last ones
 def record_of(call: Call, answer: Result | Failure) -> Record:
     seconds, plan, request = time.monotonic() - call.started, call.plan, call.request
     masked = _secrets(call).masked(call.params)
+    personal = _personal_data_in(call) if call.secret_names.personal or request.guard else None
+    masked = personal.apply(masked) if personal else masked
     params, changed = _bounded(masked), request.params != call.params
     context = _bounded(call.secret_names.context.masked(dict(request.context))) if request.context else ""
     has_secrets = call.secrets or MASK in params or CUT in params or MASK in context or CUT in context
@@ -76,6 +81,7 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
         said |= {key: value for key, value in asked.items() if value}
     if changed:
         said["given"] = _secrets(call).masked(request.params)
+    said = _impersonal(said, personal, request.guard) if personal or request.guard else said
     if said:
         said = _tidied(said, echoes or _NO_ECHOES)
     if call.action.is_replayed:
@@ -96,6 +102,31 @@ def whole_params(call: Call) -> str:
     masked = _secrets(call).masked(call.params)
     hides_echoes = call.parent or call.secrets or any(call.secret_names.context.values_in(dict(call.request.context)))
     return exact_json.dumps(echoes_of(call).hide_in(masked) if hides_echoes else masked)
+
+
+def _personal_data_in(call: Call) -> Redaction | None:
+    """What `redact.detect` masks in a call's parameters. A call that is made for another may be handed that one's."""
+    if call.request.guard == "detector":
+        return _UNSCANNED_TEXT
+    if call.plan is None or (call.plan.built_in and call.parent is None):  # it may be about any capability
+        return _masking(call.secret_names.personal)
+    kinds: set[str] = set()
+    each: Call | None = call
+    while each:
+        kinds.update(redact.detect if each.plan and (redact := each.plan.capability.result.redact) else ())
+        each = each.parent
+    return _masking(frozenset(kinds))
+
+
+def _impersonal(said: JsonObject, personal: Redaction | None, guard: str) -> JsonObject:
+    if guard == "detector":  # its error may quote the text
+        return {"guard": guard}
+    return {**(personal.apply(said) if personal else said), **({"guard": guard} if guard else {})}
+
+
+@cache
+def _masking(kinds: frozenset[str]) -> Redaction | None:
+    return Redaction((), (), find=finder_of(kinds), mark=MASK) if kinds else None
 
 
 def echoes_of(call: Call) -> SecretValues:
@@ -139,6 +170,8 @@ def _note_result(record: Record, call: Call, plan: Plan, answer: Result | Failur
     if call.admitted:
         record.grants = capture.grants
     # A query for code was shown to no model, and can be large.
+    if call.request.guard == "detector":  # its answer may quote what it found
+        return
     if answer.data is None or (call.request.full and not call.parent and not capture.even_for_code):
         return
     result = exact_json.encode(answer.data) if isinstance(answer, Failure) else answer.delivered()
@@ -209,12 +242,12 @@ def _shortened(value: Json) -> Json:
 def keep_replies(plan: Plan, inner: Handler) -> Handler:
     """A kept reply has passed no allowlist, but it is redacted and masked."""
     capability = plan.capability
-    if not capability.audit.raw_replies:
+    if not capability.audit.raw_replies or (capability.result.redact and capability.result.redact.detect_with):
         return inner
     redaction = OutputFilter(replace(capability, output=None, result=ResultSpec(redact=capability.result.redact)))
 
     def keep(call: Call, reply: Reply | None) -> None:
-        if reply is None:
+        if reply is None or call.request.guard == "detector":
             return
         if (size := len(exact_json.encode(reply.body))) > MAX_KEPT_BYTES:
             kept = {CUT: size}

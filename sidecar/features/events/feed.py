@@ -175,16 +175,18 @@ class Feed:
 
     async def _allowed(self, taken: Sequence[events_pb2.StoredEvent]) -> list[pb.Event]:
         event_filter, events = await self._current_filter(), []
+        await self._filters.judge(event_filter.plan, self._call)
         if taken and event_filter.plan.capability.events.invalidates:
             self._on_invalidating()
         for stored in taken:
             if stored.cursor in self._unacknowledged:  # given again, after this sidecar was taken for dead
                 continue
             try:
-                data = (await event_filter.allowed(stored.data)).decode()
+                allowed = await event_filter.allowed(stored.data)
             except Failure as drift:
                 self.reader.fail(stored.cursor, drift.message, final=True)
                 continue
+            data = (await self._filters.scanned(event_filter.plan, self._call, allowed)).decode()
             events.append(pb.Event(cursor=stored.cursor, data_json=data, gap=stored.gap, failures=stored.failures))
         if events and event_filter.plan.agent.after_untrusted:
             await self._on_receiving(event_filter.plan, self._run_id, events)

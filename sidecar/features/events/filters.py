@@ -4,10 +4,11 @@
 """
 
 import time
+from collections.abc import Awaitable, Callable
 
 from agent_reach.common import exact_json
 from agent_reach.common.built_ins import MESSAGES
-from agent_reach.common.exact_json import Json
+from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Code, Failure, invalid_params
 from agent_reach.core.events import wanted_by
 from agent_reach.core.results.output_filter import OutputFilter
@@ -19,7 +20,7 @@ from sidecar.features.results.sources import producer_of, source_now
 from sidecar.link.link import RPC_TIMEOUT, Link
 from sidecar.link.notices import Notices
 from sidecar.pipeline.call import Call, Result
-from sidecar.pipeline.plan import Superseded, admitted_params
+from sidecar.pipeline.plan import Plan, Superseded, admitted_params
 from sidecar.pipeline.runner import DEFAULT_TIMEOUT, check_sizes
 from sidecar.pipeline.table import Table
 from sidecar.pipeline.users import Users
@@ -28,10 +29,22 @@ MAX_FILTER_VALUES = 1000
 
 CLOCK_MARGIN = 60.0  # between the sidecar that submitted a job and the one that waits for it
 
+# The rest of a message routes the reply. Redacted, a context would make one end user of all.
+_MESSAGE_CONTENT = ("task", "payload", "source")
+
 
 class EventFilters:
-    def __init__(self, link: Link, table: Table, users: Users, notices: Notices) -> None:
+    def __init__(
+        self,
+        link: Link,
+        table: Table,
+        users: Users,
+        notices: Notices,
+        judge: Callable[[Plan, Call, JsonObject], Awaitable[None]],
+        scan: Callable[[Plan, Call, Json], Awaitable[Json]],
+    ) -> None:
         self.link, self.table, self.users, self._notices = link, table, users, notices
+        self._judge, self._scan = judge, scan
 
     async def admit(self, call: Call) -> "EventFilter":
         """Raises `Failure` if the subscription is not allowed."""
@@ -39,9 +52,32 @@ class EventFilters:
             if call.parent is None:
                 await self.users.identify(call)
             try:
-                return EventFilter(self.link, self.table, self._notices, call)
+                event_filter = EventFilter(self.link, self.table, self._notices, call)
+                await self.judge(event_filter.plan, call)
+                return event_filter
             except Superseded:
                 await self.table.settled(DEFAULT_TIMEOUT)
+
+    async def judge(self, plan: Plan, call: Call) -> None:
+        """Raises `Failure` unless the subscription's preconditions hold just now."""
+        if plan.preconditions:
+            await self._judge(plan, _renewed(call), call.params)
+
+    async def scanned(self, plan: Plan, call: Call, data: bytes) -> bytes:
+        """An allowed event, less what its outside detectors find. Raises `Failure` if one fails."""
+        if not ((redact := plan.capability.result.redact) and redact.detect_with):
+            return data
+        event = exact_json.loads(data)
+        if plan.name != MESSAGES:
+            return exact_json.encode(await self._scan(plan, _renewed(call), event))
+        content = {key: event[key] for key in _MESSAGE_CONTENT if key in event}
+        return exact_json.encode(event | await self._scan(plan, _renewed(call), content))
+
+
+def _renewed(call: Call) -> Call:
+    """A stream has no deadline, but each query that is made for it needs one, and it must not gather their attempts."""
+    call.deadline, call.attempts = time.monotonic() + DEFAULT_TIMEOUT, []
+    return call
 
 
 class EventFilter:
@@ -79,8 +115,7 @@ class EventFilter:
     def _filtered(self, event: Json) -> Json:
         if self.plan.name != MESSAGES:
             return self._filter.result(event)
-        # The rest routes the reply. Redacted, a context would make one end user of all.
-        return event | {key: self._filter.result(event[key]) for key in ("task", "payload", "source") if key in event}
+        return event | {key: self._filter.result(event[key]) for key in _MESSAGE_CONTENT if key in event}
 
 
 class Callbacks:

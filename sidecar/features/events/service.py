@@ -22,6 +22,7 @@ MAX_MESSAGE_LENGTH = 500  # a status travels in a header, twice
 
 _STATUSES: dict[str, grpc.StatusCode] = {
     Code.NOT_ALLOWED: grpc.StatusCode.PERMISSION_DENIED,
+    Code.PRECONDITION_FAILED: grpc.StatusCode.PERMISSION_DENIED,
     Code.INVALID_PARAMS: grpc.StatusCode.INVALID_ARGUMENT,
     Code.TOO_LARGE: grpc.StatusCode.INVALID_ARGUMENT,
     Code.OVERLOADED: grpc.StatusCode.RESOURCE_EXHAUSTED,

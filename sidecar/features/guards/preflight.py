@@ -6,6 +6,7 @@ Nothing is held back here, and each attempt is charged when it is made.
 `reach.dry_run` gives the preflight's verdict on calls that are not made. It sends nothing and uses nothing.
 """
 
+import time
 from collections import Counter
 from contextlib import suppress
 
@@ -53,7 +54,15 @@ _CAPABILITY = Capability(
 
 def preflight_for(table: Table, call: Call) -> Preflight:
     request = call.request
-    return Preflight(table, request.run_id, request.context, budgets_along(request.lineage))
+    return Preflight(
+        table,
+        request.run_id,
+        request.context,
+        time.time(),
+        budgets_along(request.lineage),
+        run_budget=request.run_budget,
+        for_guard=bool(request.guard),
+    )
 
 
 class Preflights:
@@ -62,10 +71,12 @@ class Preflights:
 
     def before_guards(self, plan: Plan, inner: Handler) -> Handler:
         async def handle(call: Call) -> Result:
-            await self._check_headroom(call, self._forecast(plan, call, is_guarded=False))
+            forecast = self._forecast(plan, call, is_guarded=False)
+            if not plan.capability.cache:  # a cached result would take nothing
+                await self._check_headroom(call, forecast)
             return await inner(call)
 
-        return handle if plan.capability.steps or plan.capability.preconditions else inner
+        return handle if plan.capability.steps or plan.preconditions else inner
 
     def before_asking(self, plan: Plan, inner: Handler) -> Handler:
         async def handle(call: Call) -> Result:

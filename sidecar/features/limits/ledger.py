@@ -86,7 +86,11 @@ class Ledger:
         """Leases exactly what one call needs, however long it takes. `release` must follow, even if this fails."""
         wants = [pb.Want(key=need.key, amount=need.amount) for need in needs]
         request = pb.LeaseRequest(
-            lease_id=lease_id, wants=wants, capability=call.request.capability, context=call.request.context
+            lease_id=lease_id,
+            wants=wants,
+            capability=call.request.capability,
+            run_id=call.request.run_id,
+            context=call.request.context,
         )
         for _ in range(MAX_RENEWALS):
             self._reservations.append(reservation := _Reservation(request, asyncio.Future()))
@@ -105,8 +109,12 @@ class Ledger:
             call.plan.standing.check()
         raise unavailable("The control plane is not granting this call's quotas.")
 
-    def release(self, lease_id: str, needs: Sequence[Need], *, used: bool) -> None:
-        self._settlements += [pb.Settlement(key=key, lease_id=lease_id, used=amount * used) for _, key, amount in needs]
+    def release(self, lease_id: str, needs: Sequence[Need], *, used: bool, tried: bool = False) -> None:
+        """A call that was only `tried` counts as a use, and toward no sum."""
+        self._settlements += [
+            pb.Settlement(key=key, lease_id=lease_id, used=amount * (used or (tried and limit.counts_uses)))
+            for limit, key, amount in needs
+        ]
         self._in_use.set()
 
     async def close(self) -> None:
@@ -192,7 +200,12 @@ class Ledger:
         accounts = self._accounts.by_key
         return pb.LeaseRequest(
             lease_id=next(self._lease_ids),
-            wants=[pb.Want(key=key, amount=amount, demand=accounts[key].demand) for _, key, amount in ask.needs],
+            wants=[
+                pb.Want(
+                    key=key, amount=amount, demand=accounts[key].demand, at_most=limit.size if limit.by_run else None
+                )
+                for limit, key, amount in ask.needs
+            ],
             calls=ask.calls,
             capability=call.request.capability,
             run_id=call.request.run_id,

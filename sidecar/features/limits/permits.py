@@ -6,16 +6,17 @@ Counts a call's amount toward its quotas: once, however many attempts it takes, 
 from collections.abc import Iterator
 
 from agent_reach.common.failure import Effect, Failure
-from agent_reach.core.limits.rules import Limit, Need, too_costly
+from agent_reach.core.limits.rules import Limit, Need, budgets_of, too_costly
 from agent_reach.core.providers import budgets_along
 from sidecar.features.limits.ledger import Ledger
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
+from sidecar.pipeline.table import Table
 
 
 class Permits:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, table: Table) -> None:
+        self._ledger, self._table = ledger, table
 
     def stage(self, plan: Plan, inner: Handler) -> Handler:
         ledger, cost = self._ledger, plan.capability.cost.micros
@@ -29,8 +30,8 @@ class Permits:
             if cost:
                 check_cost(call, cost)
             needs = [*shared, *_own_needs(call, keyed)] if keyed else shared
-            if cost and call.request.lineage:
-                needs = [*needs, *_inherited(call, cost, needs)]
+            if cost and (call.request.lineage or call.request.run_budget):
+                needs = _with_run_budgets(needs, call, cost, self._table)
             leases = ledger.take(needs)
             if leases is None:
                 try:
@@ -61,12 +62,15 @@ def _own_needs(call: Call, amounts: list[tuple[Limit, int]]) -> Iterator[Need]:
             yield Need(limit, key, amount)
 
 
-def _inherited(call: Call, cost: int, own: list[Need]) -> list[Need]:
-    """What a call owes to the runs of the agents that it serves."""
-    limits = {
-        limit.key(call.request.run_id, call.request.context): limit for limit in budgets_along(call.request.lineage)
-    }
-    return [Need(limit, key, cost) for key, limit in limits.items() if key and all(key != need.key for need in own)]
+def _with_run_budgets(own: list[Need], call: Call, cost: int, table: Table) -> list[Need]:
+    """Adds the budget that a call's caller gave its run, and those of the agents that it serves."""
+    request, needs = call.request, {need.key: need for need in own}
+    given = () if call.over_run_budget else budgets_of(table.agent, table.agent_entry, request.run_budget)
+    for limit in [*(limit for limit in given if limit.by_run), *budgets_along(request.lineage)]:
+        key = limit.key(request.run_id, request.context)
+        if key and (key not in needs or limit.size < needs[key].limit.size):
+            needs[key] = Need(limit, key, cost)
+    return list(needs.values())
 
 
 def check_cost(call: Call, cost: int) -> None:
@@ -87,10 +91,11 @@ class Quotas:
 
     def stage(self, plan: Plan, inner: Handler) -> Handler:
         async def handle(call: Call) -> Result:
-            needs = plan.quota_needs(call.params, call.request.run_id, call.request.context)
+            request = call.request  # one that is fresh is the catalog's own check or poll, and not the agent's use
+            needs = plan.quota_needs(call.params, request.run_id, request.context, is_use=not request.fresh)
             if not needs:
                 return await inner(call)
-            lease_id, used = self._ledger.new_lease_id(), False
+            lease_id, used, attempts = self._ledger.new_lease_id(), False, len(call.attempts)
             try:
                 await self._ledger.reserve(lease_id, needs, call)
                 result = await inner(call)
@@ -100,6 +105,8 @@ class Quotas:
                 used = plan.capability.is_action and failure.effect is not Effect.NONE
                 raise
             finally:
-                self._ledger.release(lease_id, needs, used=used or call.action.may_have_happened)
+                self._ledger.release(
+                    lease_id, needs, used=used or call.action.may_have_happened, tried=len(call.attempts) > attempts
+                )
 
         return handle if plan.quotas else inner

@@ -7,6 +7,7 @@ from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Failure
 from agent_reach.common.providers import result_of
 from agent_reach.connectors.base import Attempt
+from agent_reach.core.limits.rules import given_budget
 from agent_reach.replies.reply import Reply
 from agent_reach.runtime.memory import reserve_to_decode
 from agent_reach.v1.provide_pb2 import Answer, Invocation
@@ -27,6 +28,8 @@ def invocation_of(call: Call, params: JsonObject) -> Invocation:
         idempotency_key=call.upstream_key,
     )
     invocation.lineage.delegation = call.user.proof if call.user else ""
+    if call.request.run_budget:
+        invocation.lineage.run_budget_micros = given_budget(call.request.run_budget).micros
     return invocation
 
 

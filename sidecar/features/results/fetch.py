@@ -1,5 +1,6 @@
 """`reach.fetch`: reads more of a result that did not fit."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from agent_reach.catalog.model import Capability
@@ -19,7 +20,7 @@ from sidecar.features.credentials.end_users import EndUsers
 from sidecar.features.results.files import fetched_file
 from sidecar.features.results.gating import token_budget
 from sidecar.features.results.refs import Refs, policy_hash_of
-from sidecar.pipeline.call import Call, Result
+from sidecar.pipeline.call import Call, Judged, Result
 from sidecar.pipeline.plan import BuiltIn
 from sidecar.pipeline.table import Table
 
@@ -55,7 +56,14 @@ _GET_IT_AGAIN = "If it came from a query, call that again. Do not repeat an acti
 
 
 class Fetch:
-    def __init__(self, refs: Refs, table: Table, end_users: EndUsers) -> None:
+    def __init__(
+        self,
+        refs: Refs,
+        table: Table,
+        end_users: EndUsers,
+        judge: Callable[[Call, tuple[Judged, ...]], Awaitable[None]],
+    ) -> None:
+        self._judge = judge
         self._refs, self._table, self._end_users = refs, table, end_users
         self.built_in = BuiltIn(FETCH, _CAPABILITY, self._handle)
 
@@ -77,6 +85,7 @@ class Fetch:
             if policy_hash_of(origin) != policy_hash:
                 message = f"What this agent may see of {capability} has changed since the result was kept."
                 raise Failure(Code.NOT_ALLOWED, message, _GET_IT_AGAIN)
+        await self._judge(call, kept.judged)
         call.notes["fetched"] = plan.name
         call.is_reread = bool(kept.received_by) and kept.received_by == call.request.run_id
         call.brings_untrusted = call.is_reread and kept.is_untrusted

@@ -20,7 +20,7 @@ from agent_reach.core.results.gate import LIFETIME, MAX_RESULT_BYTES, OVERHEAD_B
 from agent_reach.runtime.offload import offload_if_large
 from agent_reach.v1 import results_pb2, results_pb2_grpc
 from sidecar.link.link import Link
-from sidecar.pipeline.call import Call
+from sidecar.pipeline.call import Call, Judged
 from sidecar.pipeline.plan import Plan
 
 REF_BYTES = 8
@@ -35,6 +35,7 @@ class Kept(msgspec.Struct, array_like=True):
     holds_files: bool = False  # it is a list of file values, which no model may read
     made_from: dict[str, str] = {}  # as in `Call`
     one_page: bool = False  # of a longer list
+    judged: tuple[Judged, ...] = ()
     received_by: str = ""  # the run, for an agent with `after_untrusted`
     is_untrusted: bool = False
 
@@ -49,7 +50,9 @@ def policy_hash_of(plan: Plan) -> str:
     """
     constraints = [(grant.params, grant.require_context, grant.bind) for grant in plan.grants]
     result = plan.capability.result
-    return digest([list(filter(any, constraints)), repr((result.fields, result.redact)), plan.capability.output])
+    policy = [list(filter(any, constraints)), repr((result.fields, result.redact)), plan.capability.output]
+    # A result that was kept before its query had any precondition has no parameters to judge.
+    return digest([*policy, "judged"] if plan.preconditions and not plan.capability.is_action else policy)
 
 
 class Refs:
@@ -73,7 +76,7 @@ class Refs:
         """The new ref: empty if the result is too large to keep."""
         compressed = await offload_if_large(len(data_json), lambda: zlib.compress(data_json, 1))
         label = access_label_for(policy_hash_of(plan), call.end_user)
-        kept = Kept(plan.name, label, source, compressed, holds_files, dict(call.made_from), one_page)
+        kept = Kept(plan.name, label, source, compressed, holds_files, dict(call.made_from), one_page, call.judged)
         if plan.agent.after_untrusted:
             kept.received_by, kept.is_untrusted = call.request.run_id, call.brings_untrusted
         content = msgspec.msgpack.encode(kept)

@@ -227,7 +227,7 @@ def _is_from_outside(plan: Plan, call: Call, failure: Failure) -> bool:
 
 
 def _guards_of(plan: Plan) -> list[str]:
-    return [each.capability for each in plan.capability.preconditions]
+    return [each.capability for each in plan.preconditions if each.capability]
 
 
 def _withheld(plan: Plan, result: Result, trouble: Failure) -> Result:

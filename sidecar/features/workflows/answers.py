@@ -110,7 +110,8 @@ class Answers:
             if progress.failed:
                 raise replace(failure_of(progress), message=f"It failed. {WITHHELD_FROM_ANOTHER}", data=None)
             return Result(None, summary=f"It has finished. {WITHHELD_FROM_ANOTHER}", degraded=True)
-        output_filter = OutputFilter(self._table.look_up(head.capability, direct=False).capability)
+        call.waited_for = self._table.look_up(head.capability, direct=False)
+        output_filter = OutputFilter(call.waited_for.capability)
         try:
             result = _result_of(progress)
         except Failure as failure:

@@ -146,6 +146,8 @@ class Execution:
             credentials=caller.request.credentials if caller else {},
             user_request=caller.request.user_request if caller else "",
             lineage=lineage,
+            run_budget=head.run_budget,
+            guard=head.guard,
             can_confirm=caller is not None and caller.request.can_confirm,
         )
         call = Call(request, trace_id=head.trace_id, id=head.call_id, secrets=self.progress.secrets)

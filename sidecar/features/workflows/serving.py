@@ -72,7 +72,7 @@ class Workflows:
             head.in_run = bool(call.request.run_id) and plan.capability.is_action and call.step_compensations is None
             return await self._begin(call, head, await self._request(plan, call))
 
-        return Permits(self._ledger).stage(plan, run) if plan.capability.steps else None
+        return Permits(self._ledger, self._table).stage(plan, run) if plan.capability.steps else None
 
     async def _wait(self, call: Call, entry_id: str) -> Result:
         entry = await self._answers.read(entry_id)
@@ -128,6 +128,8 @@ class Workflows:
             trace_id=call.trace_id,
             call_id=call.id,
             lineage=call.request.lineage.SerializeToString() if call.request.lineage else b"",
+            run_budget=call.request.run_budget,
+            guard=call.request.guard,
             repeat=call.request.repeat,
         )
 

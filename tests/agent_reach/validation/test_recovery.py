@@ -43,7 +43,6 @@ def guarded(**precondition):
         (guarded(require={}), {}, "'require' is empty"),
         (guarded(require={"status": "open"}), {}, "Start with result or params"),
         (guarded(when={"length(params.idd[*]) > `1`": True}), {}, "'idd' is not a parameter"),
-        (guarded() | {"kind": "query"}, {}, "Only an action has preconditions"),
         (ACTION | {"quotas": {"amount": "5/day"}}, {}, "no parameter 'amount' to sum"),
         (QUERY, {"health": {"capability": "write", "params": {"id": 1}}}, "of the kind action"),
         (QUERY, {"sql": {"url": "sqlite:///a.db"}, "health": {"capability": "read"}}, "sidecar's own files"),
