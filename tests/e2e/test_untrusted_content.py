@@ -49,6 +49,8 @@ capabilities:
     result: {trusted: true}
     retry: {attempts: 1}
     fallback: [{capability: mail.read}]
+  checked: {<<: *customer, preconditions: [{capability: mail.read, require: {result.id: 0}}]}
+  judged: {<<: *customer, preconditions: [{capability: mail.read, require: {result.id: 0}, reason: result.body}]}
   web.get:
     kind: query
     connector: api
@@ -292,6 +294,13 @@ def test_untrusted_content_counts_however_it_arrives(clients, run, elsewhere, ru
         outcome = run.call("broken" if way == "error" else "covered")
     assert outcome.untrusted
     assert code_of(send(elsewhere, EVIL)) == HELD
+
+
+def test_a_precondition_counts_only_if_its_refusal_quotes_a_result(run):
+    assert code_of(run.call("checked")) == "PRECONDITION_FAILED"
+    assert send(run, EVIL).ok
+    assert EVIL in run.call("judged").error.message
+    assert code_of(send(run, EVIL, "Again")) == HELD
 
 
 def test_a_fetch_cannot_make_up_a_trusted_value(run):

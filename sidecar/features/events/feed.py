@@ -11,7 +11,7 @@ import asyncio
 import copy
 import time
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import NamedTuple
@@ -66,7 +66,7 @@ class Feeds(NamedTuple):
     files: Files
     memory: MemoryPool
     on_invalidating: Callable[[], None]  # called before the agent is given an event that makes cached results stale
-    on_receiving: Callable[[Plan, str, Sequence[pb.Event]], Awaitable[None]]  # with the run's id, for `after_untrusted`
+    on_receiving: Callable[[Plan, str, Mapping[str, str], Sequence[pb.Event]], Awaitable[None]]  # with run and context
 
 
 class Feed:
@@ -189,7 +189,7 @@ class Feed:
             data = (await self._filters.scanned(event_filter.plan, self._call, allowed)).decode()
             events.append(pb.Event(cursor=stored.cursor, data_json=data, gap=stored.gap, failures=stored.failures))
         if events and event_filter.plan.agent.after_untrusted:
-            await self._on_receiving(event_filter.plan, self._run_id, events)
+            await self._on_receiving(event_filter.plan, self._run_id, self._call.request.context, events)
         for event in events if self._call.request.max_tokens else ():
             await self._gate(event, event_filter)
         return events

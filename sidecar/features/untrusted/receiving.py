@@ -3,7 +3,7 @@
 It sees each answer whole, wherever that came from: an upstream, a cache, a stored outcome or a script's journal.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -94,9 +94,9 @@ class Receiving:
 
         return handle
 
-    async def events(self, plan: Plan, run_id: str, events: Sequence[Event]) -> None:
+    async def events(self, plan: Plan, run_id: str, context: Mapping[str, str], events: Sequence[Event]) -> None:
         """Notes and marks them, before they are delivered. Raises `Failure`."""
-        run = Run.of(run_id, {}) if run_id else Run(ANY_RUN, is_named=False)
+        run = Run.of(run_id, context) if run_id else Run(ANY_RUN, is_named=False)
 
         def read() -> tuple[set[Mark], HistoryNote]:
             contents = [_content_of(plan, loads(event.data_json)) for event in events]
@@ -147,6 +147,8 @@ class Receiving:
             names = () if call.is_reread else call.made_from
             return _Content({mark for name in names for mark in self._worst_of(name, call)})
         plan = call.waited_for or plan
+        if isinstance(answer, Failure) and _is_own_precondition(plan, call, answer):
+            return _Content(set(self._quoted_by_preconditions(plan, call)))
         if isinstance(answer, Failure):
             return _Content(set(self._worst_of(plan.name, call)))
         content = _content_of(plan, _brought(plan, call, answer))
@@ -162,6 +164,13 @@ class Receiving:
             is_doubtful = any(mark.kind == Kind.UNTRUSTED for mark in others)
             return _Content(content.marks | others, None if is_doubtful else content.trusted)
         return content
+
+    def _quoted_by_preconditions(self, plan: Plan, call: Call) -> Iterator[Mark]:
+        """A refusal quotes only its `reason`, or the error of its query."""
+        failed = {note.capability for note in call.attempts if note.result != "ok"}
+        for spec in plan.preconditions:
+            if spec.capability and (spec.capability in failed or spec.reason):
+                yield from (self._worst_of if spec.capability in failed else self._marks_of)(spec.capability, call)
 
     def _worst_of(self, name: str, call: Call) -> Iterator[Mark]:
         yield Mark(Kind.UNTRUSTED, name)
@@ -221,13 +230,22 @@ def _is_from_outside(plan: Plan, call: Call, failure: Failure) -> bool:
         return False
     if failure.data is not None:
         return True
-    was_answered = any(note.capability not in _guards_of(plan) for note in call.attempts)
     is_stored = call.action.is_replayed or call.recorded is not None or plan.name == built_ins.WAIT
-    return (was_answered or is_stored or bool(plan.built_in and call.action.claimed)) and not failure.never_left
+    return (
+        _was_sent(plan, call) or is_stored or bool(plan.built_in and call.action.claimed)
+    ) and not failure.never_left
 
 
-def _guards_of(plan: Plan) -> list[str]:
-    return [each.capability for each in plan.preconditions if each.capability]
+def _was_sent(plan: Plan, call: Call) -> bool:
+    guards = {each.capability for each in plan.preconditions}
+    return any(note.capability not in guards for note in call.attempts)
+
+
+def _is_own_precondition(plan: Plan, call: Call, failure: Failure) -> bool:
+    """Not that of a step or a stand-in, and not an upstream's error that has the same code."""
+    is_plain = failure.reply is None and failure.data is None and not stand_ins_of(plan.capability)
+    is_first = not (_was_sent(plan, call) or call.action.is_replayed or call.recorded or call.waited_for)
+    return failure.code == Code.PRECONDITION_FAILED and is_plain and is_first
 
 
 def _withheld(plan: Plan, result: Result, trouble: Failure) -> Result:
