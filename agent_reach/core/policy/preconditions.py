@@ -13,7 +13,7 @@ from agent_reach.core.policy.conditions import Doubt, first_unmet, local_time, m
 from agent_reach.templates import Placeholder, Scope, placeholders_in
 
 CALL_FIELDS = ("agent", "capability", "kind", "run_id", "params", "context")
-MAX_REASON_LENGTH = 500
+MAX_QUOTED = 500
 
 _UNCHECKED = "A precondition could not be checked"
 _NOT_DONE = {"action": "The action was not sent.", "query": "The query was not made."}
@@ -99,4 +99,4 @@ def _reason(spec: Precondition, facts: JsonObject) -> str:
     if found in (None, "", [], {}):
         return ""
     text = "; ".join(map(as_text, found if isinstance(found, list) else [found]))
-    return f" The reason given: {dumps(text[:MAX_REASON_LENGTH] + '…' * (len(text) > MAX_REASON_LENGTH))}."
+    return f" The reason given: {dumps(text[:MAX_QUOTED] + '…' * (len(text) > MAX_QUOTED))}."
