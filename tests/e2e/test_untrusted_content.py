@@ -67,6 +67,7 @@ capabilities:
     guarded: [to]
     result: {trusted: true}
   notes.add: {<<: *send, guarded: [], request: {method: POST, path: /notes, json: {text: "{text}"}}}
+  mail.discreet: {<<: *send, result: {redact: {detect: [email]}}}
   mail.purge: {<<: *send, guarded: null, result: {}}
   mail.forward:
     kind: action
@@ -350,6 +351,14 @@ def test_a_reason_hides_secrets(run):
     held = run.call("mail.send", {"to": "x-hunter2-hunter2", "password": "hunter2-hunter2"})
     assert code_of(held) == HELD
     assert "hunter2" not in held.error.message
+
+
+def test_the_audit_hides_personal_data_in_a_reason(stack, run, run_id):
+    run.call("mail.read")
+    assert code_of(send(run, "mallory@example.com", capability="mail.discreet")) == HELD
+    (record,) = stack.audit(run_id=run_id, capability="mail.discreet")
+    assert "neither from the user" in record["details"]["held"]
+    assert "mallory" not in str(record)
 
 
 def test_an_adapter_takes_the_request_from_the_agents_code_and_never_from_the_model(run):

@@ -71,11 +71,12 @@ def record_of(call: Call, answer: Result | Failure) -> Record:
     if plan and plan.capability.mapping and record.attempts:
         said |= _mapped(plan, echoes.hide_in(masked) if echoes else masked)
     brief = request.brief and isinstance(answer, Result) and answer.truncated  # for a replay to trim it alike
-    if request.full or request.max_tokens or call.approvals or brief:
+    if request.full or request.max_tokens or call.approvals or call.held or brief:
         asked = {
             "full": request.full,
             "max_tokens": request.max_tokens,
             "approved": bool(call.approvals),
+            "held": call.held,
             "brief": brief,
         }
         said |= {key: value for key, value in asked.items() if value}

@@ -35,10 +35,8 @@ class Holding:
 
         async def handle(call: Call) -> Result:
             call.held = await self._reason(plan, guard, call) if _may_be_steered(plan, call) else ""
-            if call.held:
-                call.notes["held"] = call.held
-                if plan.agent.after_untrusted == "deny":
-                    raise Steered(call.held)
+            if call.held and plan.agent.after_untrusted == "deny":
+                raise Steered(call.held)
             return await inner(call)
 
         return handle
