@@ -2,9 +2,10 @@
 
 import random
 
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
+from agent_reach.common.problems import CatalogError
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.core.preflight.explain import Case
 from agent_reach.core.preflight.rights import Rights
@@ -24,13 +25,15 @@ def some_catalog(dice):
         return options if dice.random() < chance else {}
 
     def guards():
-        return maybe(0.15, approval=dice.choice([True, {"when": LARGE}]))
+        check = {"capability": dice.choice(QUERIES), "require": {"result.ok": True}, "params": {"amount": "{amount}"}}
+        rule = dice.choice([{"require": {"call.kind": "query"}}, {"require": {"params.amount < `100`": True}}])
+        precondition = dice.choice([check, rule]) | maybe(0.4, when=dice.choice([LARGE, {"call.kind": "action"}]))
+        approval = dice.choice([True, {"when": LARGE}, {"by": "user"}])
+        return maybe(0.15, approval=approval) | maybe(0.15, preconditions=[precondition])
 
     def capability(name, kind):
-        check = {"capability": dice.choice(QUERIES), "require": {"result.ok": True}, **maybe(0.4, when=LARGE)}
-        check["params"] = {"amount": "{amount}"}
         own = {"kind": kind, "description": name, "connector": name[:4], "input": INPUT, "request": {"path": "/"}}
-        own |= guards() | maybe(0.4, cost=1) | maybe(0.3 * (kind == "action"), preconditions=[check])
+        own |= guards() | maybe(0.4, cost=1)
         return own | maybe(0.4 * name.endswith("pay"), undo={"capability": "shop.undo"})
 
     def workflow(names):
@@ -43,7 +46,7 @@ def some_catalog(dice):
     def grant(names):
         subject = dice.choice([{"capability": dice.choice([*names, "*", "shop.*", "*.pay"])}, {"connector": "bank"}])
         power = dice.choice([{}, {"actions": True}, {"actions": True}, maybe(0.5, read_only=True)])
-        return subject | power | guards() | maybe(0.15, direct=False) | maybe(0.15, max_cost=1)
+        return subject | power | guards() | maybe(0.15, direct=False) | maybe(0.15, max_cost=1) | maybe(0.1, max_uses=9)
 
     capabilities = {name: capability(name, "query" if name in QUERIES else "action") for name in QUERIES + ACTIONS}
     for name in ("shop.flow", "outer.flow"):
@@ -54,7 +57,7 @@ def some_catalog(dice):
     return {
         "connectors": {name: {"http": http, **maybe(0.2, read_only=True)} for name in ("shop", "bank")},
         "capabilities": capabilities,
-        "agents": {"bot": {"allow": allow, **maybe(0.2, budget="2/day")}},
+        "agents": {"bot": {"allow": allow, **maybe(0.2, budget="2/day"), **maybe(0.3, after_untrusted="deny")}},
     }
 
 
@@ -62,13 +65,16 @@ def some_catalog(dice):
 @given(st.integers(0, 2**32))
 def test_what_an_agents_page_allows_is_what_explain_allows(seed):
     dice = random.Random(seed)
-    catalog = validate(some_catalog(dice))
+    try:
+        catalog = validate(some_catalog(dice))
+    except CatalogError:  # a grant's precondition whose query is not granted
+        reject()
     pauses = dice.sample(PAUSES, dice.random() < 0.25)
     rights = Rights(catalog, "bot", pauses)
     shown = {name: rights.of(name) for name in rights.matched()}
 
     def explained(name, amount, pauses=pauses):
-        request = ExplainRequest(agent="bot", capability=name, params_json=f'{{"amount":{amount}}}')
+        request = ExplainRequest(agent="bot", run_id="clean", capability=name, params_json=f'{{"amount":{amount}}}')
         return Case(catalog, request, pauses).explain(None)
 
     for name in catalog.capabilities:

@@ -1,9 +1,11 @@
 """What an agent may do with a capability, whatever the parameters: the preflight of every call to it at once."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Literal, NamedTuple, TypeAlias
 
-from agent_reach.catalog.model import Catalog
+from agent_reach.catalog.expressions import Condition, paths_in
+from agent_reach.catalog.model import Capability, Catalog
 from agent_reach.common.failure import Failure
 from agent_reach.core.limits.rules import budgets_of, too_costly
 from agent_reach.core.policy import approvals
@@ -13,6 +15,8 @@ from agent_reach.core.preflight.entitlements import CatalogEntitlements, Entitle
 
 # "allowed" says that some call goes through unasked, and "nested" that only other calls may make it.
 Access: TypeAlias = Literal["allowed", "approval", "nested", "paused", "refused"]
+
+_FIXED = [["call", name] for name in ("agent", "capability", "kind")]  # what no caller can vary
 
 
 class Right(NamedTuple):
@@ -25,16 +29,19 @@ class Right(NamedTuple):
 class _Needs(NamedTuple):
     """What every call of a capability is sure to need."""
 
-    cost: int
-    approval_of: str  # the capability that a person must approve, if any
+    cost: int = 0
+    approval_of: str = ""  # the capability that a person must approve
+    pause: str = ""  # the refusal for a pause that stops it
+
+    def plus(self, other: "_Needs") -> "_Needs":
+        return _Needs(self.cost + other.cost, self.approval_of or other.approval_of, self.pause or other.pause)
 
 
 class Rights:
     def __init__(self, catalog: Catalog, agent: str, pauses: Sequence[Pause] = ()) -> None:
         self._catalog, self._agent = catalog, agent
         self._entitlements = CatalogEntitlements(catalog, agent, pauses)
-        self._needs: dict[str, _Needs] = {}
-        self._pauses: dict[str, str] = {}
+        self._needs: dict[tuple[str, bool], _Needs] = {}
 
     def matched(self) -> list[str]:
         """The capabilities that a grant matches, with those that are granted first. Any other is refused."""
@@ -53,49 +60,56 @@ class Rights:
             return Right(name, "refused", failure.message)
         except ValueError as error:
             return Right(name, "refused", f"It cannot be served: {error}")
-        if name in self._pauses:
-            return Right(name, "paused", self._pauses[name], entitlement)
+        if needs.pause:
+            return Right(name, "paused", needs.pause, entitlement)
         if not entitlement.direct:
             return Right(name, "nested", "", entitlement)
         why = f"It calls {needs.approval_of}, which needs approval." if needs.approval_of not in ("", name) else ""
         return Right(name, "approval" if needs.approval_of else "allowed", why, entitlement)
 
-    def _follow(self, entitlement: Entitlement) -> _Needs:
-        """Raises `Failure` if no call could pass. Notes a pause that stops every call."""
+    def _follow(self, entitlement: Entitlement, for_guard: bool = False) -> _Needs:
+        """Raises `Failure` if no call could pass. A call `for_guard` checks another, and has no preconditions."""
         name, capability = entitlement.name, entitlement.capability
-        if name in self._needs:
-            return self._needs[name]
-        self._note_pause(name, name)
+        if known := self._needs.get((name, for_guard)):
+            return known
         if capability.job:
             self._entitlements.look_up(capability.job.follower.capability, direct=False)
         cost = 0 if any(variant.capability for variant in capability.variants) else capability.cost.micros
         always_asks = any(rule.when is None for rule in approvals.rules_of(capability, entitlement.grants))
-        approval_of = name if always_asks else ""
-        for other, is_sure in self._calls_of(entitlement):
-            target = self._entitlements.look_up(other, direct=False)
-            self._note_pause(name, other)
-            if is_sure:
-                needs = self._follow(target)
-                cost, approval_of = cost + needs.cost, approval_of or needs.approval_of
-                if other in self._pauses:
-                    self._pauses.setdefault(name, self._pauses[other])
-        if entitlement.max_cost is not None and cost > entitlement.max_cost:
-            raise too_costly(cost, entitlement.max_cost)
-        self._needs[name] = _Needs(cost, approval_of)
-        return self._needs[name]
+        own = _Needs(cost, name if always_asks else "", self._pause_of(name))
+        nested = [*(() if for_guard else self._of_preconditions(entitlement)), *self._of_steps(capability, for_guard)]
+        needs = reduce(_Needs.plus, nested, own)
+        if entitlement.max_cost is not None and needs.cost > entitlement.max_cost:
+            raise too_costly(needs.cost, entitlement.max_cost)
+        self._needs[name, for_guard] = needs
+        return needs
 
-    def _calls_of(self, entitlement: Entitlement) -> Iterator[tuple[str, bool]]:
-        """Each capability that must be usable, and whether it is sure to be called."""
-        for spec in entitlement.capability.preconditions:
-            if spec.when is None and spec.capability:
-                yield spec.capability, True
-        for step in entitlement.capability.steps:
-            yield step.capability, step.when is None and step.for_each is None
-            if undo := self._catalog.capabilities[step.capability].undo:
-                yield undo.capability, False
+    def _of_preconditions(self, entitlement: Entitlement) -> Iterator[_Needs]:
+        subject = entitlement.subject(self._agent, {}, "", {}, 0)
+        for spec in entitlement.preconditions:
+            if spec.when and not (_is_same_for_all_calls(spec.when) and subject.applies(spec)):
+                continue
+            if spec.capability:
+                yield self._follow(self._entitlements.look_up(spec.capability, direct=False), for_guard=True)
+            elif _is_same_for_all_calls(spec.require):
+                subject.check(spec)
 
-    def _note_pause(self, name: str, needed: str) -> None:
+    def _of_steps(self, capability: Capability, for_guard: bool) -> Iterator[_Needs]:
+        """Even a step that may be skipped must be usable, and so must its undo."""
+        for step in capability.steps:
+            target = self._entitlements.look_up(step.capability, direct=False)
+            is_sure = step.when is None and step.for_each is None
+            yield self._follow(target, for_guard) if is_sure else _Needs(pause=self._pause_of(target.name))
+            if undo := target.capability.undo:
+                yield _Needs(pause=self._pause_of(self._entitlements.look_up(undo.capability, direct=False).name))
+
+    def _pause_of(self, name: str) -> str:
         try:
-            self._entitlements.check_standing(needed)
+            self._entitlements.check_standing(name)
         except Failure as failure:
-            self._pauses.setdefault(name, failure.message)
+            return failure.message
+        return ""
+
+
+def _is_same_for_all_calls(condition: Condition) -> bool:
+    return all(path in _FIXED for expression, _ in condition.clauses for path in paths_in(expression.tree))
