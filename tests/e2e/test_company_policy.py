@@ -2,16 +2,23 @@
 
 import json
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 from aiohttp import web
 
-from agent_reach import ReachError, Status
+from agent_reach import Provider, ReachError, Status
+from agent_reach.adapters.toolbox import Toolbox
+from agent_reach.catalog.documents import Document
+from agent_reach.catalog.model import SECTIONS
+from agent_reach.cli.replay.offline import Replayer
+from agent_reach.mcp.callers import caller_of, in_headers
 from agent_reach.v1 import explain_pb2, explain_pb2_grpc
+from agent_reach.validation.catalog import validate
 from scripts.toolsets import tool
-from tests.support.processes import Process, free_port
+from tests.support.processes import Process, eventually, free_port
+from tests.support.providers import served
 
 POLICY = """
 package reach
@@ -31,7 +38,6 @@ connectors:
   api: {http: {base_url: "%(url)s"}, breaker: {failures: 1000}}
   tenant: {http: {base_url: "%(url)s", headers: {X-Tenant: "{context.tenant}"}}}
   opa: {http: {base_url: "%(opa)s"}}
-  hooks: {webhook: {signature: {scheme: standard, secret: {env: HOOK_SECRET}}}}
 capabilities:
   opa.decide:
     kind: query
@@ -55,10 +61,11 @@ capabilities:
     steps: [{id: one, capability: staff.get, params: {table: "{table}"}}]
   staff.changed:
     kind: subscription
-    connector: hooks
     description: Changes.
     input: {type: object, properties: {table: {type: string}}}
-    events: {filter: {table: body.table}}
+    events: {poll: {capability: people, every: 1s, key: id}, filter: {table: body.table}}
+    result: {redact: {detect_with: [analyze]}}
+  people: {<<: *get, request: {path: /polled}}
   authzen:
     <<: *get
     input: {type: object, properties: {subject: {type: string}, action: {type: string}}}
@@ -82,6 +89,10 @@ capabilities:
   mine: {<<: *get, request: {path: "/users/{context.user}"}}
   ours: {<<: *get, connector: tenant}
   search: *get
+  paid.twice:
+    kind: query
+    description: Pay twice.
+    steps: [{id: one, capability: paid, params: {table: a}}, {id: two, capability: paid, params: {table: b}}]
   paid: {<<: *get, cost: 0.1, loop_guard: false}
   notes: {<<: *get, result: {redact: {detect: [email, card]}}, audit: {raw_replies: true}}
   analyze:
@@ -111,6 +122,7 @@ agents:
                 context: "{call.context}"
             require: {result.result.allow: true}
             reason: result.result.reasons
+  helper: {provides: ["helper.*"], allow: [{capability: paid}]}
 """
 
 
@@ -151,7 +163,7 @@ def code(outcome):
 
 
 def explained(stack, capability, **scope):
-    request = explain_pb2.ExplainRequest(capability=capability, params_json='{"table": "t"}', **scope)
+    request = explain_pb2.ExplainRequest(agent="support", capability=capability, params_json='{"table": "t"}', **scope)
     return stack.rpc(explain_pb2_grpc.ExplainerStub, "Explain", request).code or "OK"
 
 
@@ -167,6 +179,23 @@ def test_a_business_hours_rule_refuses_a_query_and_explain_and_a_dry_run_say_so(
     assert verdicts(stack, client, "closed") == {"PRECONDITION_FAILED"}
     refused = client.call("closed", {"table": "t"})
     assert (refused.status, refused.error.message) == (Status.DENIED, "The office is closed. The query was not made.")
+
+
+def test_a_replay_judges_a_rule_at_the_time_of_the_call(stack, client, catalog):
+    for name in ("open", "closed"):
+        client.call(name, {"table": "t"}, run_id="replayed")
+    records = stack.audit(2, run_id="replayed")
+
+    def changes(text, **record):
+        replayer = Replayer(validate({section: {} for section in SECTIONS} | Document("c.yaml", text.encode()).value))
+        return {
+            each["capability"]: [change["after"][:19] for change in replayer.replay(each | record).changes]
+            for each in records
+        }
+
+    assert changes(catalog) == {"open": [], "closed": []}
+    later = (datetime.now(UTC) + timedelta(hours=12)).isoformat()
+    assert changes(catalog, time=later) == {"open": ["PRECONDITION_FAILED"], "closed": ["its preconditions h"]}
 
 
 def test_opa_refuses_a_query_and_its_reason_is_quoted(client, upstream):
@@ -239,8 +268,30 @@ def test_a_callers_budget_holds_in_scripts_and_forecasts_and_must_make_sense(sta
     script = "[await call('paid', dict(table=str(n))) for n in range(4)]"
     assert client.call("reach.run", {"code": script}, run_id="scripted", run_budget="0.2").cost == Decimal("0.2")
     assert verdicts(stack, client, "paid", run_id="small", run_budget="0.05") == {"BUDGET_EXCEEDED"}
+    assert code(client.call("paid.twice", run_id="stepped", run_budget="0.15")) == "BUDGET_EXCEEDED"
     assert "not an amount" in client.call("paid", {"table": "t"}, run_id="r", run_budget="-1").text
     assert "needs a run id" in client.call("paid", {"table": "t"}, run_budget=1).text
+
+
+def test_a_callers_budget_also_limits_an_agent_that_serves_its_run(stack, client):
+    helper = stack.client(sidecar := stack.start_sidecar("helper"))
+    provider = Provider(sidecar.address)
+
+    @provider.query("helper.spend")
+    def spend() -> int:
+        """Spend all that there is."""
+        return sum(helper.call("paid", {"table": "t"}).ok for _ in range(6))
+
+    with served(provider):
+        eventually(lambda: client.call("helper.spend").ok, "the function")
+        assert client.call("helper.spend", run_id="served", run_budget="0.3").data == 3
+
+
+def test_an_adapter_and_mcp_pass_the_callers_budget(client):
+    caller = caller_of({"agent-reach/run-budget": "9"}, in_headers([(b"reach-run-budget", b"0.1")]))
+    for tools, given in ((Toolbox(client), caller), (Toolbox(client.run("bound", run_budget=0.1)), None)):
+        texts = [tools.call("paid", {"table": "t"}, caller=given, default_run="mcp").text for _ in range(2)]
+        assert ["budget of 0.1" in text for text in texts] == [False, True]
 
 
 def test_personal_data_is_hidden_in_the_result_and_in_all_of_the_audit(stack, client, upstream):
@@ -270,6 +321,12 @@ def test_a_capability_serves_as_a_detector_and_what_it_is_sent_is_not_audited(st
     assert "Ann Lee" not in json.dumps(stack.audit(4, run_id="detected"), default=str)
     fallen = client.call("names.fallen", {"table": "people"})
     assert (fallen.status, fallen.data["rows"][0]) == (Status.DEGRADED, "😀 [redacted] <[redacted]>")
+
+
+def test_an_event_passes_its_detector(client, upstream):
+    upstream.on("/analyze", find_names)
+    upstream.on("/polled", lambda request: [{"id": len(upstream.seen), "table": "rooms", "by": "Ann Lee"}])
+    assert next(iter(client.subscribe("staff.changed", {"table": "rooms"}))).data["by"] == "[redacted]"
 
 
 @pytest.mark.parametrize(

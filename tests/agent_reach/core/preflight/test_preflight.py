@@ -23,7 +23,7 @@ def forecast(name, params, *, agent="budgeted", inherited=(), **steps):
     capabilities |= {f"flow.{key}": capabilities["flow.each"] | {"steps": each} for key, each in steps.items()}
     document["agents"]["free"] = {"allow": document["agents"]["capped"]["allow"]}
     entitlements = CatalogEntitlements(validate(document), agent)
-    return Preflight(entitlements, "run", {"user": "ann"}, inherited).of_request(name, params)
+    return Preflight(entitlements, "run", {"user": "ann"}, 0.0, inherited).of_request(name, params)
 
 
 @pytest.mark.parametrize(
