@@ -18,11 +18,9 @@ from control_plane.features.audit.readable import readable
 from control_plane.features.audit.tables import calls
 
 IS_CALL = calls.c.kind.not_in([CHANGE, SEQUEL])
-WAS_OPEN = sa.and_(
-    calls.c.code.in_(outcomes.OPEN_CODES) | (calls.c.status == outcomes.DEGRADED),
-    calls.c.kind == "action",
-    calls.c.call_id != "",
-)
+_IS_DEGRADED = calls.c.status == outcomes.DEGRADED
+_MAY_BE_OPEN = calls.c.code.in_(outcomes.OPEN_CODES) | _IS_DEGRADED
+WAS_OPEN = sa.and_(_MAY_BE_OPEN, calls.c.kind == "action", calls.c.call_id != "")
 # An approval is stored with the status and the code of the request that it answers, but it is no refusal.
 IS_NO_APPROVAL = (calls.c.code != Code.APPROVAL_REQUIRED) | (calls.c.kind != SEQUEL)
 
@@ -41,16 +39,21 @@ def present(name: str) -> sa.ColumnElement[str]:
 
 
 def with_this_outcome(selection: str) -> Iterator[Condition]:
-    """`selection` is one of `outcomes.SELECTIONS`, or an error code."""
+    """`selection` is one of `outcomes.SELECTIONS`, or an error code.
+
+    For calls that did not work, the first condition is one that the index decides, so that few records are read.
+    """
     status, code = present("status"), present("code")
     if selection == outcomes.WORKED:
         yield code == ""
-    elif selection != outcomes.ANY:
-        # This much is decided in the index, so that no call which plainly worked is read.
-        yield (calls.c.code > "") | (calls.c.status == outcomes.DEGRADED)
-        yield code > "" if selection in outcomes.SELECTIONS else code == storable(selection)
-        if selection in (outcomes.REFUSED, outcomes.FAILED):
+    elif selection in (outcomes.REFUSED, outcomes.FAILED, outcomes.UNSUCCESSFUL):
+        yield (calls.c.code > "") | _IS_DEGRADED
+        yield code > ""
+        if selection != outcomes.UNSUCCESSFUL:
             yield status == outcomes.DENIED if selection == outcomes.REFUSED else status != outcomes.DENIED
+    elif selection != outcomes.ANY:
+        yield (calls.c.code == storable(selection)) | _MAY_BE_OPEN
+        yield code == storable(selection)
     yield IS_CALL
 
 
