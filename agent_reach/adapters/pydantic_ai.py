@@ -6,7 +6,7 @@ from dataclasses import asdict
 from decimal import Decimal
 from typing import Any
 
-from pydantic_ai import BinaryContent, RunContext, ToolDefinition
+from pydantic_ai import BinaryContent, RunContext, ToolDefinition, ToolReturnPart
 from pydantic_ai.exceptions import ApprovalRequired, ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
@@ -43,6 +43,8 @@ class ReachToolset(AbstractToolset[Any]):
         return "agent-reach"
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        if self._ask_user:
+            await self._pass_on_denials(ctx)
         return {
             tool.name: ToolsetTool(
                 toolset=self,
@@ -71,6 +73,15 @@ class ReachToolset(AbstractToolset[Any]):
         media = answer.outcome.media if answer.outcome else ()
         files = [BinaryContent(each.data, media_type=each.content_type) for each in media]
         return [answer.text, *files] if files else answer.text
+
+    async def _pass_on_denials(self, ctx: RunContext[Any]) -> None:
+        """A tool is not told that its call was denied. Listing is the first thing that happens afterwards."""
+        conversation = ctx.conversation_id or ""
+        for part in ctx.messages[-1].parts if ctx.messages else ():
+            if isinstance(part, ToolReturnPart) and part.outcome == "denied":
+                for confirmation in _shown.take((conversation, part.tool_call_id)):
+                    caller = self._caller(ctx) if self._caller else None
+                    await self._toolbox.adecide(confirmation.id, False, caller, conversation)
 
 
 def _approved(ctx: RunContext[Any], shown: list[Confirmation]) -> Approved:
