@@ -28,6 +28,23 @@ capabilities:
     input: {type: object, properties: {region: {type: string, x-mcp-header: Region}}, required: [region]}
     request: {method: GET, path: /text, query: {region: "{region}"}}
 
+  test_elicitation: &confirmed
+    kind: query
+    connector: fixture
+    description: Asks the user first.
+    input: {type: object, properties: {message: {type: string}}}
+    request: {method: GET, path: /text}
+    approval: {by: user}
+  test_input_required_result_elicitation: *confirmed
+  test_input_required_result_request_state: *confirmed
+  test_input_required_result_tampered_state: *confirmed
+  test_input_required_result_multi_round:
+    kind: query
+    description: Asks the user about each of two steps.
+    steps:
+      - {id: first, capability: test_elicitation, params: {message: first}}
+      - {id: second, capability: test_elicitation, params: {message: second}, needs: [first]}
+
   json_schema_2020_12_tool:
     kind: query
     connector: fixture
@@ -51,4 +68,4 @@ capabilities:
       additionalProperties: false
 
 agents:
-  tested: {allow: [{connector: fixture}]}
+  tested: {allow: [{connector: fixture}, {capability: test_input_required_result_multi_round}]}

@@ -214,7 +214,8 @@ async def langgraph(who, tool, arguments, sidecar, upstream):
     assert who.refunded() == []  # since a bare True names no question
     while interrupts := state.get("__interrupt__"):
         question = interrupts[0].value
-        state = graph.invoke(Command(resume=question["confirm" if who.asked(question["text"]) else "decline"]), config)
+        reply = question["confirm" if who.asked(question["text"]) else "decline"]
+        state = graph.invoke(Command(resume={interrupts[0].id: reply}), config)
     return state["messages"][-1].content
 
 

@@ -21,6 +21,15 @@ _BOTH = [
     "tools-call-simple-text",
     "tools-list",
 ]
+_ROUNDS = [
+    "missing-input-response",
+    "multi-round",
+    "request-state",
+    "result-type",
+    "tampered-state",
+    "unsupported-methods",
+    "validate-input",
+]
 SCENARIOS = {
     "2026-07-28": [
         *_BOTH,
@@ -28,13 +37,15 @@ SCENARIOS = {
         "http-custom-header-server-validation",
         "http-header-validation",
         "server-stateless",
+        *(f"input-required-result-{name}" for name in _ROUNDS),
     ],
-    "2025-11-25": [*_BOTH, "ping", "server-initialize", "server-session-lifecycle"],
+    "2025-11-25": [*_BOTH, "ping", "server-initialize", "server-session-lifecycle", "tools-call-elicitation"],
 }
 # docs/internals/testing.md gives the reason for each.
 _NO_SUCH_FEATURE = re.compile(
-    r"(prompts|resources|completion|logging|elicitation|input-required-result)-.*|sep-2164-resource-not-found"
-    r"|tools-call-(image|audio|embedded-resource|mixed-content|sampling|elicitation|with-logging|with-progress)"
+    r"(prompts|resources|completion|logging|elicitation)-.*|sep-2164-resource-not-found"
+    r"|input-required-result-(basic-.*|capability-check|ignore-extra-params|multiple-input-requests|non-tool-request)"
+    r"|tools-call-(image|audio|embedded-resource|mixed-content|sampling|with-logging|with-progress)"
     r"|server-sse-polling"
 )
 _NO_SUCH_CHECK = re.compile(r"-prompts-|-resources-|-undeclared-capability|-missing-capability-")
@@ -74,7 +85,11 @@ def test_every_check_that_applies_passes(url, revision, tmp_path):
     }
     applying = {name: found for name, found in checks.items() if not _NO_SUCH_FEATURE.fullmatch(name)}
     assert sorted(applying) == sorted(SCENARIOS[revision])
+    failed = {}
     for name, found in applying.items():
         judged = [check for check in found if check["status"] != "INFO" and not _NO_SUCH_CHECK.search(check["id"])]
-        assert judged and [check for check in judged if check["status"] != "SUCCESS"] == [], name
-        print(f"{revision} {name}: {len(judged)} checks passed")
+        assert judged, name
+        if faults := [check["id"] for check in judged if check["status"] != "SUCCESS"]:
+            failed[name] = faults
+        print(f"{revision} {name}: {len(judged) - len(faults)} of {len(judged)} checks passed")
+    assert failed == {}
