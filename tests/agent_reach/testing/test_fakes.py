@@ -125,3 +125,13 @@ def test_an_event_comes_again_until_it_is_handled_or_has_failed_five_times(clien
     assert seen == [1, 2, 2, 2, 2, 2]
     assert not list(client.subscribe("tickets.changed"))
     assert len(list(client.subscribe("tickets.changed", consumer="another"))) == 2
+
+
+def test_a_fake_has_the_user_confirm_each_call(client):
+    client.sidecar.on("orders.refund", {"id": 7}, kind="action", confirm="It cannot be undone.")
+    assert client.call("orders.refund", {"order": 1}, confirm=lambda asked: asked.params == {"order": 1}).ok
+    assert client.call("orders.refund", {"order": 1}, confirm=lambda asked: False).error.code == "NOT_ALLOWED"
+    (open_question,) = client.call("orders.refund", confirm=lambda asked: None).confirmations
+    assert open_question.reason == "It cannot be undone."
+    client.decide(open_question.id, True)
+    assert client.call("orders.refund").data == {"id": 7}
