@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mcp import Client
+from mcp_types import ElicitResult
 from tokenizers import Tokenizer
 
 from benchmarks.tasks import servers, with_code_mode, with_fastmcp, with_reach
@@ -33,17 +34,26 @@ class Attempt(NamedTuple):
     calls: int
     tokens: int
     failure: str
+    confirmations: int = 0
 
 
 async def attempt_all(world, server, solutions, tasks, count_tokens, transcripts):
     """Returns the tokens of the tool definitions, and an attempt for each task."""
-    async with Client(server) as client:
+    questions = []
+
+    async def confirm(context, question):
+        """The person asked for the task, so they agree to each of its calls."""
+        questions.append(question.message)
+        return ElicitResult(action="accept", content={})
+
+    async with Client(server, elicitation_callback=confirm) as client:
         tools = (await client.list_tools()).tools
         shown = [{"name": t.name, "description": t.description, "parameters": t.input_schema} for t in tools]
         definitions = json.dumps(shown, separators=(",", ":"))
         attempts = {}
         for task in tasks:
             world.wait_until_settled()
+            questions.clear()
             model = Conversation(client, definitions, task.prompt, count_tokens)
             try:
                 answer = await getattr(solutions, task.name)(model)
@@ -52,8 +62,10 @@ async def attempt_all(world, server, solutions, tasks, count_tokens, transcripts
                 failure = str(reason)
             finally:
                 if transcripts:
-                    print(*(line[:4000] for line in model.transcript), "", sep="\n")
-            attempts[task.name] = Attempt(model.calls, model.tokens, failure)
+                    print(
+                        *(line[:4000] for line in model.transcript), *(f"? {each}" for each in questions), "", sep="\n"
+                    )
+            attempts[task.name] = Attempt(model.calls, model.tokens, failure, len(questions))
         return count_tokens(definitions), attempts
 
 
@@ -77,9 +89,12 @@ def report(results, tasks):
     if shared:
         ratios = [statistics.median(column[n].tokens / columns[0][n].tokens for n in shared) for column in columns]
         row("Median ratio to the first", [f"{ratio:.2f}" for ratio in ratios])
+    row("Confirmations", [sum(each.confirmations for each in column.values()) for column in columns])
     row("Tool definitions", [f"{tokens:,}" for tokens, _ in results.values()])
     for subject, (_, attempts) in results.items():
         for name, attempt in attempts.items():
+            if attempt.confirmations:
+                print(f"{subject}, {name}: confirmations: {attempt.confirmations}")
             if attempt.failure:
                 print(f"{subject}, {name}: {attempt.failure[:300]}")
 

@@ -9,6 +9,7 @@ import base64
 import json
 import re
 import textwrap
+import uuid
 
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _SEARCHES = {"intent", "query"}
@@ -31,12 +32,13 @@ class Conversation:
         self.calls = self.tokens = 0
         self.transcript = [prompt]
         self.images = []
+        self._meta = {"agent-reach/run-id": uuid.uuid4().hex, "agent-reach/user-request": prompt}
 
     async def call(self, tool, **arguments):
         """Returns the result's text, which is all that a model reads."""
         if unseen := self.unseen([tool, arguments]):
             raise AssertionError(f"Nothing showed the model {sorted(unseen)}, in {tool}.")
-        result = await self._client.call_tool(tool, arguments)
+        result = await self._client.call_tool(tool, arguments, meta=self._meta)
         written = f"{tool} {json.dumps(arguments, separators=(',', ':'), ensure_ascii=False)}"
         read = "\n".join(block.text for block in result.content if block.type == "text")
         self.images += [base64.b64decode(block.data) for block in result.content if block.type == "image"]

@@ -3,6 +3,7 @@
 import json
 import re
 
+from agent_reach.common.render import UNTRUSTED
 from benchmarks.tasks.tasks import INTENTS, TITLES
 from benchmarks.tasks.with_code_mode import REPO
 from benchmarks.tasks.with_fastmcp import DISPUTED, TOP_CUSTOMERS, WIDGETS
@@ -18,7 +19,8 @@ async def learn(model, *operations):
 
 
 def data_in(text):
-    return json.loads(next(line for line in text.splitlines() if re.match(r'[\[{"]|\d+$', line)))
+    lines = (line.removeprefix(f"{UNTRUSTED} ") for line in text.splitlines())
+    return json.loads(next(line for line in lines if re.match(r'[\[{"]|\d+$', line)))
 
 
 async def call(model, capability, **params):

@@ -20,6 +20,7 @@ capabilities:
     description: Write down a new note.
     input: {type: object, properties: {topic: {type: string}, text: {type: string}}, required: [topic, text]}
     request: {statement: "insert into notes (topic, text) values (:topic, :text)"}
+    guarded: []                                 # a note goes nowhere else, so only a link in it needs approval
 
   notes.delete:
     kind: action
@@ -30,6 +31,7 @@ capabilities:
 
 agents:
   assistant:
+    after_untrusted: approve                    # ask a person before an action that a note may have steered
     allow:
       - capability: notes.*                     # a pattern grants queries only, so not notes.delete
       - capability: notes.add

@@ -29,6 +29,9 @@ include: [{file}]
 {overrides}
 agents:
   assistant:
+    # Once a run has read what an outsider could have written, a person is asked before an action goes anywhere that
+    # the user did not name. Give calls a run id and a `user_request`, or every action asks.
+    after_untrusted: approve
     allow:
       # A pattern grants queries only. Grant each action by name, once you have checked it.
       - capability: "{name}.*"
@@ -82,6 +85,8 @@ def imported(draft: Draft, name: str, arguments: Sequence[str]) -> Project:
     notes = [
         *draft.notes,
         f"The agent `assistant` may use the queries ({len(queries)}), and none of the actions ({actions}).",
+        "An action that you grant may wait for a person, in case a result has steered it: see "
+        "`after_untrusted` in catalog.yaml.",
         f"Calls go to {', '.join(dict.fromkeys(map(_address, draft.connectors.values())))}.",
     ]
     overrides = ""
