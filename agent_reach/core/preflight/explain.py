@@ -19,6 +19,7 @@ from agent_reach.common.params.reading import parse_params
 from agent_reach.common.problems import suggest
 from agent_reach.core.limits.rules import check_given_budget
 from agent_reach.core.policy import approvals
+from agent_reach.core.policy.end_users import provider_for
 from agent_reach.core.policy.grants import GrantIndex
 from agent_reach.core.policy.pauses import Pause
 from agent_reach.core.preflight.entitlements import CatalogEntitlements, Entitlement
@@ -88,6 +89,7 @@ class Case:
         except Failure as failure:
             self._answer.code = failure.code
         if entitlement := self._describe_grants():
+            self._describe_user()
             self._describe_pauses(entitlement.capability)
             params = self._describe_parameters(entitlement)
             if params is not None and forecast.check != "admission":
@@ -138,6 +140,12 @@ class Case:
         elif refusal:
             self._note("grant", "no", refusal)
         return entitlement
+
+    def _describe_user(self) -> None:
+        if provider := provider_for(self._catalog, self.agent):
+            filled = ", ".join(f"context.{key}" for key in provider.claims)
+            detail = f"The call needs a token from {provider.issuer}, which sets {filled}. Here, --context does."
+            self._note("user", "later", detail)
 
     def _describe_pauses(self, capability: Capability) -> None:
         if self._pauses is None:

@@ -11,6 +11,8 @@ from agent_reach.catalog.spec import parse
 from agent_reach.common.failure import Failure
 from agent_reach.common.problems import CatalogError
 from agent_reach.core.policy.user_tokens import UnknownKeyError, Verifier
+from agent_reach.core.preflight.explain import Case
+from agent_reach.v1.explain_pb2 import ExplainRequest
 from agent_reach.validation.catalog import validate
 from tests.support.issuer import AUDIENCE, Issuer, Key
 
@@ -128,3 +130,15 @@ def test_a_mistake_in_a_provider_is_named(settings, named, says):
     providers = {"company": issuer.provider | settings}
     with pytest.raises(CatalogError, match=says):
         validate({"identity_providers": providers, "agents": {"support": {"identity_provider": named}}})
+
+
+def test_an_explanation_says_that_a_token_is_needed():
+    document = {
+        "identity_providers": {"company": issuer.provider},
+        "connectors": {"api": {"http": {"base_url": "http://api.invalid"}}},
+        "capabilities": {"read": {"kind": "query", "description": "Read.", "connector": "api"}},
+        "agents": {"support": {"identity_provider": "company", "allow": [{"capability": "read"}]}},
+    }
+    reasons = Case(validate(document), ExplainRequest(capability="read")).explain(None).reasons
+    [detail] = [reason.detail for reason in reasons if reason.check == "user"]
+    assert f"a token from {issuer.url}, which sets context.user" in detail
