@@ -45,27 +45,8 @@ capabilities:
       - {id: first, capability: test_elicitation, params: {message: first}}
       - {id: second, capability: test_elicitation, params: {message: second}, needs: [first]}
 
-  json_schema_2020_12_tool:
-    kind: query
-    connector: fixture
-    description: Tool with JSON Schema 2020-12 features
-    request: {method: GET, path: /text}
-    input:
-      $schema: https://json-schema.org/draft/2020-12/schema
-      type: object
-      $defs:
-        address: {$anchor: addressDef, type: object, properties: {street: {type: string}, city: {type: string}}}
-      properties:
-        name: {type: string}
-        address: {$ref: "#/$defs/address"}
-        contactMethod: {type: string, enum: [phone, email]}
-        phone: {type: string}
-        email: {type: string}
-      allOf: [{anyOf: [{required: [phone]}, {required: [email]}]}]
-      if: {properties: {contactMethod: {const: phone}}, required: [contactMethod]}
-      then: {required: [phone]}
-      else: {required: [email]}
-      additionalProperties: false
+  test_image_content: {kind: query, connector: fixture, description: An image., request: {method: GET, path: /image}}
+  test_audio_content: {kind: query, connector: fixture, description: A sound., request: {method: GET, path: /audio}}
 
 agents:
   tested: {allow: [{connector: fixture}, {capability: test_input_required_result_multi_round}]}

@@ -15,9 +15,10 @@ from tests.support.tools import tool_folder
 
 _BOTH = [
     "dns-rebinding-protection",
-    "json-schema-2020-12",
     "server-sse-multiple-streams",
+    "tools-call-audio",
     "tools-call-error",
+    "tools-call-image",
     "tools-call-simple-text",
     "tools-list",
 ]
@@ -45,8 +46,8 @@ SCENARIOS = {
 _NO_SUCH_FEATURE = re.compile(
     r"(prompts|resources|completion|logging|elicitation)-.*|sep-2164-resource-not-found"
     r"|input-required-result-(basic-.*|capability-check|ignore-extra-params|multiple-input-requests|non-tool-request)"
-    r"|tools-call-(image|audio|embedded-resource|mixed-content|sampling|with-logging|with-progress)"
-    r"|server-sse-polling"
+    r"|tools-call-(embedded-resource|mixed-content|sampling|with-logging|with-progress)"
+    r"|server-sse-polling|json-schema-2020-12"
 )
 _NO_SUCH_CHECK = re.compile(r"-prompts-|-resources-|-undeclared-capability|-missing-capability-")
 
@@ -69,6 +70,8 @@ def url(stack, upstream):
 
     upstream.on("/text", "This is a simple text response for testing.")
     upstream.on("/error", lambda request: web.Response(status=400, text="This tool fails on purpose."))
+    upstream.on("/image", lambda request: web.Response(body=b"\x89PNG\r\n\x1a\n" + bytes(99), content_type="image/png"))
+    upstream.on("/audio", lambda request: web.Response(body=b"RIFF\xff\0\0\0WAVEfmt ", content_type="audio/wav"))
     upstream.on("/change", change)
     stack.apply(Path(__file__).with_name("mcp_conformance.yaml").read_text().replace("URL", upstream.url))
     return start_with_mcp(stack, "tested").mcp_url
