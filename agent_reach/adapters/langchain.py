@@ -1,6 +1,7 @@
 """LangChain and LangGraph. It needs the `langchain` extra."""
 
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, TypeAlias
 
@@ -8,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 
 from agent_reach.adapters.dispatcher import Answer, Caller
-from agent_reach.adapters.questions import leave_open
+from agent_reach.adapters.questions import MAX_OPEN_QUESTIONS, leave_open
 from agent_reach.adapters.toolbox import Toolbox
 from agent_reach.adapters.tools import Tool
 from agent_reach.common.exact_json import Json
@@ -19,6 +20,8 @@ from agent_reach.sdk.sync import Client
 CallerOf: TypeAlias = Callable[[RunnableConfig], Caller]
 
 _WORDS = ("confirm", "decline")
+_answers: dict[tuple[str, str], bool] = {}  # by the graph's thread and the question's id
+_reading = threading.Lock()  # a node's tools run side by side
 
 
 def reach_tools(client: Client, *, caller: CallerOf | None = None, ask_user: bool = False) -> list[BaseTool]:
@@ -49,15 +52,15 @@ class _ReachTool(BaseTool):
     def _run(self, arguments: Json, call_id: str, config: RunnableConfig) -> Json:
         who = self._who(config)
         while (answer := self.toolbox.call(self.name, arguments, call_id, *who)).confirmations and self.ask_user:
-            for confirmation_id, approve in _replies(answer.confirmations[0]):
-                self.toolbox.decide(confirmation_id, approve, *who)
+            asked = answer.confirmations[0]
+            self.toolbox.decide(asked.id, _is_confirmed(asked, who[1]), *who)
         return _content(answer)
 
     async def _arun(self, arguments: Json, call_id: str, config: RunnableConfig) -> Json:
         who = self._who(config)
         while (answer := await self.toolbox.acall(self.name, arguments, call_id, *who)).confirmations and self.ask_user:
-            for confirmation_id, approve in _replies(answer.confirmations[0]):
-                await self.toolbox.adecide(confirmation_id, approve, *who)
+            asked = answer.confirmations[0]
+            await self.toolbox.adecide(asked.id, _is_confirmed(asked, who[1]), *who)
         return _content(answer)
 
     def _who(self, config: RunnableConfig | None) -> tuple[Caller | None, str]:
@@ -67,22 +70,25 @@ class _ReachTool(BaseTool):
         return caller | {"confirm": leave_open} if self.ask_user else caller, "" if thread is None else str(thread)
 
 
-def _replies(confirmation: Confirmation) -> Iterator[tuple[str, bool]]:
-    """The answers with which the graph was resumed, up to this question's.
+def _is_confirmed(confirmation: Confirmation, thread: str) -> bool:
+    """The user's answer. It interrupts the graph unless that was resumed with one.
 
-    A node that resumes is handed all of its earlier answers again, and its tools share them. So each answer names its
-    question, and a bare True, which could be meant for another, is not taken.
+    A node that resumes is handed all of its earlier answers again, each to whichever of its tools asks first. So an
+    answer names its question and is kept for that question's tool, and a bare True is not taken.
     """
     from langgraph.types import interrupt
 
     question = asdict(confirmation) | {word: f"{word}:{confirmation.id}" for word in _WORDS}
-    answered = ""
-    while answered != confirmation.id:
-        word, _, answered = str(interrupt(question)).partition(":")
-        if word in _WORDS:
-            yield answered, word == "confirm"
-        else:
-            answered, question = "", question | {"hint": 'Resume with the value of "confirm" or of "decline".'}
+    with _reading:
+        while (thread, confirmation.id) not in _answers:
+            word, _, answered = str(interrupt(question)).partition(":")
+            if word in _WORDS:
+                _answers.setdefault((thread, answered), word == "confirm")
+            else:
+                question = question | {"hint": 'Resume with the value of "confirm" or of "decline".'}
+            if len(_answers) > MAX_OPEN_QUESTIONS:
+                del _answers[next(iter(_answers))]
+        return _answers.pop((thread, confirmation.id))
 
 
 def _wrapped(tool: Tool, toolbox: Toolbox, caller: CallerOf | None, ask_user: bool) -> BaseTool:
