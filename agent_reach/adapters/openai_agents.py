@@ -15,6 +15,7 @@ from agent_reach.adapters.toolbox import Toolbox
 from agent_reach.adapters.tools import Tool
 from agent_reach.common.built_ins import WAIT
 from agent_reach.common.exact_json import JsonObject, digest
+from agent_reach.common.user_ids import id_in
 from agent_reach.sdk.client import AsyncClient
 from agent_reach.sdk.confirmations import Confirm
 from agent_reach.sdk.outcome import Confirmation
@@ -43,12 +44,20 @@ async def areach_tools(
 
 
 def confirmations_of(result: RunResultBase, interruption: ToolApprovalItem) -> list[Confirmation]:
-    """What to show the user for one of a result's interruptions. Empty if it is for some other tool."""
+    """What to show the user for one of a result's interruptions. Empty if it is for some other tool.
+
+    Raises `LookupError` if the question is not known here, since an empty list could pass for nothing to object to.
+    """
     for tool in interruption.agent.tools:
         asking = getattr(getattr(tool, "needs_approval", None), "__self__", None)
         if isinstance(asking, _ReachTool) and tool.name == interruption.name:
             call_id, arguments = interruption.call_id or "", interruption.arguments or ""
-            return _shown.get((call_id, asking.key_before(result.context_wrapper, call_id, arguments)))
+            if shown := _shown.get((call_id, asking.key_before(result.context_wrapper, call_id, arguments))):
+                return shown
+            raise LookupError(
+                f"The question for this call of {tool.name} is not known. Reject the call. A question is forgotten "
+                "when its run resumes or many others are asked, and is not found if `caller` gives another context."
+            )
     return []
 
 
@@ -109,8 +118,12 @@ class _ReachTool:
             return None
 
     def _key(self, who: Caller, target: tuple[str, JsonObject] | None) -> str:
-        """It has no run id, because the run's config is not known until the call is made."""
-        return digest([dict(who["context"]), who.get("user_token"), target])
+        """It has no run id, because the run's config is not known until the call is made.
+
+        A user keeps their key when their token is renewed.
+        """
+        context = dict(who["context"])
+        return digest([context, context.get("user") or id_in(who.get("user_token") or ""), target])
 
 
 def _confirm(context: ToolContext[Any], shown: list[Confirmation]) -> Confirm:

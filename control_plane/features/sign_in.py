@@ -16,7 +16,7 @@ from starlette.responses import RedirectResponse, Response
 from agent_reach.catalog.identity import IdentityProvider, is_secure
 from agent_reach.common.exact_json import JsonObject
 from agent_reach.common.failure import Failure
-from agent_reach.core.policy.end_users import unverified_claims
+from agent_reach.common.user_ids import unverified_claims
 from control_plane.features.registry.registry import Registry
 from control_plane.features.users.service import Users
 from control_plane.features.vault import oauth

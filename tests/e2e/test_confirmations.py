@@ -86,11 +86,16 @@ def person(client, provider, upstream, monkeypatch):
             shown.append(text)
             return name == "ada"
 
+        def renewed():
+            return provider.issuer.token(name, jti=secrets.token_hex(4))
+
         def refunded():
             return [seen.path.removeprefix(f"/refunds/{order}") for seen in upstream.requests(f"/refunds/{order}")]
 
         run = client.run(order, user_token=token)
-        return SimpleNamespace(order=order, token=token, run=run, asked=asked, shown=shown, refunded=refunded)
+        return SimpleNamespace(
+            order=order, token=token, renewed=renewed, run=run, asked=asked, shown=shown, refunded=refunded
+        )
 
     return person
 
@@ -198,7 +203,7 @@ def mcp_host(transport, mode):
     return host
 
 
-async def langgraph(who, tool, arguments, sidecar, upstream):
+async def langgraph(who, tool, arguments, sidecar, upstream, beside=()):
     from langchain_core.messages import AIMessage
     from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.graph import START, MessagesState, StateGraph
@@ -209,7 +214,8 @@ async def langgraph(who, tool, arguments, sidecar, upstream):
 
     graph = StateGraph(MessagesState).add_node("tools", ToolNode(reach_tools(who.run, ask_user=True)))
     graph, config = graph.add_edge(START, "tools").compile(InMemorySaver()), {"configurable": {"thread_id": who.order}}
-    graph.invoke({"messages": [AIMessage("", tool_calls=[{"name": tool, "args": arguments, "id": "call_0"}])]}, config)
+    calls = [{"name": tool, "args": args, "id": f"call_{n}"} for n, args in enumerate([arguments, *beside])]
+    graph.invoke({"messages": [AIMessage("", tool_calls=calls)]}, config)
     state = await graph.ainvoke(Command(resume=True), config)
     assert who.refunded() == []  # since a bare True names no question
     while interrupts := state.get("__interrupt__"):
@@ -237,7 +243,8 @@ async def openai_agents(who, tool, arguments, sidecar, upstream):
 
     model, config = ScriptedModel(upstream, who.order, Obedient([(tool, arguments)])), RunConfig(tracing_disabled=True)
     async with AsyncOpenAI(base_url=model.url, api_key="none") as api:
-        agent = Agent(name="a", model=OpenAIResponsesModel("scripted", api), tools=reach_tools(who.run, ask_user=True))
+        tools = reach_tools(who.run, caller=lambda context: {"user_token": who.renewed()}, ask_user=True)
+        agent = Agent(name="a", model=OpenAIResponsesModel("scripted", api), tools=tools)
         result = await Runner.run(agent, "Refund it.", run_config=config)
         while result.interruptions:
             state = result.to_state()
@@ -246,7 +253,10 @@ async def openai_agents(who, tool, arguments, sidecar, upstream):
                     state.approve(item)
                 else:
                     state.reject(item, rejection_message="The user declined.")
-            result = await Runner.run(agent, state, run_config=config)
+            answered, result = result, await Runner.run(agent, state, run_config=config)
+            if who.refunded():
+                with pytest.raises(LookupError, match="not known"):
+                    confirmations_of(answered, item)
     return model.requests[-1]["input"][-1]["output"]
 
 
@@ -306,6 +316,14 @@ async def test_each_call_of_a_script_or_a_workflow_is_confirmed_by_itself(host, 
     assert [text.split("\n")[2] for text in ada.shown] == [f'order: "{ada.order}-{n}"' for n in (1, 2)], read
     assert ada.refunded() == ["-1", "-2"]
     assert "REQUIRED" not in read and "DEGRADED" not in read
+
+
+async def test_calls_side_by_side_in_a_graph_are_each_asked_about_once(person, sidecar, upstream):
+    ada = person("ada")
+    ada.asked = lambda text: ada.shown.append(text) or '-2"' not in text
+    first, *others = ({"order": f"{ada.order}-{n}"} for n in range(1, 5))
+    await langgraph(ada, "refund", first, sidecar, upstream, others)
+    assert (len(ada.shown), sorted(ada.refunded())) == (4, ["-1", "-3", "-4"])
 
 
 def test_a_script_stops_for_the_steps_of_a_workflow_that_it_calls(person):

@@ -6,8 +6,6 @@ allowed the value and, if a token proved who the end user was, that user. Its pa
 whom only an identity provider has verified has none.
 """
 
-import base64
-import json
 from collections.abc import Mapping
 
 import msgspec
@@ -16,6 +14,7 @@ from agent_reach.catalog.identity import IdentityProvider
 from agent_reach.catalog.model import Catalog
 from agent_reach.common.exact_json import JsonObject, digest
 from agent_reach.common.failure import Code, Failure
+from agent_reach.common.user_ids import id_in, unverified_claims
 
 MAX_TOKEN_LENGTH = 65_536
 DELEGATION = "delegation:"  # how a proof begins that the control plane signed, and not an issuer
@@ -96,19 +95,9 @@ def token_expired() -> Failure:
     return Failure(Code.NOT_ALLOWED, "The end user's token has expired.", advice)
 
 
-def id_of(issuer: str, subject: str) -> str:
-    return digest([issuer, subject])
-
-
 def scoped(name: str, context: Mapping[str, str]) -> str:
     """A key for `name` that no other context can spell."""
     return digest([name, dict(context)])
-
-
-def id_in(accepted_token: str) -> str:
-    """A JWT names its subject, who stays the same when it is renewed. An opaque token stands only for itself."""
-    claims = unverified_claims(accepted_token)
-    return id_of(str(claims.get("iss")), str(claims["sub"])) if claims.get("sub") else digest(accepted_token)
 
 
 def key_owner_of(accepted_token: str, context: Mapping[str, str]) -> str:
@@ -152,13 +141,3 @@ def user_id_of(end_user: str) -> str:
 def belongs_to_another(access_label: str, end_user: str) -> bool:
     who = user_id_of(owner_in(access_label))
     return bool(who) and who != user_id_of(end_user)
-
-
-def unverified_claims(token: str) -> JsonObject:
-    """Empty unless it is a JWT. PyJWT would add to every sidecar's memory."""
-    try:
-        _, payload, _ = token.split(".")
-        claims = json.loads(base64.urlsafe_b64decode(payload + "=="))
-    except (ValueError, RecursionError):
-        return {}
-    return claims if isinstance(claims, dict) else {}

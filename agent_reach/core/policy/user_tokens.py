@@ -13,7 +13,8 @@ import jwt
 from agent_reach.catalog.identity import IdentityProvider
 from agent_reach.common.exact_json import Json, JsonObject
 from agent_reach.common.failure import Failure
-from agent_reach.core.policy.end_users import User, id_of, token_expired, token_refused
+from agent_reach.common.user_ids import id_of
+from agent_reach.core.policy.end_users import User, token_expired, token_refused
 
 CLOCK_SKEW = 60  # seconds by which an issuer's clock may run ahead. Expiry has no such allowance.
 

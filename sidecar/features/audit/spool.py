@@ -22,8 +22,8 @@ import msgspec
 from google.protobuf.message import DecodeError
 
 from agent_reach.common.exact_json import digest
+from agent_reach.common.user_ids import unverified_claims
 from agent_reach.core.audit.record import Record
-from agent_reach.core.policy.end_users import unverified_claims
 from agent_reach.v1.audit_pb2 import AuditBatch
 
 BATCH_RECORDS = 1000

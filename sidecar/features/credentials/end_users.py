@@ -13,8 +13,9 @@ import asyncio
 from collections.abc import Awaitable, Iterator
 
 from agent_reach.common.failure import Cause, Failure
+from agent_reach.common.user_ids import id_in
 from agent_reach.connectors.credentials import fingerprint
-from agent_reach.core.policy.end_users import end_user_of, id_in, is_vouched_for, key_owner_of, voucher_in
+from agent_reach.core.policy.end_users import end_user_of, is_vouched_for, key_owner_of, voucher_in
 from sidecar.features.credentials.renewal import Credentials
 from sidecar.pipeline.call import Call, Handler, Result
 from sidecar.pipeline.plan import Plan
