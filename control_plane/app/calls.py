@@ -94,6 +94,11 @@ async def install_actions(core: Core) -> None:
     approvals = ApprovalStore(core.redis, seal, core.inbox)
     charges = Charges(core.redis, seal, core.memory)
     core.memory.evictors["outcomes"] = charges.evict
+    history = await _history(core)
+
+    async def look_for_loss() -> None:
+        if stopped := await detector.check():
+            await history.doubt(stopped)
 
     async def drain() -> None:
         with suppress(Refusal):  # the audit database is away, which has an alarm
@@ -106,7 +111,7 @@ async def install_actions(core: Core) -> None:
     )
     core.services.add(approvals_pb2, "Approvals", deciding)
     core.cleanup.callback(detector.save)
-    core.background.repeat(lambda: _every(CLAIMS_INTERVAL, detector.check))
+    core.background.repeat(lambda: _every(CLAIMS_INTERVAL, look_for_loss))
     core.leader.run("action-journal", lambda: _every(JOURNAL_INTERVAL, drain))
     core.leader.run("action-lapses", lambda: _every(CLAIMS_INTERVAL, claims.lapse_overdue, approvals.tidy))
 

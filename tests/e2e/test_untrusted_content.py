@@ -9,7 +9,8 @@ from aiohttp import web
 
 from agent_reach import Provider
 from agent_reach.adapters.toolbox import Toolbox
-from agent_reach.v1 import approvals_pb2, explain_pb2
+from agent_reach.v1 import actions_pb2, approvals_pb2, explain_pb2
+from agent_reach.v1.actions_pb2_grpc import ActionsStub
 from agent_reach.v1.approvals_pb2_grpc import ApprovalsStub
 from agent_reach.v1.explain_pb2_grpc import ExplainerStub
 from control_plane.features.untrusted import service as history_service
@@ -51,6 +52,11 @@ capabilities:
     fallback: [{capability: mail.read}]
   checked: {<<: *customer, preconditions: [{capability: mail.read, require: {result.id: 0}}]}
   judged: {<<: *customer, preconditions: [{capability: mail.read, require: {result.id: 0}, reason: result.body}]}
+  customers.export:
+    <<: *customer
+    request: {path: /contacts}
+    result: {trusted: true}
+    job: {poll: {capability: customers.get}, done_when: {result.email: carol@customer.example}}
   web.get:
     kind: query
     connector: api
@@ -267,6 +273,12 @@ def test_private_data_beside_untrusted_content_holds_every_value(run, elsewhere)
     assert "private data, from customers.get" in send(run, ALICE, user_request=ALICE).error.message
 
 
+def test_a_jobs_result_is_private_if_its_polls_is(run, elsewhere):
+    assert run.call("customers.export").data == {"email": "carol@customer.example"}
+    run.call("mail.read")
+    assert code_of(send(elsewhere, ALICE, user_request=ALICE)) == HELD
+
+
 def test_a_call_with_no_run_id_counts_as_having_received_untrusted_content(clients, run_id):
     client, options = clients[0], {"context": {"case": run_id}, "user_request": f"Write to {ALICE}"}
     assert code_of(send(client, BOB, **options)) == HELD
@@ -418,3 +430,16 @@ def test_an_event_counts_for_its_subscribers_run_or_else_for_every_run(clients, 
     assert send(clients[2].run(uuid.uuid4().hex), EVIL, "one").ok
     receive(clients[2], "two")
     assert code_of(send(clients[2].run(uuid.uuid4().hex), EVIL, "two")) == "NOT_ALLOWED"
+
+
+def test_after_redis_loses_writes_no_run_is_taken_for_clean(stack, run, elsewhere):
+    """It comes last, because it leaves every run in doubt."""
+    run.call("mail.read")
+    assert send(run, ALICE).ok
+    with stack.redis.client() as redis:
+        redis.flushall()
+        marks, lost = "reach:{history:assistant}:marks:*", b"private before Redis lost writes"
+        eventually(lambda: any(redis.sismember(key, lost) for key in redis.keys(marks)), "the loss to be noticed")
+    assert not send(elsewhere, EVIL, capability="web.get").ok
+    stack.rpc(ActionsStub, "AcknowledgeLoss", actions_pb2.AcknowledgeLossRequest())
+    assert "private data, from before Redis lost" in send(elsewhere, BOB, user_request=BOB).error.message

@@ -54,7 +54,7 @@ class Team:
 
     def __init__(self, catalog: Catalog, grants: Callable[[str, str], object]) -> None:
         self._catalog, self._grants = catalog, grants
-        self._may_know_private = cache(self._reaches_private)
+        self.may_know_private = cache(self._reaches_private)
 
     async def exposure(
         self, agent: str, marks: Collection[Mark], marks_of: Callable[[str], Awaitable[Collection[Mark]]]
@@ -72,7 +72,7 @@ class Team:
             # What a helper returns is untrusted or not by its capability's own keys.
             if names_of(Kind.UNTRUSTED, theirs) if theirs else role == Kind.SENDER:
                 untrusted.append(f"the agent {name}")
-            if names_of(Kind.PRIVATE, theirs) if theirs else entry and self._may_know_private(name):
+            if names_of(Kind.PRIVATE, theirs) if theirs else entry and self.may_know_private(name):
                 private.append(f"the agent {name}")
             waiting += self._peers(name, theirs)
         return Exposure(list(dict.fromkeys(untrusted)), list(dict.fromkeys(private)))

@@ -30,7 +30,8 @@ class LossDetector:
         claims.replica = f"{socket.gethostname()}:{file.resolve()}"  # a successor with this file keeps the name
         self._reported: set[str] = set()  # the agents with an open notice, where "" is all of them
 
-    async def check(self) -> None:
+    async def check(self) -> set[str]:
+        """The agents whose actions a loss has stopped, where "" is all of them."""
         self.save()
         lost = (await self._claims.write([])).writes_lost
         stopped = {""} if lost else await self._claims.reporters()
@@ -39,6 +40,7 @@ class LossDetector:
         for agent in self._reported - stopped:
             await self._inbox.dismiss(notice_id(NOTICE_KIND, _SUBJECT, agent))
         self._reported = stopped
+        return stopped
 
     def save(self) -> None:
         if self._claims.seen > self._saved:

@@ -8,14 +8,15 @@
 import asyncio
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
 from redis.asyncio import Redis
 
 from agent_reach.core.untrusted.marks import ANY_RUN, MAX_MARKS, Exposure, Kind, Mark, Team, admitted
-from agent_reach.core.untrusted.notes import DIGEST_BYTES, MAX_NOTED_VALUES
+from agent_reach.core.untrusted.notes import DIGEST_BYTES, MAX_NOTED_VALUES, Run
 from agent_reach.runtime.tokens import Identity, Role
 from agent_reach.v1 import untrusted_pb2 as pb
 from control_plane.features.memory.memory import Memory
@@ -34,6 +35,7 @@ MAX_GENERATION = 1_000_000  # values. An agent has two generations, each of at m
 _MEMBER_BYTES = 64
 _NAME_BYTES = 12  # as in note.lua
 _MAX_NAME_LENGTH = 300
+_LOST = "before Redis lost writes"  # in place of a source
 
 
 class RunHistoryService:
@@ -68,6 +70,18 @@ class RunHistoryService:
         found = [await self._redis.smismember(key, names) for key in self._keys(agent, question.run)[1:] if names]
         return pb.RunStanding(**exposure._asdict(), is_trusted=map(any, zip(*found, strict=True)))
 
+    async def doubt(self, agents: Collection[str]) -> None:
+        """Redis has lost writes of these agents, where "" is all of them.
+
+        A run that it has forgotten looks like a new one, so every run counts as having read all that its agent may.
+        """
+        version = self._registry.current
+        for name, agent in version.catalog.agents.items():
+            if agent.after_untrusted and (name in agents or "" in agents):
+                kinds = [Kind.UNTRUSTED, *[Kind.PRIVATE] * _team_of(version).may_know_private(name)]
+                with suppress(NoRoomError):  # which must not keep the other agents' runs from being marked
+                    await self._apply(name, Run(ANY_RUN, is_named=False).note(Mark(kind, _LOST) for kind in kinds))
+
     async def _apply(self, agent: str, note: pb.HistoryNote) -> pb.RunStanding:
         own, shared = await self._marks(agent, note.run)
         # What every run may have received is copied to this one, whose marks outlast it.
@@ -84,15 +98,18 @@ class RunHistoryService:
         trusted = [half for pair in note.trusted for half in (pair[:DIGEST_BYTES], pair[DIGEST_BYTES:])]
         if lasting := len(marks) + len(stored) + len(note.approved):
             await memory.admit_to(agent, _MEMBER_BYTES * lasting, keys[:1])
-        if not memory.take(account, _MEMBER_BYTES * (len(sent) + len(note.trusted))):
-            sent, trusted = [], []
+        overflows = was_exposed and note.overflows
+        if sent and not memory.take(account, _MEMBER_BYTES * len(sent)):
+            sent, overflows = [], True  # or one of them could come back as trusted, once there is room
+        if not memory.take(account, _MEMBER_BYTES * len(note.trusted)):
+            trusted = []
         generation = min(MAX_GENERATION, memory.shares.of(account) // 16 // _MEMBER_BYTES)
         values = [
             RUN_HISTORY_LIFETIME,
             BRIEF_LIFETIME if note.is_brief else RUN_HISTORY_LIFETIME,
             MAX_STORED_VALUES,
             max(generation, MAX_NOTED_VALUES),
-            int(was_exposed and note.overflows),
+            int(overflows),
             *(
                 b"".join(self._names(agent, note.run, each))
                 for each in (stored, sent, trusted, note.approved, note.asked)

@@ -154,7 +154,7 @@ class Receiving:
         content = _content_of(plan, _brought(plan, call, answer))
         if isinstance(answer, Unfinished):
             content = _Content(content.marks)
-        content.marks.update(helpers_of(plan, call))
+        content.marks.update(helpers_of(plan, call), self._private_in_job(plan))
         if plan.name == built_ins.WAIT:  # a response, from whichever agent was asked
             content.marks.add(Mark(Kind.HELPER, WRITERS))
         # The steps of a workflow that this call began have been noted, each as it was answered.
@@ -185,6 +185,13 @@ class Receiving:
             if plan.capability.result.private:
                 yield Mark(Kind.PRIVATE, name)
             yield from helpers_of(plan, call)
+            yield from self._private_in_job(plan)
+
+    def _private_in_job(self, plan: Plan) -> Iterator[Mark]:
+        """A job's result is taken from that of its poll or callback."""
+        for name in self._behind(plan.capability.job.follower.capability) if plan.capability.job else ():
+            if (follower := self._table.plans.get(name)) and follower.capability.result.private:
+                yield Mark(Kind.PRIVATE, name)
 
     def _behind(self, name: str) -> list[str]:
         """The capability, and then all whose results can go into its own."""
