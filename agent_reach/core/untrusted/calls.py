@@ -40,6 +40,13 @@ class Target(NamedTuple):
     is_link: bool = False
 
 
+def approved_among(targets: list[Target]) -> list[Json]:
+    """The values that an approval makes trusted. To approve a channel is not to approve a link in its name."""
+    names = (each.value for each in targets if not each.is_link and isinstance(each.value, str))
+    inside = set(chain.from_iterable(map(links_in, names)))
+    return [each.value for each in targets if not (each.is_link and each.value in inside)]
+
+
 class Sent(NamedTuple):
     """A call's values in their loose spelling, but for the user's own."""
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from agent_reach.catalog.paths import Path
 from agent_reach.common.exact_json import Json, as_text, encode
-from agent_reach.core.untrusted.calls import Guard, is_checked
+from agent_reach.core.untrusted.calls import Guard, approved_among, is_checked
 from agent_reach.core.untrusted.notes import MAX_NOTED_VALUES, Run, add_sent
 from agent_reach.core.untrusted.values import Wording, scalars_in
 from agent_reach.core.untrusted.verdict import Check, Steered
@@ -100,7 +100,7 @@ def _add_values(note: HistoryNote, run: Run, plan: Plan, guard: Guard, call: Cal
     wording = _wording_for(plan, call)
     add_sent(note, guard.sent(call.params, wording), is_action=plan.capability.is_action)
     if call.held:
-        values = [target.value for target in guard.targets(call.params, wording)]
+        values = approved_among(guard.targets(call.params, wording))
         if plan.capability.steps:  # which hand its parameters on under other names
             values += scalars_in(call.params)
         note.approved.extend(map(run.digest_of, values[:MAX_NOTED_VALUES]))

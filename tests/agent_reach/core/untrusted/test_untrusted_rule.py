@@ -10,7 +10,7 @@ from agent_reach.catalog.model import Agent, Capability, Catalog
 from agent_reach.catalog.results import FieldPath
 from agent_reach.catalog.spec import parse
 from agent_reach.core.params.intake import Intake
-from agent_reach.core.untrusted.calls import MAX_CHECKED_VALUES, Guard
+from agent_reach.core.untrusted.calls import MAX_CHECKED_VALUES, Guard, Target, approved_among
 from agent_reach.core.untrusted.marks import MAX_MARKS, WRITERS, Kind, Mark, Team, admitted
 from agent_reach.core.untrusted.notes import Run
 from agent_reach.core.untrusted.results import place_of, split
@@ -201,3 +201,9 @@ def test_an_agent_that_kept_no_history_is_judged_by_its_grants():
     assert exposure([Mark(Kind.SENDER, "plain")]) == exposure([Mark(Kind.SENDER, "peer")]) == (True, False)
     assert exposure([Mark(Kind.HELPER, "plain")]) == (False, False)
     assert exposure([Mark(Kind.HELPER, "clerk")]) == exposure([Mark(Kind.HELPER, WRITERS)]) == (False, True)
+
+
+def test_approving_a_destination_does_not_approve_a_link_in_its_name():
+    channel = Target(("channel",), "news at www.evil.example")
+    links = [Target(("channel",), "www.evil.example", is_link=True), Target(("body",), "www.a.example", is_link=True)]
+    assert approved_among([channel, *links]) == [channel.value, "www.a.example"]
