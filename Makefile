@@ -36,7 +36,7 @@ lint: tools ## Check style, types, imports, protos, and the generated stubs and 
 	"$(BIN)/python" -m scripts.docs --check
 
 # Most tests wait on processes, so there are more workers than a small machine has cores.
-WORKERS ?= 4
+WORKERS ?= 6
 pytest: tools ## Run the tests (ARGS="tests/e2e -k budget" picks some)
 	"$(BIN)/python" -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
