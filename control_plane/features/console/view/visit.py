@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import grpc
-import jinja2
 import msgspec
 from redis.asyncio import Redis
 from starlette.requests import Request
@@ -29,15 +28,9 @@ from control_plane.features.registry.pauses import PAUSES
 from control_plane.features.registry.registry import Registry
 from control_plane.features.resolve.coverage import Coverage
 from control_plane.state.rpc import Refusal, Services
+from control_plane.state.templates import templates_of
 
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    auto_reload=False,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_templates = templates_of(__package__)
 _templates.filters |= formats.FILTERS
 _templates.globals |= {"words": words, "stories": stories, "link": formats.link, "cut": CUT}
 
