@@ -66,7 +66,7 @@ class Pipeline:
         filters = EventFilters(
             core.link, core.table, core.users, core.notices, preconditions.check, detectors.scanned_for
         )
-        files = Files(refs, core.runner)
+        files, permits = Files(refs, core.runner), Permits(core.ledger, core.table)
         history, recent = History(core.link, core.work), Recent()
         receiving, holding = Receiving(history, recent, core.table), Holding(history, recent)
         self.feeds = Feeds(filters, gating, files, core.memory.events, cache.doubt, receiving.events)
@@ -135,9 +135,7 @@ class Pipeline:
             Retries().stage,  # before the rest, so that each attempt takes its own turn and permit
             credentials.stage,  # its second attempt needs a turn and a permit too
             Concurrency().stage,  # before permits, which would lapse while the call waited for its turn
-            Permits(
-                core.ledger, core.table
-            ).stage,  # the last to wait, so that a permit is checked at the moment of sending
+            permits.stage,  # the last to wait, so that a permit is checked at the moment of sending
             filter_failures,  # so that no other stage can repeat what the allowlist or redaction withholds
             keep_replies,  # innermost, where each reply is still as it came
         ]
